@@ -1,0 +1,23 @@
+/* The host allocator. Every allocation of the library goes through it, so tests can fail any. */
+#ifndef SMI_BASE_MEMORY_H
+#define SMI_BASE_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Alignment of tensor data and scratch: a cache line, and the widest vector. */
+enum { SMI_ALIGNMENT = 64 };
+
+/* Each returns NULL, with the error message set, if memory runs out or count * size overflows. A
+ * request for no bytes succeeds. All are freed by smi_free. */
+void *smi_allocate(size_t count, size_t size);
+void *smi_allocate_zeroed(size_t count, size_t size);
+void *smi_allocate_aligned(size_t bytes);
+void *smi_reallocate(void *memory, size_t count, size_t size); /* keeps `memory` on failure */
+char *smi_duplicate_string(const char *text);
+void smi_free(void *memory);
+
+/* Installs a function that is asked before each allocation and may refuse it; NULL removes it. */
+void smi_memory_set_gate(bool (*allow)(size_t bytes));
+
+#endif

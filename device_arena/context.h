@@ -1,0 +1,60 @@
+/* The context of one device. Contexts live in a static table and their locks are never destroyed,
+ * so a stale pointer or handle can always be checked. One lock guards a context and all its nodes;
+ * the run queue has a lock of its own, which is taken second. */
+#ifndef SMI_DEVICE_ARENA_CONTEXT_H
+#define SMI_DEVICE_ARENA_CONTEXT_H
+
+#include "device_arena/handles.h"
+#include "ir/flatten.h"
+#include "lower/backend.h"
+
+#include <pthread.h>
+
+enum { SMI_DEVICE_NAME_BYTES = 80 };
+
+struct sm_device {
+    pthread_mutex_t lock;
+    unsigned number;
+    bool is_open;
+    uint64_t opening; /* how many times this entry of the table has been opened */
+    size_t open_count;
+    size_t absent_calls; /* calls that have let go of the lock and will be back */
+    pthread_cond_t calls_returned;
+
+    char name[SMI_DEVICE_NAME_BYTES];
+    const sm_backend *backend;
+    void *backend_device;
+
+    smi_node_pool nodes;
+    smi_handles handles;
+    smi_flattener flattener;
+
+    uint64_t step;
+    uint64_t mark_serial; /* the last node made before this step */
+    uint64_t random_seed, random_counter;
+
+    struct smi_cut *first_cut, *last_cut; /* waiting for a sync, oldest first */
+    size_t cut_count;
+
+    struct smi_pool *pool;
+    struct smi_cache *cache;
+    struct smi_hash_log *hash_log;
+    struct smi_queue *queue;
+    smi_counters counters;
+};
+
+/* Locks a device that the user named, or fails if it is NULL or not open. */
+sm_status smi_device_lock(sm_device *device);
+
+/* Locks the open device of this number, or returns NULL. */
+sm_device *smi_device_lock_number(unsigned number);
+
+/* Unlocks, and then runs the destructors that came due. */
+void smi_device_unlock(sm_device *device);
+
+/* Let go of the lock to block or to call the user, and take it again. The device cannot close in
+ * between, but anything else about it can change. */
+void smi_device_leave(sm_device *device);
+void smi_device_return(sm_device *device);
+
+#endif

@@ -1,0 +1,108 @@
+/* The interface between the library and a back end: memory, compile, execute, destroy.
+ *
+ * The library calls a back end with a device lock held, so a back end calls nothing of the
+ * library's but the functions of this header and those that read an sm_graph. One device's calls
+ * to `execute` come one at a time and in queue order, from any thread. Its other calls may come
+ * meanwhile, but never concern the memory or the program that `execute` is using.
+ */
+#ifndef STEPMARK_BACKEND_H
+#define STEPMARK_BACKEND_H
+
+#include <stepmark/core.h>
+
+typedef struct sm_graph sm_graph;
+
+/* What `compile` tells the library about a program. */
+typedef struct sm_compilation sm_compilation;
+
+/* The context of one call to `execute`. */
+typedef struct sm_execution sm_execution;
+
+/* Device memory holding one row-major tensor. */
+typedef struct {
+    uint64_t id;  /* of the allocation: never 0 and never used again, although `memory` may be */
+    void *memory; /* as `allocate` gave it */
+    size_t bytes; /* as asked of `allocate`, which may be more than the tensor needs */
+} sm_buffer;
+
+/* Everything one run reads and writes. */
+typedef struct {
+    size_t size; /* of this struct */
+    size_t input_count;
+    const sm_buffer *inputs;
+    size_t output_count;
+    const sm_buffer *outputs;
+    size_t scalar_count;
+    const uint64_t *scalars; /* host memory; each holds its element's bits, zero-extended */
+    sm_buffer workspace;     /* zeroed if the program asked for none; its contents are undefined */
+} sm_bindings;
+
+/* One kernel of a program, for reports and profiles. */
+typedef struct {
+    size_t size; /* of this struct */
+    const char *name;
+    size_t node_count;
+    const uint32_t *nodes; /* the graph's nodes that the kernel computes */
+    uint64_t flops;
+    uint64_t bytes; /* read and written */
+} sm_kernel_info;
+
+/* A callback that fails returns what sm_backend_error returned. */
+typedef struct {
+    size_t size;      /* of this struct */
+    const char *name; /* what sm_device_open takes */
+    void *user;       /* passed to `open` */
+
+    /* Optional. `*device` is passed to every other callback. */
+    sm_status (*open)(void *user, uint32_t index, void **device);
+    void (*close)(void *device);
+
+    /* All four, or none: the library then uses host memory, aligned to 64 bytes. `bytes` is never 0
+     * in `allocate`. `write` and `read` return when the copy is complete. */
+    sm_status (*allocate)(void *device, size_t bytes, void **memory);
+    void (*release)(void *device, void *memory);
+    sm_status (*write)(void *device, void *memory, size_t offset, const void *data, size_t bytes);
+    sm_status (*read)(void *device, void *memory, size_t offset, void *data, size_t bytes);
+
+    /* Whether the back end runs this node. A composite node that it declines is decomposed, and any
+     * other is an error. NULL claims every node but the composites. */
+    bool (*claims)(void *device, const sm_graph *graph, size_t node);
+
+    /* Makes a program of a graph, which stays valid until `destroy`. */
+    sm_status (*compile)(void *device, const sm_graph *graph, sm_compilation *compilation,
+                         void **program);
+    /* Runs a program, and returns when its outputs are complete. */
+    sm_status (*execute)(void *device, void *program, const sm_bindings *bindings,
+                         sm_execution *execution);
+    void (*destroy)(void *device, void *program);
+} sm_backend;
+
+SM_BEGIN_DECLARATIONS
+
+/* Records why a callback fails, and returns `status`. The message is copied. */
+SM_API sm_status sm_backend_error(sm_status status, const char *message);
+
+/* Asks for device memory for intermediates. All of a device's programs share one such block. */
+SM_API void sm_compilation_set_workspace(sm_compilation *compilation, size_t bytes);
+
+/* Says how much a run takes from sm_execution_allocate, so that it is there before the run. */
+SM_API void sm_compilation_set_scratch(sm_compilation *compilation, size_t bytes);
+
+/* Promises that the program is right whether or not this output is bound to this input's buffer,
+ * whichever other allowed pairs share too. The two must be of equal size. */
+SM_API sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t output,
+                                              size_t input);
+
+/* Describes the program's next kernel; they are numbered from 0. All is copied. */
+SM_API sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm_kernel_info *info);
+
+/* Host memory that lasts until `execute` returns, or NULL if there is none. `alignment` is a power
+ * of two. Not for concurrent calls. */
+SM_API void *sm_execution_allocate(sm_execution *execution, size_t bytes, size_t alignment);
+
+/* Reports that a gather or scatter node met an index out of range. Safe from any thread. */
+SM_API void sm_execution_report_index(sm_execution *execution, size_t node);
+
+SM_END_DECLARATIONS
+
+#endif

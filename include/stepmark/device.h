@@ -1,0 +1,62 @@
+/* Devices, and the life of a step: trace, mark, sync, wait. */
+#ifndef STEPMARK_DEVICE_H
+#define STEPMARK_DEVICE_H
+
+#include <stepmark/core.h>
+
+SM_BEGIN_DECLARATIONS
+
+/* Opens a back end's device by name, such as "cpu" or "ref". With an index, as in "cpu:1", it is a
+ * context of its own; "cpu" is "cpu:0". Opening a name again returns the same context, counted. */
+SM_API sm_status sm_device_open(const char *name, sm_device **device);
+
+/* Undoes one open. The last one blocks until queued runs end, drops all other work, and frees the
+ * device's tensors, whose handles become stale. NULL is ignored. */
+SM_API void sm_device_close(sm_device *device);
+
+/* The device's full name, such as "cpu:0", valid until it is closed; NULL if it is not open. */
+SM_API const char *sm_device_name(sm_device *device);
+
+/* Ends a step. The calling thread's temporaries on the device end, and the pending work of all live
+ * tensors is cut into one graph. Nothing is hashed, compiled or run, unless 64 cuts are waiting
+ * already: the oldest is then synced first, which may block.
+ *
+ * If the thread has a pending error, the step is still marked and that error is returned. */
+SM_API sm_status sm_mark_step(sm_device *device);
+
+/* Hashes each cut graph in order, finds or compiles its program, and queues it. Work not yet marked
+ * is left alone. Blocks only while the run queue is full.
+ *
+ * After a failure the cut is still waiting, for another sync or for sm_discard. Also reports a run
+ * that has failed since the last sync, wait or read. */
+SM_API sm_status sm_sync(sm_device *device);
+
+/* Blocks until the queued runs have ended; syncs nothing. Reports a run that failed, or that met an
+ * index out of range, since the last report. */
+SM_API sm_status sm_wait(sm_device *device);
+
+/* Drops all work not yet queued. Each tensor gets its last computed value back, or becomes an error
+ * tensor, until reassigned, if it never had one. */
+SM_API sm_status sm_discard(sm_device *device);
+
+/* The number of marks so far, which is also the number of the step being traced. */
+SM_API uint64_t sm_step_count(sm_device *device);
+
+/* A step's hashes: those of its early reads and of its cut, in the order first synced. The last
+ * 1,024 steps are held. Returns the full count and writes at most `capacity` entries. */
+SM_API size_t sm_synced_hashes(sm_device *device, uint64_t step, sm_hash *hashes, size_t capacity);
+
+/* The device's live tensors, in the order they were first kept. The handles are borrowed. Returns
+ * the full count and writes at most `capacity` entries. */
+SM_API size_t sm_live_tensors(sm_device *device, sm_tensor *tensors, size_t capacity);
+
+/* A counter's value, or -1 for an unknown name or a device that is not open. What runs count, such
+ * as "kernels_run", is complete after sm_wait. */
+SM_API int64_t sm_counter(sm_device *device, const char *name);
+
+/* The name of counter number `index`, or NULL past the last. The string is static. */
+SM_API const char *sm_counter_name(size_t index);
+
+SM_END_DECLARATIONS
+
+#endif

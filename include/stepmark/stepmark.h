@@ -1,0 +1,21 @@
+/* Stepmark: a lazy tensor IR and graph-capture library. This header includes the whole API but for
+ * <stepmark/backend.h>.
+ *
+ * Rules that hold for every function, unless its comment says otherwise:
+ *
+ * - It may be called from any thread, and it does not block.
+ * - It borrows its arguments for the length of the call.
+ * - A tensor that it returns is a temporary; see tensor.h.
+ * - It fails by returning a status other than SM_OK, or an error tensor, and then has changed
+ *   nothing; see core.h.
+ */
+#ifndef STEPMARK_STEPMARK_H
+#define STEPMARK_STEPMARK_H
+
+#include <stepmark/core.h>
+#include <stepmark/device.h>
+#include <stepmark/gradient.h>
+#include <stepmark/node.h>
+#include <stepmark/tensor.h>
+
+#endif

@@ -1,0 +1,69 @@
+/* Tensor handles: making them, their lifetime, and getting data in and out.
+ *
+ * A tensor is a value: no two tensors alias. An op's result is a temporary, which ends at its
+ * thread's next sm_mark_step on that device, when the lifetime scope around it ends, or when the
+ * thread exits. sm_keep turns it into a live tensor, and only live tensors are computed by a step.
+ */
+#ifndef STEPMARK_TENSOR_H
+#define STEPMARK_TENSOR_H
+
+#include <stepmark/core.h>
+
+SM_BEGIN_DECLARATIONS
+
+/* A tensor holding a copy of `data`, which is row-major. Any non-zero byte is a true SM_BOOL. */
+SM_API sm_tensor sm_from_host(sm_device *device, sm_dtype dtype, sm_dims shape, const void *data);
+
+/* A tensor of rank 0. The number is an input of the graph, so changing it compiles nothing. For an
+ * integer dtype it must be whole and in range. */
+SM_API sm_tensor sm_scalar(sm_device *device, sm_dtype dtype, double value);
+
+/* As sm_scalar, for integers that a double cannot hold. For SM_U64 the bits are taken as given. */
+SM_API sm_tensor sm_scalar_int(sm_device *device, sm_dtype dtype, int64_t value);
+
+/* Copies a tensor out, row-major; `bytes` must be its exact size. Syncs whatever the tensor needs,
+ * marked or not, and blocks until it is computed. With SM_ERROR_INDEX the data is still written. */
+SM_API sm_status sm_read(sm_tensor tensor, void *data, size_t bytes);
+
+/* As sm_read, for a tensor of one element and any dtype. */
+SM_API sm_status sm_item(sm_tensor tensor, double *value);
+
+/* Syncs what these tensors of one device need, marked or not, and no more. Blocks only while the
+ * run queue is full. */
+SM_API sm_status sm_sync_tensors(size_t count, const sm_tensor *tensors);
+
+/* Makes a tensor live and owned by the caller, and returns it. Further keeps are counted. */
+SM_API sm_tensor sm_keep(sm_tensor tensor);
+
+/* Undoes one keep; the last frees the tensor at once. Frees a temporary early. An error tensor is
+ * ignored, and a stale or zeroed handle becomes the thread's pending error. */
+SM_API void sm_release(sm_tensor tensor);
+
+/* Points `target` at a new value of the same dtype and device; the shape may change. Nothing
+ * recorded from the old value changes. If `value` is an error, `target` stays as it was. */
+SM_API sm_status sm_assign(sm_tensor target, sm_tensor value);
+
+/* Reports an error tensor or a stale handle, and then clears the thread's pending error. */
+SM_API sm_status sm_check(sm_tensor tensor);
+
+/* Lifetime scopes nest, per thread. Ending one frees the temporaries made inside it, on every
+ * device, except `survivors`, which pass to the scope around it. */
+SM_API void sm_lifetime_begin(void);
+SM_API sm_status sm_lifetime_end(size_t count, const sm_tensor *survivors);
+
+/* What is known of a tensor without computing it. For an error tensor or a stale handle these
+ * return NULL, SM_NO_DTYPE, 0 or -1, and the error becomes pending. */
+SM_API sm_device *sm_device_of(sm_tensor tensor);
+SM_API sm_dtype sm_dtype_of(sm_tensor tensor);
+/* Returns the rank and writes at most `capacity` lengths; SM_MAX_RANK is always enough. */
+SM_API size_t sm_shape(sm_tensor tensor, int64_t *lengths, size_t capacity);
+/* The length of one axis. */
+SM_API int64_t sm_length(sm_tensor tensor, int64_t axis);
+/* The number of elements. */
+SM_API int64_t sm_size(sm_tensor tensor);
+/* Whether the tensor's value still needs a sync. */
+SM_API bool sm_is_pending(sm_tensor tensor);
+
+SM_END_DECLARATIONS
+
+#endif

@@ -1,0 +1,101 @@
+/* The flat graph: immutable arrays of nodes in which operands are positions of earlier nodes. It is
+ * what gets hashed, cached, printed and compiled, and it holds no pointer to anything else. */
+#ifndef SMI_IR_GRAPH_H
+#define SMI_IR_GRAPH_H
+
+#include "base/vector.h"
+#include "ir/op.h"
+#include "ir/type.h"
+
+#include <stdatomic.h>
+
+#define SMI_NO_NODE UINT32_MAX
+
+typedef struct {
+    uint8_t op, dtype, rank, attribute_count;
+    uint32_t operand_count;
+} smi_graph_head;
+
+/* Where a node's entries start in `operands` and in `words`. */
+typedef struct {
+    uint32_t operands, words;
+} smi_graph_place;
+
+typedef struct {
+    atomic_size_t references;
+    uint32_t node_count, operand_count, word_count, output_count;
+    /* What a run binds. A rewritten graph keeps both counts, even where it has lost the nodes. */
+    uint32_t input_count, scalar_count;
+    const smi_graph_head *heads;
+    const smi_graph_place *places;
+    const uint32_t *operands;
+    const int64_t *words;    /* each node's lengths, and then its attributes */
+    const uint32_t *outputs; /* any nodes, and one may be there twice */
+    /* In a rewritten graph, the node of the original that each one stands for; otherwise NULL. */
+    const uint32_t *sources;
+} smi_graph;
+
+/* One node, unpacked. It borrows from its graph. */
+typedef struct {
+    smi_op op;
+    smi_type type;
+    uint32_t operand_count;
+    const uint32_t *operands;
+    int attribute_count;
+    const int64_t *attributes;
+} smi_graph_node;
+
+static inline smi_graph_node smi_graph_at(const smi_graph *graph, uint32_t position) {
+    smi_graph_head head = graph->heads[position];
+    const int64_t *words = graph->words + graph->places[position].words;
+    return (smi_graph_node){.op = (smi_op)head.op,
+                            .type = {(sm_dtype)head.dtype, head.rank, words},
+                            .operand_count = head.operand_count,
+                            .operands = graph->operands + graph->places[position].operands,
+                            .attribute_count = head.attribute_count,
+                            .attributes = words + head.rank};
+}
+
+static inline smi_type smi_graph_type(const smi_graph *graph, uint32_t position) {
+    return smi_graph_at(graph, position).type;
+}
+
+static inline uint32_t smi_graph_source(const smi_graph *graph, uint32_t position) {
+    return graph->sources ? graph->sources[position] : position;
+}
+
+smi_graph *smi_graph_retain(smi_graph *graph);
+void smi_graph_release(smi_graph *graph); /* ignores NULL */
+
+/* Whether two graphs have the same canonical encoding. */
+bool smi_graph_equal(const smi_graph *a, const smi_graph *b);
+
+/* XXH3-128 of the canonical encoding. */
+sm_hash smi_graph_hash(const smi_graph *graph);
+
+/* Checks the order of nodes, every op's rule, and the numbers of inputs, scalars and outputs. */
+sm_status smi_graph_verify(const smi_graph *graph);
+
+/* Writes a graph, node by node. A zeroed writer is empty. A failure is kept until the finish. */
+typedef struct {
+    SMI_VECTOR(smi_graph_head) heads;
+    SMI_VECTOR(smi_graph_place) places;
+    SMI_VECTOR(uint32_t) operands, outputs, sources;
+    SMI_VECTOR(int64_t) words;
+    uint32_t input_count, scalar_count; /* for the caller to set */
+    sm_status status;
+} smi_graph_writer;
+
+/* Returns the node's position, or SMI_NO_NODE after a failure. `source` is SMI_NO_NODE for all of
+ * a graph's nodes or for none. `node` must not borrow from the writer. */
+uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source);
+void smi_graph_write_output(smi_graph_writer *writer, uint32_t position);
+
+/* The graph so far, for smi_graph_at. It borrows from the writer until the next write. */
+smi_graph smi_graph_written(const smi_graph_writer *writer);
+
+/* Empties the writer either way, and keeps its memory for another graph. */
+sm_status smi_graph_finish(smi_graph_writer *writer, smi_graph **graph);
+void smi_graph_writer_free(smi_graph_writer *writer);
+
+#endif

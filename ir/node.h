@@ -1,0 +1,111 @@
+/* Nodes: the IR while it is being traced. They are counted and point at their operands, so work
+ * that nothing refers to frees itself. A pool and its nodes are guarded by one lock, its owner's.
+ */
+#ifndef SMI_IR_NODE_H
+#define SMI_IR_NODE_H
+
+#include "ir/op.h"
+#include "ir/origin.h"
+#include "ir/type.h"
+
+/* A computed value or the promise of one. The pool's owner defines it. */
+typedef struct smi_value smi_value;
+
+typedef enum {
+    SMI_NODE_TRACKED = 1 << 0, /* a float whose history led to a watched tensor when it was made */
+    SMI_NODE_BARRIER = 1 << 1, /* no gradient flows back through it */
+    SMI_NODE_LEAF = 1 << 2,    /* an alias that is, or was, a watched tensor's gradient leaf */
+    SMI_NODE_USED = 1 << 3,    /* has been an operand */
+} smi_node_flag;
+
+/* A gradient leaf's attributes. */
+enum {
+    SMI_LEAF_OWNER,   /* the watched tensor's id */
+    SMI_LEAF_WATCHED, /* the serial of the used node that sm_watch covered with it, or else 0 */
+    SMI_LEAF_ATTRIBUTES
+};
+
+/* A traced scalar's attributes, which stay out of the flat graph. */
+enum { SMI_SCALAR_BITS, SMI_SCALAR_ROLE, SMI_SCALAR_ATTRIBUTES };
+typedef enum { SMI_ROLE_USER, SMI_ROLE_RANDOM_SEED, SMI_ROLE_RANDOM_COUNTER } smi_scalar_role;
+
+typedef struct smi_node {
+    uint32_t references;
+    uint8_t op, dtype, rank, attribute_count;
+    uint32_t operand_count; /* 0 once the node has let go of its history */
+    uint8_t flags, size_class;
+    uint32_t first_host; /* the library's own slot: a weak list of live tensors, 0 if empty */
+    uint32_t position;   /* in the graph of the flattening numbered `visit` */
+    uint64_t visit;
+    uint64_t serial;  /* order of creation in its pool, from 1: operands come before their users */
+    smi_value *value; /* if set, a graph takes the node as an input */
+    smi_origin *origin;
+    struct smi_node *next; /* in a builder's list, or a free list */
+    int64_t words[];       /* lengths, attributes, and then the operands */
+} smi_node;
+
+enum { SMI_NODE_SIZE_CLASSES = 16 };
+
+typedef struct smi_node_pool {
+    smi_node *free_nodes[SMI_NODE_SIZE_CLASSES];
+    struct smi_node_chunk *chunks;
+    char *unused, *unused_end; /* of the newest chunk */
+    size_t node_count;
+    uint64_t last_serial, last_visit;
+    /* Drops a node's hold on its value. May be NULL if no node ever has one. */
+    void (*release_value)(struct smi_node_pool *pool, smi_value *value);
+} smi_node_pool;
+
+static inline smi_type smi_node_type(const smi_node *node) {
+    return (smi_type){(sm_dtype)node->dtype, node->rank, node->words};
+}
+
+static inline const int64_t *smi_node_dims(const smi_node *node) {
+    return node->words;
+}
+
+static inline int64_t smi_node_size(const smi_node *node) {
+    return smi_type_size(smi_node_type(node));
+}
+
+static inline const int64_t *smi_node_attributes(const smi_node *node) {
+    return node->words + node->rank;
+}
+
+static inline smi_node *const *smi_node_operands(const smi_node *node) {
+    return (smi_node *const *)(node->words + node->rank + node->attribute_count);
+}
+
+/* The node that has or will compute this one's value: itself, unless it is a pending alias. */
+static inline smi_node *smi_node_resolve(smi_node *node) {
+    while (node->op == SMI_OP_ALIAS && !node->value)
+        node = smi_node_operands(node)[0];
+    return node;
+}
+
+/* Makes a node with one reference, no flags and no origin, and checks no rule. NULL, with the error
+ * message set, if memory runs out. */
+smi_node *smi_node_create(smi_node_pool *pool, smi_op op, smi_type type, size_t operand_count,
+                          smi_node *const *operands, int attribute_count,
+                          const int64_t *attributes);
+
+static inline smi_node *smi_node_retain(smi_node *node) {
+    node->references++;
+    return node;
+}
+
+/* Frees a node with no references left, and whatever only it held, without recursion. */
+void smi_node_destroy(smi_node_pool *pool, smi_node *node);
+
+static inline void smi_node_release(smi_node_pool *pool, smi_node *node) {
+    if (--node->references == 0)
+        smi_node_destroy(pool, node);
+}
+
+/* Lets go of the operands of a node that has a value. */
+void smi_node_drop_history(smi_node_pool *pool, smi_node *node);
+
+/* Frees the pool's memory, once all of its nodes are gone. */
+void smi_node_pool_free(smi_node_pool *pool);
+
+#endif

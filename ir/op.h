@@ -1,0 +1,180 @@
+/* The op table. The enum, the names, the verifier and the tests derive from it.
+ *
+ * An op's number is part of every stored graph's hash, so it never changes. Primitives neither
+ * broadcast nor promote: front ends insert the broadcasts and conversions. Every node rounds to its
+ * dtype, and arithmetic on a half type is done in f32. Integers wrap.
+ */
+#ifndef SMI_IR_OP_H
+#define SMI_IR_OP_H
+
+#include "ir/dtype.h"
+
+/* Operands and result have one shape and one dtype, except where a row says otherwise.
+ *   id, number, name, operands, dtypes */
+#define SMI_ELEMENTWISE_OPS(X)                                                                     \
+    /* To any dtype, rounding once, to nearest even. A float goes to an integer toward zero,       \
+     * saturating, and NaN to 0. Anything goes to bool as x != 0. */                               \
+    X(CONVERT, 1, "convert", 1, SMI_ANY_DTYPE)                                                     \
+    /* To another number of the same width. */                                                     \
+    X(BITCAST, 2, "bitcast", 1, SMI_NUMBER)                                                        \
+    X(NEGATE, 3, "negate", 1, SMI_NUMBER)                                                          \
+    X(ABS, 4, "abs", 1, SMI_NUMBER)                                                                \
+    X(NOT, 5, "not", 1, SMI_BITWISE)                                                               \
+    X(FLOOR, 6, "floor", 1, SMI_FLOAT)                                                             \
+    /* To the nearest whole number, and halves to even. */                                         \
+    X(ROUND, 7, "round", 1, SMI_FLOAT)                                                             \
+    X(SQRT, 8, "sqrt", 1, SMI_FLOAT)                                                               \
+    X(EXP, 9, "exp", 1, SMI_FLOAT)                                                                 \
+    X(EXPM1, 10, "expm1", 1, SMI_FLOAT)                                                            \
+    X(LOG, 11, "log", 1, SMI_FLOAT)                                                                \
+    X(LOG1P, 12, "log1p", 1, SMI_FLOAT)                                                            \
+    X(SIN, 13, "sin", 1, SMI_FLOAT)                                                                \
+    X(COS, 14, "cos", 1, SMI_FLOAT)                                                                \
+    X(TANH, 15, "tanh", 1, SMI_FLOAT)                                                              \
+    X(ERF, 16, "erf", 1, SMI_FLOAT)                                                                \
+    X(ADD, 17, "add", 2, SMI_NUMBER)                                                               \
+    X(SUBTRACT, 18, "subtract", 2, SMI_NUMBER)                                                     \
+    X(MULTIPLY, 19, "multiply", 2, SMI_NUMBER)                                                     \
+    /* Integers divide toward zero, x / 0 is 0, and the least value over -1 is itself. */          \
+    X(DIVIDE, 20, "divide", 2, SMI_NUMBER)                                                         \
+    /* With the dividend's sign, as fmod. For integers, x % 0 and x % -1 are 0. */                 \
+    X(REMAINDER, 21, "remainder", 2, SMI_NUMBER)                                                   \
+    /* NaN if either is NaN, and -0 is less than +0. */                                            \
+    X(MAXIMUM, 22, "maximum", 2, SMI_ANY_DTYPE)                                                    \
+    X(MINIMUM, 23, "minimum", 2, SMI_ANY_DTYPE)                                                    \
+    /* As C's pow. An integer to a negative power is 0, unless it is 1 or -1. */                   \
+    X(POW, 24, "pow", 2, SMI_NUMBER)                                                               \
+    X(ATAN2, 25, "atan2", 2, SMI_FLOAT)                                                            \
+    X(AND, 26, "and", 2, SMI_BITWISE)                                                              \
+    X(OR, 27, "or", 2, SMI_BITWISE)                                                                \
+    X(XOR, 28, "xor", 2, SMI_BITWISE)                                                              \
+    /* A count that is negative, or the width or more, shifts every bit out. Signed integers       \
+     * shift right arithmetically. */                                                              \
+    X(SHIFT_LEFT, 29, "shift_left", 2, SMI_INTEGER)                                                \
+    X(SHIFT_RIGHT, 30, "shift_right", 2, SMI_INTEGER)                                              \
+    /* These three give bool. */                                                                   \
+    X(EQUAL, 31, "equal", 2, SMI_ANY_DTYPE)                                                        \
+    X(LESS, 32, "less", 2, SMI_ANY_DTYPE)                                                          \
+    X(LESS_EQUAL, 33, "less_equal", 2, SMI_ANY_DTYPE)                                              \
+    /* (bool condition, if true, if false) */                                                      \
+    X(SELECT, 34, "select", 3, SMI_ANY_DTYPE)                                                      \
+    /* a * b + c, rounded once. */                                                                 \
+    X(FMA, 35, "fma", 3, SMI_FLOAT)                                                                \
+    /* Philox4x32-10 of the u64s (index, counter, seed). Its counter words are the halves of       \
+     * `index` and then of `counter`, its key those of `seed`, low half first. The result is word  \
+     * 0 as u32, or words 0 and 1, low half first, as u64. */                                      \
+    X(PHILOX, 36, "philox", 3, 1 << SM_U64)
+
+/* Attributes are in brackets; what they leave open, the node's own type says.
+ *   id, number, name, class, dtypes */
+#define SMI_STRUCTURAL_OPS(X)                                                                      \
+    /* [which input] */                                                                            \
+    X(INPUT, 64, "input", LEAF, SMI_ANY_DTYPE)                                                     \
+    /* [which scalar]: a number of rank 0 that comes with each run. */                             \
+    X(SCALAR, 65, "scalar", LEAF, SMI_ANY_DTYPE)                                                   \
+    /* [bits]: one value, in any shape. */                                                         \
+    X(CONSTANT, 66, "constant", LEAF, SMI_ANY_DTYPE)                                               \
+    /* Each element's row-major position. */                                                       \
+    X(IOTA, 67, "iota", LEAF, SMI_INTEGER)                                                         \
+    X(RESHAPE, 68, "reshape", VIEW, SMI_ANY_DTYPE)                                                 \
+    /* Repeats axes of length 1; the rank stays. */                                                \
+    X(BROADCAST, 69, "broadcast", VIEW, SMI_ANY_DTYPE)                                             \
+    /* [the operand's axis, for each axis of the result] */                                        \
+    X(TRANSPOSE, 70, "transpose", VIEW, SMI_ANY_DTYPE)                                             \
+    /* [a start for each axis, then a step for each]: a step may be negative. */                   \
+    X(SLICE, 71, "slice", VIEW, SMI_ANY_DTYPE)                                                     \
+    /* (base, update) [as slice]: `base` with that slice replaced. */                              \
+    X(UPDATE_SLICE, 72, "update_slice", MOVE, SMI_ANY_DTYPE)                                       \
+    /* (one or more) [axis] */                                                                     \
+    X(CONCATENATE, 73, "concatenate", MOVE, SMI_ANY_DTYPE)                                         \
+    /* (source, an i64 index for each of the axes) [axes]. Indices have the result's shape. An     \
+     * element's coordinates in `source` are its indices on those axes, and its own on the others, \
+     * where the lengths are equal. Out of range, negative included, reads 0 and is reported. */   \
+    X(GATHER, 74, "gather", MOVE, SMI_ANY_DTYPE)                                                   \
+    /* (base, updates, indices...) [axes]: gather's inverse, with indices of the shape of          \
+     * `updates`, applied in row-major order. Out of range is skipped and reported. A half type    \
+     * adds up in f32 and rounds once. */                                                          \
+    X(SCATTER, 75, "scatter", MOVE, SMI_ANY_DTYPE)                                                 \
+    X(SCATTER_ADD, 76, "scatter_add", MOVE, SMI_NUMBER)                                            \
+    /* [axes], which stay with length 1. Over no elements the result is the op's identity. */      \
+    X(REDUCE_SUM, 77, "reduce_sum", REDUCE, SMI_NUMBER)                                            \
+    X(REDUCE_PRODUCT, 78, "reduce_product", REDUCE, SMI_NUMBER)                                    \
+    X(REDUCE_MAX, 79, "reduce_max", REDUCE, SMI_ANY_DTYPE)                                         \
+    X(REDUCE_MIN, 80, "reduce_min", REDUCE, SMI_ANY_DTYPE)                                         \
+    /* [axis]: inclusive. */                                                                       \
+    X(SCAN_SUM, 81, "scan_sum", ALONG_AXIS, SMI_NUMBER)                                            \
+    X(SCAN_PRODUCT, 82, "scan_product", ALONG_AXIS, SMI_NUMBER)                                    \
+    /* [axis, descending]: the i64 positions of a stable sort. NaN is greatest; -0 equals +0. */   \
+    X(ARGSORT, 83, "argsort", ALONG_AXIS, SMI_ANY_DTYPE)                                           \
+    /* [..., M, K] by [..., K, N], with equal leading axes. */                                     \
+    X(MATMUL, 84, "matmul", CONTRACTION, SMI_NUMBER)                                               \
+    /* (x [N, H, W, C], filter [O, KH, KW, C / groups]) [smi_convolution] to y [N, OH, OW, O]. */  \
+    X(CONVOLUTION, 85, "convolution", COMPOSITE, SMI_WIDE_FLOAT)                                   \
+    /* (y's gradient, filter) to x's, and (x, y's gradient) to the filter's. */                    \
+    X(CONVOLUTION_INPUT_GRADIENT, 86, "convolution_input_gradient", COMPOSITE, SMI_WIDE_FLOAT)     \
+    X(CONVOLUTION_FILTER_GRADIENT, 87, "convolution_filter_gradient", COMPOSITE, SMI_WIDE_FLOAT)   \
+    /* (q [B, L, H, D], k [B, S, G, D], v [B, S, G, E], scale [], perhaps bias [B, H, L, S])       \
+     * [causal] to softmax(scale * q k' + bias) v as [B, L, H, E]. Head h uses group h / (H / G).  \
+     * If causal, query i sees keys 0 to i. A query whose scores are all -inf gives zeros. */      \
+    X(ATTENTION, 88, "attention", COMPOSITE, SMI_WIDE_FLOAT)                                       \
+    /* (q, k, v, scale, the result's gradient, perhaps bias) [causal] to the gradients of q, k and \
+     * v, end to end along one axis. */                                                            \
+    X(ATTENTION_GRADIENT, 89, "attention_gradient", COMPOSITE, SMI_WIDE_FLOAT)                     \
+    /* Its first operand, under an identity of its own for gradients. Never in a flat graph. */    \
+    X(ALIAS, 127, "alias", TRACE_ONLY, SMI_ANY_DTYPE)
+
+typedef enum {
+#define X(id, number, ...) SMI_OP_##id = (number),
+    SMI_ELEMENTWISE_OPS(X) SMI_STRUCTURAL_OPS(X)
+#undef X
+} smi_op;
+
+enum { SMI_OP_END = 128 };
+
+/* Case labels for half of the table, so that a switch over the other half needs no default. */
+#define SMI_OP_CASE(id, ...) case SMI_OP_##id:
+#define SMI_ELEMENTWISE_CASES SMI_ELEMENTWISE_OPS(SMI_OP_CASE)
+#define SMI_STRUCTURAL_CASES SMI_STRUCTURAL_OPS(SMI_OP_CASE)
+
+typedef enum {
+    SMI_CLASS_LEAF,
+    SMI_CLASS_ELEMENTWISE,
+    SMI_CLASS_VIEW, /* only changes how its operand is indexed */
+    SMI_CLASS_MOVE,
+    SMI_CLASS_REDUCE,
+    SMI_CLASS_ALONG_AXIS,
+    SMI_CLASS_CONTRACTION,
+    SMI_CLASS_COMPOSITE, /* has a decomposition, for back ends that do not claim it */
+    SMI_CLASS_TRACE_ONLY,
+} smi_op_class;
+
+typedef struct {
+    const char *name; /* NULL for a number that no op has */
+    smi_op_class op_class;
+    int arity;            /* of an elementwise op */
+    smi_dtype_set dtypes; /* of the values that it works on */
+} smi_op_info;
+
+extern const smi_op_info smi_ops[SMI_OP_END];
+
+/* The attributes of the three convolution ops, in order. Each pair is (height, width). */
+typedef struct {
+    int64_t stride[2], pad_before[2], pad_after[2], dilation[2], groups;
+} smi_convolution;
+
+enum {
+    SMI_CONVOLUTION_ATTRIBUTES = sizeof(smi_convolution) / sizeof(int64_t),
+    SMI_MAX_ATTRIBUTES = 2 * SM_MAX_RANK,
+};
+
+smi_convolution smi_convolution_from(const int64_t *attributes);
+
+/* The length of y along spatial axis 0 or 1; negative if the filter does not fit. */
+int64_t smi_convolution_length(const smi_convolution *convolution, int axis, int64_t input,
+                               int64_t filter);
+
+/* The elementwise op that a reduction or a scan folds with, and the bits of that op's identity. */
+smi_op smi_op_combiner(smi_op op);
+uint64_t smi_op_identity(smi_op combiner, sm_dtype dtype);
+
+#endif

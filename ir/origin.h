@@ -1,0 +1,47 @@
+/* Where a node came from: its name scope, source location and user metadata. An origin is immutable
+ * and counted, so all nodes traced at one place share one, and any thread may release it. */
+#ifndef SMI_IR_ORIGIN_H
+#define SMI_IR_ORIGIN_H
+
+#include <stdatomic.h>
+#include <stepmark/core.h>
+
+typedef struct smi_metadata {
+    atomic_size_t references;
+    void *pointer;
+    sm_destructor destructor;
+    struct smi_metadata *next_dead;
+    char key[];
+} smi_metadata;
+
+typedef struct {
+    atomic_size_t references;
+    const char *scope; /* "" if none */
+    const char *file;  /* "" if none */
+    int line;
+    size_t slot_count;
+    smi_metadata *slots[];
+} smi_origin;
+
+/* NULL stands for an origin with nothing in it, in every function here. */
+sm_status smi_origin_create(const char *scope, const char *file, int line, smi_origin **origin);
+
+static inline smi_origin *smi_origin_retain(smi_origin *origin) {
+    if (origin)
+        atomic_fetch_add_explicit(&origin->references, 1, memory_order_relaxed);
+    return origin;
+}
+
+/* Runs no destructor: those wait for this thread's next smi_origin_run_destructors. */
+void smi_origin_release(smi_origin *origin);
+
+/* To be called with no lock held. */
+void smi_origin_run_destructors(void);
+
+/* Replaces `*origin` by one whose slot `key` holds `pointer`, or is empty if that is NULL. */
+sm_status smi_origin_set_metadata(smi_origin **origin, const char *key, void *pointer,
+                                  sm_destructor destructor);
+
+void *smi_origin_metadata(const smi_origin *origin, const char *key);
+
+#endif

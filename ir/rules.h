@@ -1,0 +1,21 @@
+/* The shape and dtype rule of each op. Tracing and the verifier both go through these. */
+#ifndef SMI_IR_RULES_H
+#define SMI_IR_RULES_H
+
+#include "ir/op.h"
+#include "ir/type.h"
+
+/* One use of an op. */
+typedef struct {
+    smi_op op;
+    smi_type result;
+    size_t operand_count;
+    const smi_type *operands;
+    int attribute_count;
+    const int64_t *attributes;
+} smi_signature;
+
+/* Checks everything but the operands' own types, which must be valid. */
+sm_status smi_rules_check(const smi_signature *signature);
+
+#endif

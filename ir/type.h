@@ -1,0 +1,66 @@
+/* A value's type: a dtype and a shape. */
+#ifndef SMI_IR_TYPE_H
+#define SMI_IR_TYPE_H
+
+#include "ir/dtype.h"
+
+/* Borrows its lengths. */
+typedef struct {
+    sm_dtype dtype;
+    int rank;
+    const int64_t *dims;
+} smi_type;
+
+/* A set of axes, a bit each. */
+typedef uint32_t smi_axes;
+
+static inline bool smi_axes_has(smi_axes axes, int axis) {
+    return axes >> axis & 1U;
+}
+
+static inline int64_t smi_type_size(smi_type type) {
+    int64_t size = 1;
+    for (int axis = 0; axis < type.rank; axis++)
+        size *= type.dims[axis];
+    return size;
+}
+
+static inline size_t smi_type_bytes(smi_type type) {
+    return (size_t)smi_type_size(type) * sm_dtype_size(type.dtype);
+}
+
+static inline bool smi_same_shape(smi_type a, smi_type b) {
+    if (a.rank != b.rank)
+        return false;
+    for (int axis = 0; axis < a.rank; axis++)
+        if (a.dims[axis] != b.dims[axis])
+            return false;
+    return true;
+}
+
+static inline bool smi_same_type(smi_type a, smi_type b) {
+    return a.dtype == b.dtype && smi_same_shape(a, b);
+}
+
+/* Row-major strides, in elements. */
+void smi_type_strides(smi_type type, int64_t strides[SM_MAX_RANK]);
+
+/* Checks the dtype, the rank, each length and the number of elements. */
+sm_status smi_type_check(smi_type type);
+
+/* The same for a user's shape; `*type` then borrows its values. */
+sm_status smi_type_from_dims(sm_dtype dtype, sm_dims shape, smi_type *type);
+
+/* Check a user's axis or list of axes against a rank, and count negative ones from the end. */
+sm_status smi_axis_resolve(int64_t axis, int rank, int *resolved);
+sm_status smi_axes_resolve(sm_dims axes, int rank, smi_axes *resolved);
+
+/* A type as text, such as "f32[8,128]", or "[8,128]" if it has no dtype. Returned by value, so that
+ * `smi_type_name(type).text` can be an argument of smi_fail. */
+typedef struct {
+    char text[8 + 21 * SM_MAX_RANK];
+} smi_type_text;
+
+smi_type_text smi_type_name(smi_type type);
+
+#endif

@@ -1,0 +1,43 @@
+/* The library's side of <stepmark/backend.h>. */
+#ifndef SMI_LOWER_BACKEND_H
+#define SMI_LOWER_BACKEND_H
+
+#include "base/counters.h"
+#include "base/scratch.h"
+#include "ir/graph.h"
+
+#include <stepmark/backend.h>
+
+struct sm_graph {
+    smi_graph *flat;
+};
+
+/* An output that may be bound to an input's buffer. */
+typedef struct {
+    uint32_t output, input;
+} smi_sharing;
+
+struct sm_compilation {
+    const smi_graph *graph; /* as given to `compile` */
+    size_t workspace_bytes, scratch_bytes;
+    SMI_VECTOR(smi_sharing) sharings;
+    SMI_VECTOR(sm_kernel_info) kernels; /* own their names and nodes */
+};
+
+/* The library counts executions, kernels and matmuls itself, from what `compile` described. */
+struct sm_execution {
+    smi_scratch *scratch;
+    smi_counters *counters;
+    _Atomic uint32_t index_fault; /* the first node to report one, or SMI_NO_NODE */
+};
+
+/* The back end of this name, or NULL. */
+const sm_backend *smi_backend_find(const char *name, size_t length);
+
+/* The registered back ends, in order; NULL past the last. */
+const sm_backend *smi_backend_at(size_t index);
+
+extern const sm_backend smi_ref_backend;
+extern const sm_backend smi_cpu_backend;
+
+#endif

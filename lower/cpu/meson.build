@@ -1,0 +1,6 @@
+sources += files(
+  'isa.c',
+)
+
+simd_sources += files(
+)

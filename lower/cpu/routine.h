@@ -1,0 +1,43 @@
+/* A kernel made ready to run on the CPU. Each family of kernels has a function that prepares one.
+ */
+#ifndef SMI_LOWER_CPU_ROUTINE_H
+#define SMI_LOWER_CPU_ROUTINE_H
+
+#include "lower/cpu/isa.h"
+#include "lower/plan.h"
+
+typedef struct {
+    smi_isa isa;
+    int thread_count; /* may steer how work is split, never a result */
+} smi_cpu_target;
+
+/* What one run of one kernel works with. */
+typedef struct {
+    void *const *arguments; /* the address of each of the command's slots */
+    const uint64_t *scalars;
+    char *scratch; /* as many bytes as the routine asked for, aligned to SMI_ALIGNMENT */
+    sm_execution *execution;
+} smi_cpu_frame;
+
+typedef struct {
+    /* Cannot fail and allocates nothing. It spreads its own work over the thread pool, and may be
+     * called on a thread with a small stack. */
+    void (*run)(const void *state, const smi_cpu_frame *frame);
+    void (*destroy)(void *state);
+    void *state;
+    size_t scratch_bytes; /* for all threads together */
+} smi_cpu_routine;
+
+/* The routine may borrow `kernel`. */
+typedef sm_status smi_cpu_prepare(const smi_kernel *kernel, const smi_cpu_target *target,
+                                  smi_cpu_routine *routine);
+
+smi_cpu_prepare smi_cpu_prepare_loop;
+smi_cpu_prepare smi_cpu_prepare_scatter;
+smi_cpu_prepare smi_cpu_prepare_scan;
+smi_cpu_prepare smi_cpu_prepare_argsort;
+smi_cpu_prepare smi_cpu_prepare_matmul;      /* any dtype */
+smi_cpu_prepare smi_cpu_prepare_convolution; /* all three ops, in f32 */
+smi_cpu_prepare smi_cpu_prepare_attention;   /* and its gradient, in f32 */
+
+#endif

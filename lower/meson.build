@@ -1,0 +1,5 @@
+sources += files(
+)
+
+subdir('cpu')
+subdir('ref')

@@ -1,0 +1,92 @@
+project(
+  'stepmark',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release'],
+)
+
+cc = meson.get_compiler('c')
+
+# Every node rounds to its dtype, so the compiler must never fuse a product into a sum.
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  cc.get_supported_arguments(
+    '-Werror=switch',
+    '-Wshadow',
+    '-Wvla',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wno-missing-field-initializers',
+  ),
+  language: 'c',
+)
+
+uthash = cc.has_header('uthash.h') ? declare_dependency() : dependency('uthash')
+library_dependencies = [
+  cc.find_library('m', required: false),
+  dependency('threads'),
+  dependency('libxxhash', version: '>= 0.8'),
+  uthash,
+]
+
+public_include = include_directories('include')
+private_include = include_directories('.', 'include')
+
+# Each layer adds to these. The SIMD sources are built once for each instruction set.
+sources = []
+simd_sources = []
+subdir('base')
+subdir('ir')
+subdir('lower')
+subdir('device_arena')
+subdir('tensor')
+
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  instruction_sets += {
+    'avx2': avx2,
+    'avx512': avx2 + ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets += {'neon': []}
+endif
+
+simd_objects = []
+if simd_sources.length() > 0
+  foreach isa, flags : instruction_sets
+    simd_objects += static_library(
+      'simd_' + isa,
+      simd_sources,
+      c_args: flags + ['-DSMI_ISA=' + isa, '-DSMI_ISA_IS_' + isa.to_upper()],
+      include_directories: private_include,
+      gnu_symbol_visibility: 'hidden',
+      pic: true,
+    ).extract_all_objects(recursive: false)
+  endforeach
+endif
+
+stepmark = both_libraries(
+  'stepmark',
+  sources,
+  objects: simd_objects,
+  c_args: '-DSMI_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: library_dependencies,
+  include_directories: private_include,
+  gnu_symbol_visibility: 'hidden',
+  # A thread that has traced runs the library's code when it exits, even after dlclose.
+  link_args: cc.get_supported_link_arguments('-Wl,-z,nodelete'),
+  version: meson.project_version(),
+  install: true,
+)
+
+stepmark_dep = declare_dependency(link_with: stepmark, include_directories: public_include)
+
+install_subdir('include/stepmark', install_dir: get_option('includedir'))
+import('pkgconfig').generate(stepmark, description: 'Lazy tensor IR and graph capture')
+
+subdir('tests')

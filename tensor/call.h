@@ -1,0 +1,65 @@
+/* The frame of a public op: from handles to nodes, and from the resulting node back to a handle.
+ *
+ *     sm_tensor sm_square(sm_tensor x) {
+ *         smi_call call;
+ *         smi_builder *builder = smi_call_begin(&call, "square");
+ *         smi_node *node = smi_call_operand(&call, x);
+ *         return smi_call_return(&call, smi_multiply(builder, node, node));
+ *     }
+ *
+ * The first operand, or smi_call_device, locks the device until the call ends, so nothing in
+ * between may call a public function on tensors. Failures collect in the builder, and get the
+ * call's name in front of their message.
+ */
+#ifndef SMI_TENSOR_CALL_H
+#define SMI_TENSOR_CALL_H
+
+#include "device_arena/context.h"
+#include "ir/build.h"
+
+typedef struct {
+    smi_builder builder;
+    const char *name;
+    struct smi_thread *thread;
+    sm_device *device;   /* locked; NULL before the first operand */
+    sm_tensor passed_on; /* the error tensor among the operands, if that is the failure */
+} smi_call;
+
+smi_builder *smi_call_begin(smi_call *call, const char *name);
+
+/* For an op with no operand. False after a failure. */
+bool smi_call_device(smi_call *call, sm_device *device);
+
+/* A tensor's node, borrowed; NULL after a failure. */
+smi_node *smi_call_operand(smi_call *call, sm_tensor tensor);
+
+/* The same for several. False after a failure, of which a NULL `tensors` is one. */
+bool smi_call_operands(smi_call *call, size_t count, const sm_tensor *tensors, smi_node **nodes);
+
+/* A tensor's entry, even if its value is an error. It is valid until the call makes a handle. */
+smi_handle *smi_call_handle(smi_call *call, sm_tensor tensor);
+
+/* Points each target at its new value as sm_assign does: all of them, or none. Nodes from
+ * smi_call_operand must not be used afterwards. False after a failure. */
+bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
+                     smi_node *const *values);
+
+/* Three ways to end a call: with a new temporary, or an error tensor; */
+sm_tensor smi_call_return(smi_call *call, smi_node *result);
+
+/* with several temporaries, or an error tensor in each of `tensors`, unless that is NULL; */
+sm_status smi_call_return_all(smi_call *call, size_t count, smi_node *const *results,
+                              sm_tensor *tensors);
+
+/* or with a status alone. */
+sm_status smi_call_end(smi_call *call);
+
+/* Unlocks the device for a user's callback, and locks it again. The builder keeps its nodes; any
+ * other node that is needed afterwards must have been retained. The device stays open between. */
+void smi_call_suspend(smi_call *call);
+void smi_call_resume(smi_call *call);
+
+/* A new temporary, in the middle of a call. A zeroed handle after a failure. */
+sm_tensor smi_call_wrap(smi_call *call, smi_node *node);
+
+#endif

@@ -1,0 +1,13 @@
+# The tests link the static library, so that they can reach each layer's own interface.
+test_sources = files(
+)
+
+tests = executable(
+  'stepmark-tests',
+  test_sources,
+  c_args: '-O1',
+  link_with: stepmark.get_static_lib(),
+  dependencies: [dependency('criterion'), library_dependencies],
+  include_directories: private_include,
+)
+test('stepmark', tests, timeout: 600)
