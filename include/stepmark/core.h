@@ -64,6 +64,18 @@ template <typename... Values> sm_dims_storage<sizeof...(Values)> sm_dims_store(V
 #define SM_ALL_AXES ((sm_dims){SIZE_MAX, NULL})
 #endif
 
+/* Stands for "none" where a function says that a tensor is optional. It is the zeroed handle. */
+#ifdef __cplusplus
+#define SM_NO_TENSOR (sm_tensor{0})
+#else
+#define SM_NO_TENSOR ((sm_tensor){0})
+#endif
+
+/* An option struct starts with its size, a zeroed field means the default, and NULL means every
+ * default. Where a number's default is not zero, this value, the least normal double, asks for
+ * zero. */
+#define SM_OPTION_ZERO 2.2250738585072014e-308
+
 /* Zero is no dtype, so that it can mean "the default" in an option struct. An SM_BOOL element is
  * one byte, 0 or 1. */
 typedef enum {

@@ -16,7 +16,10 @@
 #include <stepmark/device.h>
 #include <stepmark/files.h>
 #include <stepmark/gradient.h>
+#include <stepmark/nn.h>
 #include <stepmark/node.h>
+#include <stepmark/optimizer.h>
+#include <stepmark/random.h>
 #include <stepmark/tensor.h>
 
 #endif
