@@ -25,11 +25,18 @@ add_project_arguments(
   language: 'c',
 )
 
-uthash = cc.has_header('uthash.h') ? declare_dependency() : dependency('uthash')
+# uthash has no pkg-config file.
+if cc.has_header('uthash.h') and get_option('wrap_mode') != 'forcefallback'
+  uthash = declare_dependency()
+else
+  uthash = dependency('uthash')
+endif
+libm = cc.find_library('m', required: false)
 library_dependencies = [
-  cc.find_library('m', required: false),
+  libm,
   dependency('threads'),
   dependency('libxxhash', version: '>= 0.8'),
+  dependency('jansson', version: '>= 2.12'),
   uthash,
 ]
 
@@ -85,8 +92,24 @@ stepmark = both_libraries(
 )
 
 stepmark_dep = declare_dependency(link_with: stepmark, include_directories: public_include)
+meson.override_dependency('stepmark', stepmark_dep)
 
 install_subdir('include/stepmark', install_dir: get_option('includedir'))
 import('pkgconfig').generate(stepmark, description: 'Lazy tensor IR and graph capture')
 
-subdir('tests')
+# The library needs none of what follows.
+zlib = dependency('zlib', required: get_option('examples').disable_auto_if(meson.is_subproject()))
+criterion = dependency(
+  'criterion',
+  required: get_option('tests').disable_auto_if(meson.is_subproject()),
+)
+build_bench = get_option('bench').disable_auto_if(meson.is_subproject()).allowed()
+
+if criterion.found()
+  subdir('tests')
+endif
+
+summary(
+  {'tests': criterion.found(), 'examples': zlib.found(), 'bench': build_bench},
+  bool_yn: true,
+)

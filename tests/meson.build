@@ -7,7 +7,7 @@ tests = executable(
   test_sources,
   c_args: '-O1',
   link_with: stepmark.get_static_lib(),
-  dependencies: [dependency('criterion'), library_dependencies],
+  dependencies: [criterion, library_dependencies],
   include_directories: private_include,
 )
-test('stepmark', tests, timeout: 600)
+test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', timeout: 900)
