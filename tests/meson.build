@@ -2,11 +2,18 @@
 test_sources = files(
 )
 
+test_support = static_library(
+  'test-support',
+  'support/support.c',
+  dependencies: dependency('criterion'),
+  include_directories: private_include,
+)
+
 tests = executable(
   'stepmark-tests',
   test_sources,
   c_args: '-O1',
-  link_with: stepmark.get_static_lib(),
+  link_with: [test_support, stepmark.get_static_lib()],
   dependencies: [criterion, library_dependencies],
   include_directories: private_include,
 )

@@ -18,6 +18,7 @@
 #include <stepmark/gradient.h>
 #include <stepmark/nn.h>
 #include <stepmark/node.h>
+#include <stepmark/ops.h>
 #include <stepmark/optimizer.h>
 #include <stepmark/random.h>
 #include <stepmark/tensor.h>

@@ -1,0 +1,54 @@
+/* The array ops on nodes, for layers and gradient rules to compose with. These follow the rules of
+ * ir/build.h: each takes and gives NULL after a failure. Axes are resolved already. */
+#ifndef SMI_TENSOR_OPS_COMPOSE_H
+#define SMI_TENSOR_OPS_COMPOSE_H
+
+#include "ir/build.h"
+
+/* `x`, or a failure that says what was expected if its dtype is not in `set`. */
+smi_node *smi_require(smi_builder *builder, smi_node *x, smi_dtype_set set);
+
+/* Converts each node to their common dtype. False after a failure. */
+bool smi_promote(smi_builder *builder, size_t count, smi_node **nodes);
+
+/* A float as it is; bools and integers of up to 16 bits as f32, and wider ones as f64. */
+smi_node *smi_to_float(smi_builder *builder, smi_node *x);
+
+/* A half type as f32, and anything else as it is. */
+smi_node *smi_widen(smi_builder *builder, smi_node *x);
+
+/* `x` in the dtype of `like`: the one rounding at the end of a composition. */
+smi_node *smi_convert_like(smi_builder *builder, smi_node *x, const smi_node *like);
+
+/* A user's number as an input of rank 0. For an integer dtype it must be whole and in range. */
+smi_node *smi_number(smi_builder *builder, sm_dtype dtype, double value);
+
+/* Check a user's axis or axes against the rank of `x`. False after a failure. */
+bool smi_axis_of(smi_builder *builder, const smi_node *x, int64_t axis, int *resolved);
+bool smi_axes_of(smi_builder *builder, const smi_node *x, sm_dims axes, smi_axes *resolved);
+
+/* Remove axes of length 1, or add them at these places of the result. */
+smi_node *smi_squeeze(smi_builder *builder, smi_node *x, smi_axes axes);
+smi_node *smi_expand(smi_builder *builder, smi_node *x, smi_axes axes);
+
+/* `before` and `after` have an entry for each axis; `value` has rank 0 and the dtype of `x`. */
+smi_node *smi_pad(smi_builder *builder, smi_node *x, const int64_t *before, const int64_t *after,
+                  smi_node *value);
+
+/* The mean of a float, in its dtype. The reduced axes stay, with length 1. */
+smi_node *smi_mean(smi_builder *builder, smi_node *x, smi_axes axes);
+
+/* As sm_argmax for SMI_OP_REDUCE_MAX, or sm_argmin for SMI_OP_REDUCE_MIN. The reduced axes stay. */
+smi_node *smi_arg_extreme(smi_builder *builder, smi_op reduction, smi_node *x, smi_axes axes);
+
+/* A user's integer indices as i64, with negative ones counted from the end of `length`. */
+smi_node *smi_wrap_indices(smi_builder *builder, smi_node *indices, int64_t length);
+
+/* As sm_take and sm_take_along_axis, but `indices` are i64 and negative ones are out of range. */
+smi_node *smi_take(smi_builder *builder, smi_node *x, smi_node *indices, int axis);
+smi_node *smi_take_along_axis(smi_builder *builder, smi_node *x, smi_node *indices, int axis);
+
+/* As sm_matmul, for operands of one dtype. */
+smi_node *smi_matrix_product(smi_builder *builder, smi_node *a, smi_node *b);
+
+#endif
