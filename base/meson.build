@@ -1,2 +1,3 @@
 sources += files(
+  'thread_pool.c',
 )
