@@ -11,6 +11,7 @@ test_support = static_library(
 
 tests = executable(
   'stepmark-tests',
+  'sanitizer_options.c',
   test_sources,
   c_args: '-O1',
   link_with: [test_support, stepmark.get_static_lib()],
