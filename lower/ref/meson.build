@@ -1,2 +1,8 @@
 sources += files(
+  'backend.c',
+  'composite.c',
+  'element.c',
+  'evaluate.c',
+  'fold.c',
+  'move.c',
 )
