@@ -256,9 +256,9 @@ SMI_LANEWISE smi_floats smi_floats_log_plus(smi_floats x, smi_floats correction)
     smi_words bits = (smi_words)smi_floats_select(tiny, x * 0x1p23F, x) - root_half;
     smi_floats n = __builtin_convertvector(((smi_ints)bits >> 23) - (tiny & 23), smi_floats);
     smi_floats f = (smi_floats)((bits & 0x7FFFFFU) + root_half) - 1.0F;
-    smi_floats rest = SMI_POLYNOMIAL(f, -0.0762286186F, 0.129084989F, -0.132446885F, 0.14181219F,
-                                     -0.166087627F, 0.20002F, -0.250016004F, 0.333333254F,
-                                     -0.499999881F);
+    smi_floats rest =
+        SMI_POLYNOMIAL(f, -0.0762286186F, 0.129084989F, -0.132446885F, 0.14181219F, -0.166087627F,
+                       0.20002F, -0.250016004F, 0.333333254F, -0.499999881F);
     rest = smi_floats_multiply_add(rest, f * f, smi_floats_add_log2_low(correction, n, 1));
     smi_floats result = smi_floats_add_log2_high(rest + f, n, 1);
     result = smi_floats_select(x < __builtin_inff(), result, x);

@@ -1,0 +1,212 @@
+/* The cpu back end: lowers a graph, prepares a routine for each command, and runs them in order. */
+#include "base/thread_pool.h"
+#include "lower/binder.h"
+#include "lower/cpu/routine.h"
+
+#include <fenv.h>
+#include <string.h>
+
+/* A copy's share for one task: tens of microseconds of work. */
+enum { COPY_TASK_BYTES = 256 << 10 };
+
+typedef struct {
+    smi_cpu_routine routine; /* zeroed for a copy */
+    void **arguments;
+} cpu_command;
+
+typedef struct {
+    smi_plan *plan;
+    smi_binder *binder;
+    cpu_command *commands;
+    void **arguments; /* of all commands */
+    size_t scratch_bytes;
+} cpu_program;
+
+static sm_status open_device(void *user, uint32_t index, void **device) {
+    (void)user, (void)index;
+    smi_cpu_target *target = smi_allocate(1, sizeof *target);
+    sm_status status = target ? smi_isa_choose(&target->isa) : SM_ERROR_MEMORY;
+    if (status == SM_OK)
+        status = smi_thread_pool_acquire(&target->thread_count);
+    if (status == SM_OK)
+        *device = target;
+    else
+        smi_free(target);
+    return status;
+}
+
+static void close_device(void *device) {
+    smi_thread_pool_release();
+    smi_free(device);
+}
+
+static bool claims(void *device, const sm_graph *graph, size_t position) {
+    (void)device;
+    smi_graph_node node = smi_graph_at(graph->flat, (uint32_t)position);
+    return smi_ops[node.op].op_class != SMI_CLASS_COMPOSITE || node.type.dtype == SM_F32;
+}
+
+static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
+                         smi_cpu_routine *routine) {
+    static smi_cpu_prepare *const by_op[SMI_OP_END] = {
+        [SMI_OP_SCATTER] = smi_cpu_prepare_scatter,
+        [SMI_OP_SCATTER_ADD] = smi_cpu_prepare_scatter,
+        [SMI_OP_SCAN_SUM] = smi_cpu_prepare_scan,
+        [SMI_OP_SCAN_PRODUCT] = smi_cpu_prepare_scan,
+        [SMI_OP_ARGSORT] = smi_cpu_prepare_argsort,
+        [SMI_OP_MATMUL] = smi_cpu_prepare_matmul,
+        [SMI_OP_CONVOLUTION] = smi_cpu_prepare_convolution,
+        [SMI_OP_CONVOLUTION_INPUT_GRADIENT] = smi_cpu_prepare_convolution,
+        [SMI_OP_CONVOLUTION_FILTER_GRADIENT] = smi_cpu_prepare_convolution,
+        [SMI_OP_ATTENTION] = smi_cpu_prepare_attention,
+        [SMI_OP_ATTENTION_GRADIENT] = smi_cpu_prepare_attention,
+    };
+    switch (kernel->kind) {
+    case SMI_KERNEL_COPY: return SM_OK;
+    case SMI_KERNEL_LOOP: return smi_cpu_prepare_loop(kernel, target, routine);
+    case SMI_KERNEL_CONTRACTION:
+    case SMI_KERNEL_OPAQUE: break;
+    }
+    if (!by_op[kernel->op])
+        return smi_fail(SM_ERROR_UNSUPPORTED, "the cpu has no kernel for %s",
+                        smi_ops[kernel->op].name);
+    return by_op[kernel->op](kernel, target, routine);
+}
+
+static sm_status prepare_commands(cpu_program *self, const smi_cpu_target *target) {
+    const smi_plan *plan = self->plan;
+    size_t argument_count = 0;
+    for (uint32_t index = 0; index < plan->command_count; index++)
+        argument_count += plan->commands[index].argument_count;
+    self->commands = smi_allocate_zeroed(plan->command_count, sizeof *self->commands);
+    self->arguments = smi_allocate_zeroed(argument_count, sizeof *self->arguments);
+    if (!self->commands || !self->arguments)
+        return SM_ERROR_MEMORY;
+    void **arguments = self->arguments;
+    for (uint32_t index = 0; index < plan->command_count; index++) {
+        smi_cpu_routine routine = {0};
+        SMI_TRY(prepare(&plan->commands[index].kernel, target, &routine));
+        self->commands[index] = (cpu_command){routine, arguments};
+        arguments += plan->commands[index].argument_count;
+        self->scratch_bytes = SMI_MAX(self->scratch_bytes, routine.scratch_bytes);
+    }
+    return SM_OK;
+}
+
+static void destroy(void *device, void *program) {
+    (void)device;
+    cpu_program *self = program;
+    for (uint32_t index = 0; self->commands && index < self->plan->command_count; index++)
+        if (self->commands[index].routine.destroy)
+            self->commands[index].routine.destroy(self->commands[index].routine.state);
+    smi_free(self->commands);
+    smi_free(self->arguments);
+    smi_binder_free(self->binder);
+    smi_plan_free(self->plan);
+    smi_free(self);
+}
+
+static sm_status build(cpu_program *self, const smi_cpu_target *target, const smi_graph *graph,
+                       sm_compilation *compilation) {
+    smi_lower_options options = {.alignment = SMI_ALIGNMENT};
+    SMI_TRY(smi_lower(graph, &options, compilation, &self->plan));
+    SMI_TRY(smi_binder_create(self->plan, &self->binder));
+    SMI_TRY(prepare_commands(self, target));
+    sm_compilation_set_scratch(compilation, self->scratch_bytes);
+    return SM_OK;
+}
+
+/* Gives the calling thread IEEE's defaults, whatever rounding, flushing or traps its owner set. */
+static fenv_t use_default_arithmetic(void) {
+    fenv_t previous;
+    fegetenv(&previous);
+    fesetenv(FE_DFL_ENV);
+    return previous;
+}
+
+static sm_status compile(void *device, const sm_graph *graph, sm_compilation *compilation,
+                         void **program) {
+    cpu_program *self = smi_allocate_zeroed(1, sizeof *self);
+    if (!self)
+        return SM_ERROR_MEMORY;
+    fenv_t previous = use_default_arithmetic(); /* constants are folded here */
+    sm_status status = build(self, device, graph->flat, compilation);
+    fesetenv(&previous);
+    if (status == SM_OK)
+        *program = self;
+    else
+        destroy(device, self);
+    return status;
+}
+
+static void bind(cpu_program *self, const sm_bindings *bindings, sm_execution *execution) {
+    smi_rebinding moved = smi_binder_prepare(self->binder, bindings);
+    for (uint32_t at = 0; at < moved.command_count; at++) {
+        const smi_command *command = &self->plan->commands[moved.commands[at]];
+        void **arguments = self->commands[moved.commands[at]].arguments;
+        for (uint32_t argument = 0; argument < command->argument_count; argument++) {
+            const smi_binding *slot = &moved.slots[command->arguments[argument].slot];
+            arguments[argument] = slot->memory ? (char *)slot->memory + slot->offset : NULL;
+        }
+    }
+    smi_binder_commit(self->binder, execution);
+}
+
+typedef struct {
+    char *to;
+    const char *from;
+    int64_t bytes;
+} copy_run;
+
+static void copy_share(void *context, int64_t task, int thread) {
+    (void)thread;
+    const copy_run *run = context;
+    int64_t start = task * COPY_TASK_BYTES;
+    memcpy(run->to + start, run->from + start,
+           (size_t)SMI_MIN(run->bytes - start, COPY_TASK_BYTES));
+}
+
+static void run_copy(const cpu_program *self, uint32_t index, sm_execution *execution) {
+    void *const *arguments = self->commands[index].arguments;
+    uint32_t slot = self->plan->commands[index].arguments[1].slot;
+    copy_run run = {arguments[1], arguments[0], (int64_t)self->plan->slots[slot].bytes};
+    if (run.to == run.from)
+        return;
+    smi_parallel_for(smi_divide_up(run.bytes, COPY_TASK_BYTES), copy_share, &run);
+    smi_counter_add(execution->counters, SMI_COUNTER_BYTES_COPIED, run.bytes);
+}
+
+static sm_status execute(void *device, void *program, const sm_bindings *bindings,
+                         sm_execution *execution) {
+    (void)device;
+    cpu_program *self = program;
+    smi_cpu_frame frame = {.scalars = bindings->scalars, .execution = execution};
+    if (self->scratch_bytes) {
+        frame.scratch = sm_execution_allocate(execution, self->scratch_bytes, SMI_ALIGNMENT);
+        if (!frame.scratch)
+            return smi_fail_memory();
+    }
+    bind(self, bindings, execution);
+    fenv_t previous = use_default_arithmetic();
+    for (uint32_t index = 0; index < self->plan->command_count; index++) {
+        const cpu_command *command = &self->commands[index];
+        frame.arguments = command->arguments;
+        if (command->routine.run)
+            command->routine.run(command->routine.state, &frame);
+        else
+            run_copy(self, index, execution);
+    }
+    fesetenv(&previous);
+    return SM_OK;
+}
+
+const sm_backend smi_cpu_backend = {
+    .size = sizeof(sm_backend),
+    .name = "cpu",
+    .open = open_device,
+    .close = close_device,
+    .claims = claims,
+    .compile = compile,
+    .execute = execute,
+    .destroy = destroy,
+};

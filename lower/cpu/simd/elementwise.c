@@ -1,0 +1,171 @@
+/* The elementwise routines that are worth building for each instruction set: f32, its conversions,
+ * and the integer ops of random draws and index checks. */
+#include "lower/cpu/elementwise.h"
+
+#include "lower/cpu/simd/vector_math.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+typedef uint16_t halves __attribute__((vector_size(2 * SMI_LANES)));
+typedef uint64_t pairs __attribute__((vector_size(4 * SMI_LANES)));
+
+#define EACH_VECTOR(statement)                                                                     \
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < SMI_GROUP; at += SMI_LANES) {                 \
+        statement;                                                                                 \
+    }
+
+#define A smi_floats_load(first + at * sizeof(float))
+#define B smi_floats_load(second + at * sizeof(float))
+#define C smi_floats_load(third + at * sizeof(float))
+
+/* op, expression of the vectors A, B and C */
+#define F32_OPS(X)                                                                                 \
+    X(ADD, A + B)                                                                                  \
+    X(SUBTRACT, A - B)                                                                             \
+    X(MULTIPLY, (A) * (B))                                                                         \
+    X(DIVIDE, A / B)                                                                               \
+    X(FMA, smi_floats_fma(A, B, C))                                                                \
+    X(MAXIMUM, smi_floats_maximum(A, B))                                                           \
+    X(MINIMUM, smi_floats_minimum(A, B))                                                           \
+    X(NEGATE, -A)                                                                                  \
+    X(ABS, smi_floats_abs(A))                                                                      \
+    X(FLOOR, smi_floats_floor(A))                                                                  \
+    X(ROUND, smi_floats_round(A))                                                                  \
+    X(SQRT, smi_floats_sqrt(A))                                                                    \
+    X(EXP, smi_floats_exp(A))                                                                      \
+    X(EXPM1, smi_floats_expm1(A))                                                                  \
+    X(LOG, smi_floats_log(A))                                                                      \
+    X(LOG1P, smi_floats_log1p(A))                                                                  \
+    X(SIN, smi_floats_sin(A))                                                                      \
+    X(COS, smi_floats_cos(A))                                                                      \
+    X(TANH, smi_floats_tanh(A))                                                                    \
+    X(ERF, smi_floats_erf(A))
+
+#define X(op, expression)                                                                          \
+    SMI_DEFINE_BY_GROUP(op##_F32, float,                                                           \
+                        EACH_VECTOR(smi_floats_store(result + at * sizeof(float), expression)))
+F32_OPS(X)
+#undef X
+
+/* op, operand's dtype and type, result's dtype and type, expression of the elements a and b */
+#define LANE_OPS(X)                                                                                \
+    X(EQUAL, F32, float, BOOL, uint8_t, a == b)                                                    \
+    X(LESS, F32, float, BOOL, uint8_t, a < b)                                                      \
+    X(LESS_EQUAL, F32, float, BOOL, uint8_t, a <= b)                                               \
+    X(CONVERT, F32, float, BOOL, uint8_t, a != 0)                                                  \
+    X(CONVERT, U8, uint8_t, F32, float, a)                                                         \
+    X(CONVERT, I32, int32_t, F32, float, a)                                                        \
+    X(CONVERT, U32, uint32_t, F32, float, a)                                                       \
+    X(SHIFT_RIGHT, U32, uint32_t, U32, uint32_t, a >> (b & 31U) & -(uint32_t)(b < 32))             \
+    X(EQUAL, U64, uint64_t, BOOL, uint8_t, a == b)                                                 \
+    X(LESS, I64, int64_t, BOOL, uint8_t, a < b)                                                    \
+    X(LESS_EQUAL, I64, int64_t, BOOL, uint8_t, a <= b)
+
+#define X(op, from, type, to, result_type, expression)                                             \
+    SMI_DEFINE_BY_LANE(op##_##from##_##to, result_type, type, expression)
+LANE_OPS(X)
+#undef X
+
+/* Compilers widen a vector of bytes lane by lane. */
+SMI_INLINE smi_ints load_mask(const char *conditions) {
+#if SMI_LANES == 16
+    return (smi_ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)conditions)) != 0;
+#elif SMI_LANES == 8
+    return -(smi_ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)conditions));
+#else
+    const union {
+        uint8_t bytes[4][4];
+        smi_words words;
+    } own_byte = {{{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}}};
+    uint32_t bytes;
+    memcpy(&bytes, conditions, sizeof bytes);
+    return (own_byte.words & bytes) != 0;
+#endif
+}
+
+SMI_DEFINE_BY_GROUP(select_words, float,
+                    EACH_VECTOR(smi_floats_store(result + at * sizeof(float),
+                                                 smi_floats_select(load_mask(first + at), B, C))))
+
+SMI_INLINE smi_words load_halves(const char *address, size_t at) {
+    halves narrow;
+    memcpy(&narrow, address + at * sizeof(uint16_t), sizeof narrow);
+    return __builtin_convertvector(narrow, smi_words);
+}
+
+SMI_INLINE void store_halves(char *address, size_t at, smi_words words) {
+    halves narrow = __builtin_convertvector(words, halves);
+    memcpy(address + at * sizeof(uint16_t), &narrow, sizeof narrow);
+}
+
+#define DEFINE_HALF(half)                                                                          \
+    SMI_DEFINE_BY_GROUP(                                                                           \
+        widen_##half, float,                                                                       \
+        EACH_VECTOR(smi_floats_store(result + at * sizeof(float),                                  \
+                                     smi_floats_from_##half(load_halves(first, at)))))             \
+    SMI_DEFINE_BY_GROUP(narrow_##half, uint16_t,                                                   \
+                        EACH_VECTOR(store_halves(result, at, smi_floats_to_##half(A))))
+DEFINE_HALF(f16)
+DEFINE_HALF(bf16)
+
+/* The whole product of each lane's low half with `factor`. */
+SMI_INLINE pairs multiply_low(pairs x, uint32_t factor) {
+#if SMI_LANES == 16
+    return (pairs)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
+#elif SMI_LANES == 8
+    return (pairs)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
+#elif defined(__x86_64__)
+    return (pairs)_mm_mul_epu32((__m128i)x, _mm_set1_epi64x(factor));
+#else
+    return (x & UINT32_MAX) * factor;
+#endif
+}
+
+/* A word lies in the low half of its lane, and the high half is ignored. */
+SMI_INLINE void philox_group(uint64_t *results, const char *indices, const char *counters,
+                             const char *seeds) {
+    for (size_t at = 0; at < SMI_GROUP * sizeof(uint64_t); at += sizeof(pairs)) {
+        pairs word0 = (pairs)smi_floats_load(indices + at), word1 = word0 >> 32;
+        pairs word2 = (pairs)smi_floats_load(counters + at), word3 = word2 >> 32;
+        pairs key0 = (pairs)smi_floats_load(seeds + at), key1 = key0 >> 32;
+#pragma GCC unroll 10
+        for (int round = 0; round < 10; round++) {
+            pairs low = multiply_low(word0, 0xD2511F53U), high = multiply_low(word2, 0xCD9E8D57U);
+            word0 = high >> 32 ^ (word1 ^ key0);
+            word2 = low >> 32 ^ (word3 ^ key1);
+            word1 = high;
+            word3 = low;
+            key0 += 0x9E3779B9U;
+            key1 += 0xBB67AE85U;
+        }
+        smi_floats_store((char *)results + at, (smi_floats)((word0 & UINT32_MAX) | word1 << 32));
+    }
+}
+
+SMI_INLINE void philox_words(char *result, const char *indices, const char *counters,
+                             const char *seeds) {
+    uint64_t wide[SMI_GROUP];
+    philox_group(wide, indices, counters, seeds);
+    for (int lane = 0; lane < SMI_GROUP; lane++)
+        ((uint32_t *)result)[lane] = (uint32_t)wide[lane];
+}
+
+SMI_DEFINE_BY_GROUP(philox_u64, uint64_t, philox_group((uint64_t *)result, first, second, third))
+SMI_DEFINE_BY_GROUP(philox_u32, uint32_t, philox_words(result, first, second, third))
+
+#define F32_ENTRY(op, expression) {SMI_OP_##op, SM_F32, SM_F32, op##_F32},
+#define LANE_ENTRY(op, from, type, to, ...) {SMI_OP_##op, SM_##from, SM_##to, op##_##from##_##to},
+
+const smi_elementwise_entry SMI_ISA_SYMBOL(smi_elementwise)[] = {
+    F32_OPS(F32_ENTRY) LANE_OPS(LANE_ENTRY) /* and the rest: */
+    {SMI_OP_SELECT, SM_U32, SM_U32, select_words},
+    {SMI_OP_CONVERT, SM_F16, SM_F32, widen_f16},
+    {SMI_OP_CONVERT, SM_BF16, SM_F32, widen_bf16},
+    {SMI_OP_CONVERT, SM_F32, SM_F16, narrow_f16},
+    {SMI_OP_CONVERT, SM_F32, SM_BF16, narrow_bf16},
+    {SMI_OP_PHILOX, SM_U64, SM_U32, philox_u32},
+    {SMI_OP_PHILOX, SM_U64, SM_U64, philox_u64},
+    {0},
+};
