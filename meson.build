@@ -105,6 +105,12 @@ criterion = dependency(
 )
 build_bench = get_option('bench').disable_auto_if(meson.is_subproject()).allowed()
 
+if zlib.found()
+  subdir('examples')
+endif
+if build_bench
+  subdir('bench')
+endif
 if criterion.found()
   subdir('tests')
 endif

@@ -1,0 +1,41 @@
+/* The workloads, each as peers/workloads.py defines it, through the public API only. */
+#ifndef BENCH_WORKLOAD_H
+#define BENCH_WORKLOAD_H
+
+#include "data.h"
+
+enum { MOST_TENSORS = 64, MOST_BATCHES = 20 };
+
+#define LEARNING_RATE 1e-3
+
+/* What a workload keeps from step to step. All its tensors are live. */
+typedef struct {
+    sm_device *device;
+    size_t count;
+    sm_tensor tensors[MOST_TENSORS]; /* the parameters, or a kernel's operands */
+    sm_optimizer *optimizer;
+    int64_t batch_count;
+    sm_tensor inputs[MOST_BATCHES], labels[MOST_BATCHES];
+} workload_state;
+
+typedef struct {
+    const char *name;
+    int64_t steps;
+    bool has_loss;
+    /* Runs before the clock starts. */
+    void (*prepare)(workload_state *state, data_source *source);
+    /* Traces one step, and returns the temporary that it computes, or SM_NO_TENSOR if it only
+     * updates its state. */
+    sm_tensor (*trace)(workload_state *state, int64_t step);
+} workload;
+
+extern const workload workload_trace, workload_adamw, workload_norm, workload_matmul;
+extern const workload workload_mlp, workload_cnn, workload_gpt, workload_churn;
+
+/* Keeps a tensor as the next of `tensors`. */
+void workload_keep(workload_state *state, sm_tensor tensor);
+
+/* Makes the AdamW of all workloads, over the first `count` of `tensors`. */
+void workload_create_optimizer(workload_state *state, size_t count);
+
+#endif
