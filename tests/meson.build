@@ -19,3 +19,5 @@ tests = executable(
   include_directories: private_include,
 )
 test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', timeout: 900)
+
+subdir('system')

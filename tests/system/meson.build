@@ -1,0 +1,31 @@
+# Tests of the project as its users meet it: headers, symbols, the installed tree and the programs.
+# Those in the suite "release" need a build without sanitizers.
+executable('print-hashes', 'print_hashes.c', dependencies: stepmark_dep)
+
+system_tests = {
+  'headers': 'release',
+  'hashes': 'release',
+  'install': 'release',
+  'layers': 'release',
+  'symbols': 'release',
+  'tally': 'release',
+}
+if zlib.found()
+  system_tests += {'classifiers': 'programs', 'demo': 'release', 'gpt': 'programs'}
+endif
+if build_bench
+  system_tests += {'bench': 'release'}
+endif
+
+python = find_program('python3')
+foreach name, suite : system_tests
+  test(
+    name,
+    python,
+    args: ['-B', files('tap.py'), 'test_' + name],
+    env: {'STEPMARK_BUILD': meson.project_build_root()},
+    protocol: 'tap',
+    suite: suite,
+    timeout: 900,
+  )
+endforeach

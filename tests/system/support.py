@@ -1,0 +1,36 @@
+"""Where things are, and how to run a program."""
+
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("STEPMARK_BUILD", SOURCE / "build"))
+PRINT_HASHES = SOURCE / "tests/system/print_hashes.c"
+
+
+def run(*command, status=0, environment=None, **options):
+    """Runs a command, which must end with `status` and print valid UTF-8."""
+    result = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        encoding="utf-8",
+        env=os.environ | (environment or {}),
+        check=False,
+        **options,
+    )
+    assert result.returncode == status, (
+        f"{result.args} ended with {result.returncode}:\n{result.stdout}{result.stderr}"
+    )
+    return result
+
+
+class TestWithFolder(unittest.TestCase):
+    """Gives each test an empty folder."""
+
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)

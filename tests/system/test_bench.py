@@ -1,0 +1,72 @@
+"""The benchmark programs report what they ran. Nothing here depends on how long it took."""
+
+import argparse
+import json
+import math
+import sys
+from unittest import mock
+
+from support import BUILD, SOURCE, TestWithFolder, run
+
+BENCH = BUILD / "bench/stepmark-bench"
+TIMES = {"first_step_ms", "median_step_ms", "min_step_ms", "total_ms"}
+
+sys.path.insert(0, str(SOURCE / "bench/peers"))
+import compare  # noqa: E402
+
+
+class Bench(TestWithFolder):
+    def bench(self, workload):
+        options = ["--workload", workload, "--steps=3", "--counters"]
+        line = json.loads(run(BENCH, *options, environment={"TMPDIR": str(self.folder)}).stdout)
+        self.assertEqual((line["workload"], line["steps"], line["capped"]), (workload, 3, False))
+        self.assertLessEqual(TIMES | {"peer", "version", "peak_rss_mb"}, set(line))
+        self.assertEqual(list(self.folder.iterdir()), [], "the cache folder was left behind")
+        return line
+
+    def test_every_steady_workload_runs_one_graph_in_each_step(self):
+        for workload in set(compare.WORKLOAD_NAMES) - {"churn"}:
+            with self.subTest(workload):
+                line = self.bench(workload)
+                self.assertEqual(line["counters"]["cache_hits"], 2)
+                self.assertEqual("loss" in line, workload in ("mlp", "cnn", "gpt"))
+
+    def test_churn_is_a_new_graph_in_each_step_and_starts_from_a_uniform_guess(self):
+        line = self.bench("churn")
+        self.assertEqual(line["counters"]["cache_hits"], 0)
+        self.assertAlmostEqual(line["first_loss"], math.log(256), delta=0.1)
+
+    def test_an_unknown_workload_gets_the_list(self):
+        self.assertIn("trace, mlp", run(BENCH, "--workload=nap", status=1).stderr)
+
+
+class Compare(TestWithFolder):
+    def compare(self, *outcomes):
+        """Two rounds against one peer, where the runs take these times or raise these errors."""
+        remaining = list(outcomes)
+
+        def run_once(name, workload, options):
+            outcome = remaining.pop(0)
+            if isinstance(outcome, Exception):
+                raise outcome
+            return {"workload": workload, "median_step_ms": outcome}
+
+        with mock.patch.object(compare, "run_once", run_once):
+            entries = compare.compare("mlp", argparse.Namespace(peers=["jax"], rounds=2))
+        self.assertEqual(remaining, [])
+        return entries["jax"]
+
+    def test_a_peer_is_set_against_the_runs_on_both_sides_of_it(self):
+        self.assertEqual(self.compare(1, 6, 3, 2, 5).ratios, [3, 0.5])
+
+    def test_a_peer_that_fails_gets_no_ratio(self):
+        entry = self.compare(1, compare.RunError("broken"))
+        self.assertEqual((entry.ratios, entry.error), ([], "broken"))
+
+    def test_scalar_code_from_torch_compile_is_refused(self):
+        done = mock.Mock(returncode=0, stdout='{"vector_isa": "INVALID_VEC_ISA"}')
+        with (
+            mock.patch.object(compare.subprocess, "run", return_value=done),
+            self.assertRaisesRegex(compare.RunError, "scalar code"),
+        ):
+            compare.run_once("torch-compile", "mlp", argparse.Namespace(limit=1, timeout=1))
