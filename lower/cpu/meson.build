@@ -1,5 +1,14 @@
 sources += files(
   'argsort.c',
+  'contraction/attention.c',
+  'contraction/convolution.c',
+  'contraction/filter_gradient.c',
+  'contraction/gemm.c',
+  'contraction/integer_product.c',
+  'contraction/matmul.c',
+  'contraction/patches.c',
+  'contraction/routine.c',
+  'contraction/scores.c',
   'elementwise.c',
   'fold.c',
   'isa.c',
@@ -18,4 +27,7 @@ simd_sources += files(
   'simd/copy.c',
   'simd/elementwise.c',
   'simd/fold.c',
+  'simd/product/f32.c',
+  'simd/product/f64.c',
+  'simd/softmax_rows.c',
 )

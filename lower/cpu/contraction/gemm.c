@@ -1,0 +1,220 @@
+/* Blocks a matrix product for the caches of one core.
+ *
+ * A block of the right operand is packed to stay in the second cache. Strips of SMI_TILE_ROWS rows
+ * of the left operand then pass over it, each staying in the first. An operand that the kernel can
+ * read as fast where it lies is not packed, and with very few rows nothing is.
+ */
+#include "lower/cpu/contraction/gemm.h"
+
+#include <stdlib.h>
+
+enum {
+    /* A strip of this depth takes a third of a 32 KiB cache. */
+    MOST_BLOCK_DEPTH = 512,
+    /* The dot kernel ends each block with a slow sum across lanes. */
+    DOT_BLOCK_DEPTH = 2048,
+    /* Half of the smallest second cache in wide use. */
+    RIGHT_BLOCK_BYTES = 256 * 1024,
+    /* Keeps a chunk of shallow products in cache until the epilogue has read it. */
+    MOST_BLOCK_COLUMNS = 512,
+    /* Rows that are packed, and delivered, at a time. */
+    CHUNK_ROWS = 8 * SMI_TILE_ROWS,
+    /* An operand spread over no more than this stays in the first cache without packing. */
+    COMPACT_BYTES = 16 * 1024,
+    /* Rows up to which streaming the right operand beats packing it, for each of its layouts. */
+    MOST_ACROSS_ROWS = 4,
+    MOST_ALONG_ROWS = 2,
+    /* A row of sums that leaves the first cache room for the streams that pass through it. */
+    STREAM_BYTES = 8 * 1024,
+};
+
+const smi_product_kernels *smi_gemm_kernels(smi_isa isa, sm_dtype dtype) {
+#define X(name) {&smi_product_f32_##name, &smi_product_f64_##name},
+    static const smi_product_kernels *const tables[][2] = {SMI_ISAS(X)};
+#undef X
+    return tables[isa][dtype == SM_F64];
+}
+
+int64_t smi_gemm_block_depth(int64_t depth) {
+    /* Whole cache lines, so that blocks of an aligned operand are aligned. */
+    return depth <= MOST_BLOCK_DEPTH ? depth : smi_even_part(depth, MOST_BLOCK_DEPTH, 16);
+}
+
+int64_t smi_gemm_block_columns(const smi_product_kernels *kernels, int64_t block_depth) {
+    int64_t columns = RIGHT_BLOCK_BYTES / (block_depth * kernels->element_size);
+    return SMI_MIN(columns, MOST_BLOCK_COLUMNS) / kernels->panel_width * kernels->panel_width;
+}
+
+bool smi_gemm_streams(const smi_gemm *gemm) {
+    if (gemm->by_dots || gemm->columns < 2 * gemm->kernels->lanes)
+        return false;
+    return gemm->b.line_stride == 1 ? gemm->rows <= MOST_ACROSS_ROWS
+                                    : gemm->b.step == 1 && gemm->rows <= MOST_ALONG_ROWS;
+}
+
+/* One product's scratch. */
+typedef struct {
+    char *left, *right, *sums;
+} buffers;
+
+/* Returns the size, and fills `parts` if there is a block to divide. */
+static size_t lay_out(const smi_gemm *gemm, bool delivers, char *scratch, buffers *parts) {
+    const smi_product_kernels *kernels = gemm->kernels;
+    int64_t size = kernels->element_size;
+    int64_t depth = SMI_MIN(gemm->depth, gemm->by_dots ? DOT_BLOCK_DEPTH : MOST_BLOCK_DEPTH);
+    int64_t padded = smi_next_multiple(gemm->columns, kernels->panel_width);
+    int64_t chunk = SMI_MIN(smi_next_multiple(gemm->rows, SMI_TILE_ROWS), CHUNK_ROWS);
+    int64_t right = gemm->by_dots ? gemm->columns * depth * size
+                                  : SMI_MIN(padded * depth * size, RIGHT_BLOCK_BYTES);
+    int64_t streamed = SMI_MIN(gemm->rows, MOST_ACROSS_ROWS) * SMI_MIN(padded * size, STREAM_BYTES);
+    int64_t blocked = (gemm->depth > MOST_BLOCK_DEPTH ? gemm->rows : chunk) *
+                      SMI_MIN(padded, MOST_BLOCK_COLUMNS) * size;
+    size_t total = 0;
+    size_t left_at = smi_reserve(&total, chunk * smi_odd_cache_lines(depth) * size);
+    size_t right_at = smi_reserve(&total, SMI_MAX(right, streamed));
+    size_t sums_at = smi_reserve(&total, delivers ? SMI_MAX(blocked, streamed) : 0);
+    if (scratch)
+        *parts = (buffers){scratch + left_at, scratch + right_at, scratch + sums_at};
+    return total;
+}
+
+size_t smi_gemm_scratch_bytes(const smi_gemm *gemm, bool delivers) {
+    return lay_out(gemm, delivers, NULL, NULL);
+}
+
+/* The same lines with a step of 1 and the kernels' dtype, copied only if need be. */
+static smi_lines contiguous(const smi_product_kernels *kernels, smi_lines lines, int64_t count,
+                            int64_t depth, int64_t stride, char *buffer) {
+    if (lines.step == 1 && lines.dtype == kernels->dtype)
+        return smi_left_lines(lines.data, lines.dtype, lines.line_stride, 1);
+    kernels->copy(buffer, stride, &lines, count, depth);
+    return smi_left_lines(buffer, kernels->dtype, stride, 1);
+}
+
+static bool is_compact(const smi_product_kernels *kernels, smi_lines lines, int64_t depth) {
+    return llabs(lines.step) * depth * kernels->element_size <= COMPACT_BYTES;
+}
+
+static smi_lines left_operand(const smi_product_kernels *kernels, smi_lines a,
+                              const smi_product *product, char *buffer) {
+    if (a.step == 1)
+        return contiguous(kernels, a, product->rows, product->depth,
+                          smi_odd_cache_lines(product->depth), buffer);
+    if (a.dtype == kernels->dtype && is_compact(kernels, a, product->depth))
+        return smi_left_lines(a.data, a.dtype, a.line_stride, a.step);
+    int64_t panel_stride = SMI_TILE_ROWS * smi_odd_cache_lines(product->depth);
+    kernels->pack_left(buffer, panel_stride, &a, product->rows, product->depth);
+    return (smi_lines){buffer, kernels->dtype, 1, SMI_TILE_ROWS, panel_stride};
+}
+
+static smi_lines right_operand(const smi_product_kernels *kernels, smi_lines b,
+                               const smi_product *product, char *buffer) {
+    if (b.dtype == kernels->dtype && b.line_stride == 1 && product->columns % kernels->lanes == 0 &&
+        is_compact(kernels, b, product->depth)) {
+        b.panel_stride = kernels->panel_width;
+        return b;
+    }
+    int64_t panel_stride = kernels->panel_width * product->depth;
+    kernels->pack_right(buffer, panel_stride, &b, product->columns, product->depth);
+    return smi_right_panels(kernels, buffer, panel_stride);
+}
+
+/* Points `product` at the result from (row, column) on, or else at row `kept_row` of scratch. */
+static void aim(const smi_gemm *gemm, const buffers *parts, int64_t row, int64_t column,
+                int64_t kept_row, smi_product *product) {
+    int64_t size = gemm->kernels->element_size;
+    product->c_stride = gemm->c ? gemm->c_stride : product->columns;
+    product->c = gemm->c ? (char *)gemm->c + (row * gemm->c_stride + column) * size
+                         : parts->sums + kept_row * product->columns * size;
+}
+
+static void deliver(const smi_gemm *gemm, const smi_product *product, int64_t row, int64_t column) {
+    if (!gemm->c)
+        gemm->deliver(gemm->context, &(smi_block){row, product->rows, column, product->columns,
+                                                  product->c, product->c_stride});
+}
+
+static void run_blocked(const smi_gemm *gemm, const buffers *parts, int64_t column,
+                        int64_t columns) {
+    const smi_product_kernels *kernels = gemm->kernels;
+    int64_t block_depth = smi_gemm_block_depth(gemm->depth);
+    for (int64_t k = 0; k < gemm->depth; k += block_depth) {
+        smi_product product = {.columns = columns,
+                               .depth = SMI_MIN(block_depth, gemm->depth - k),
+                               .accumulate = k > 0};
+        product.b =
+            right_operand(kernels, smi_lines_from(gemm->b, column, k), &product, parts->right);
+        for (int64_t row = 0; row < gemm->rows; row += CHUNK_ROWS) {
+            product.rows = SMI_MIN(CHUNK_ROWS, gemm->rows - row);
+            product.a =
+                left_operand(kernels, smi_lines_from(gemm->a, row, k), &product, parts->left);
+            aim(gemm, parts, row, column, block_depth < gemm->depth ? row : 0, &product);
+            kernels->multiply(&product);
+            if (k + block_depth >= gemm->depth)
+                deliver(gemm, &product, row, column);
+        }
+    }
+}
+
+/* multiply_across keeps its running sums in memory, so a later block needs a place of its own. */
+static void accumulate_across(const smi_product_kernels *kernels, const smi_product *product,
+                              char *buffer) {
+    smi_product block = *product;
+    block.c = buffer;
+    block.c_stride = product->columns;
+    kernels->multiply_across(&block);
+    for (int64_t row = 0; row < product->rows; row++)
+        kernels->add((char *)product->c + row * product->c_stride * kernels->element_size,
+                     buffer + row * block.c_stride * kernels->element_size, block.columns);
+}
+
+/* All rows at once, by dots or by streaming. */
+static void run_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t column,
+                         int64_t columns) {
+    const smi_product_kernels *kernels = gemm->kernels;
+    int64_t block_depth = gemm->by_dots ? DOT_BLOCK_DEPTH : smi_gemm_block_depth(gemm->depth);
+    smi_product product = {.rows = gemm->rows, .columns = columns};
+    aim(gemm, parts, 0, column, 0, &product);
+    for (int64_t k = 0; k < gemm->depth; k += block_depth) {
+        int64_t depth = SMI_MIN(block_depth, gemm->depth - k);
+        product.depth = depth;
+        product.accumulate = k > 0;
+        product.a = contiguous(kernels, smi_lines_from(gemm->a, 0, k), gemm->rows, depth, depth,
+                               parts->left);
+        product.b = smi_lines_from(gemm->b, column, k);
+        if (gemm->by_dots) {
+            product.b = contiguous(kernels, product.b, columns, depth, depth, parts->right);
+            kernels->dot(&product);
+        } else if (gemm->b.line_stride != 1) {
+            kernels->multiply_along(&product);
+        } else if (k == 0) {
+            kernels->multiply_across(&product);
+        } else {
+            accumulate_across(kernels, &product, parts->right);
+        }
+    }
+    deliver(gemm, &product, 0, column);
+}
+
+void smi_gemm_run(const smi_gemm *gemm, char *scratch) {
+    const smi_product_kernels *kernels = gemm->kernels;
+    buffers parts = {0};
+    lay_out(gemm, !gemm->c, scratch, &parts);
+    if (gemm->by_dots) {
+        run_unpacked(gemm, &parts, 0, gemm->columns);
+        return;
+    }
+    int64_t column = 0;
+    if (smi_gemm_streams(gemm)) {
+        column = gemm->columns - gemm->columns % (2 * kernels->lanes);
+        int64_t width = STREAM_BYTES / kernels->element_size;
+        for (int64_t first = 0; first < column; first += width)
+            run_unpacked(gemm, &parts, first, SMI_MIN(width, column - first));
+    }
+    if (column == gemm->columns)
+        return;
+    int64_t most = smi_gemm_block_columns(kernels, smi_gemm_block_depth(gemm->depth));
+    int64_t width = smi_even_part(gemm->columns - column, most, kernels->panel_width);
+    for (; column < gemm->columns; column += width)
+        run_blocked(gemm, &parts, column, SMI_MIN(width, gemm->columns - column));
+}
