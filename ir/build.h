@@ -9,6 +9,7 @@
 #define SMI_IR_BUILD_H
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "ir/node.h"
 
 typedef struct {
@@ -31,6 +32,14 @@ static inline bool smi_build_try(smi_builder *builder, sm_status status) {
     if (builder->status == SM_OK)
         builder->status = status;
     return builder->status == SM_OK;
+}
+
+/* Zeroed working memory, for the caller to free; NULL after a failure, an earlier one included. */
+static inline void *smi_build_allocate(smi_builder *builder, size_t count, size_t size) {
+    void *memory = builder->status == SM_OK ? smi_allocate_zeroed(count, size) : NULL;
+    if (!memory)
+        smi_build_try(builder, SM_ERROR_MEMORY);
+    return memory;
 }
 
 /* Any op of the table, checked against its rule. The calls below are shorthands for this. */

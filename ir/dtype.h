@@ -25,6 +25,11 @@ static inline bool smi_dtype_in(sm_dtype dtype, smi_dtype_set set) {
     return (unsigned)dtype < SMI_DTYPE_END && ((unsigned)set >> (unsigned)dtype & 1U);
 }
 
+/* The dtype that arithmetic on this one is done in. */
+static inline sm_dtype smi_computed_dtype(sm_dtype dtype) {
+    return smi_dtype_in(dtype, SMI_HALF) ? SM_F32 : dtype;
+}
+
 /* Fails with a message that says what was expected. */
 sm_status smi_dtype_require(sm_dtype dtype, smi_dtype_set set);
 

@@ -62,4 +62,13 @@ void smi_call_resume(smi_call *call);
 /* A new temporary, in the middle of a call. A zeroed handle after a failure. */
 sm_tensor smi_call_wrap(smi_call *call, smi_node *node);
 
+/* Ends a call with a result that it wrapped before a last step that must not be followed by a
+ * failure, such as a change of state. Gives an error tensor if the call has failed. */
+static inline sm_tensor smi_call_return_wrapped(smi_call *call, sm_tensor result) {
+    if (call->builder.status != SM_OK)
+        return smi_call_return(call, NULL);
+    smi_call_end(call);
+    return result;
+}
+
 #endif

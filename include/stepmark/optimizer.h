@@ -47,8 +47,8 @@ SM_API sm_status sm_optimizer_step(sm_optimizer *optimizer, size_t count,
 
 /* The state tensors and their names, to save them or to restore them with sm_assign. For parameter
  * N, SGD with momentum has "N.momentum_buffer"; AdamW has "N.exp_avg" and "N.exp_avg_sq", and then
- * one "step". Handles and names are the optimizer's. Returns the full count and writes at most
- * `capacity` entries to each array that is not NULL. */
+ * one "step". The state of a half type is f32. Handles and names are the optimizer's. Returns the
+ * full count and writes at most `capacity` entries to each array that is not NULL. */
 SM_API size_t sm_optimizer_state(const sm_optimizer *optimizer, const char **names,
                                  sm_tensor *tensors, size_t capacity);
 
