@@ -23,6 +23,30 @@ smi_node *smi_convert_like(smi_builder *builder, smi_node *x, const smi_node *li
 /* A user's number as an input of rank 0. For an integer dtype it must be whole and in range. */
 smi_node *smi_number(smi_builder *builder, sm_dtype dtype, double value);
 
+/* The narrower of i32 and i64 that counts up to `count`; vectors hold twice as many of the first.
+ */
+static inline sm_dtype smi_counting_dtype(int64_t count) {
+    return count <= INT32_MAX ? SM_I32 : SM_I64;
+}
+
+/* SMI_OP_EQUAL, SMI_OP_LESS or SMI_OP_LESS_EQUAL of any two dtypes, exact between integers. */
+smi_node *smi_compare(smi_builder *builder, smi_op op, smi_node *a, smi_node *b);
+
+/* Tests of any dtype, which give bool. */
+smi_node *smi_is_nan(smi_builder *builder, smi_node *x);
+smi_node *smi_is_infinite(smi_builder *builder, smi_node *x);
+smi_node *smi_sign_bit(smi_builder *builder, smi_node *x);
+
+/* A float's bits, as the signed integer of its width. */
+smi_node *smi_float_bits(smi_builder *builder, smi_node *x);
+
+/* -x where `condition` holds, and x elsewhere. */
+smi_node *smi_negate_where(smi_builder *builder, smi_node *condition, smi_node *x);
+
+/* A constant of the library's where `condition` holds, and x elsewhere. Put in front of an op, it
+ * keeps away elements whose result is not used and whose gradient would be 0 times infinity. */
+smi_node *smi_replace_where(smi_builder *builder, smi_node *condition, double value, smi_node *x);
+
 /* Check a user's axis or axes against the rank of `x`. False after a failure. */
 bool smi_axis_of(smi_builder *builder, const smi_node *x, int64_t axis, int *resolved);
 bool smi_axes_of(smi_builder *builder, const smi_node *x, sm_dims axes, smi_axes *resolved);
@@ -39,7 +63,7 @@ smi_node *smi_pad(smi_builder *builder, smi_node *x, const int64_t *before, cons
 smi_node *smi_mean(smi_builder *builder, smi_node *x, smi_axes axes);
 
 /* As sm_argmax for SMI_OP_REDUCE_MAX, or sm_argmin for SMI_OP_REDUCE_MIN. The reduced axes stay. */
-smi_node *smi_arg_extreme(smi_builder *builder, smi_op reduction, smi_node *x, smi_axes axes);
+smi_node *smi_arg_extreme(smi_builder *builder, smi_op op, smi_node *x, smi_axes axes);
 
 /* A user's integer indices as i64, with negative ones counted from the end of `length`. */
 smi_node *smi_wrap_indices(smi_builder *builder, smi_node *indices, int64_t length);

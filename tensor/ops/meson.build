@@ -1,0 +1,15 @@
+sources += files(
+  'arguments.c',
+  'arithmetic.c',
+  'assembly.c',
+  'creation.c',
+  'indexing.c',
+  'logic.c',
+  'products.c',
+  'promotion.c',
+  'reduction.c',
+  'shape.c',
+  'slicing.c',
+  'sorting.c',
+  'transcendental.c',
+)
