@@ -1,5 +1,7 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
+  'lower/cpu/elementwise_test.c',
+  'lower/cpu/tile_test.c',
 )
 
 test_support = static_library(

@@ -19,6 +19,7 @@ sources += files(
   'tile/layout.c',
   'tile/loop.c',
   'tile/places.c',
+  'tile/prefetch.c',
   'tile/walk.c',
   'tile/worker.c',
 )

@@ -13,23 +13,29 @@ enum {
 
 typedef uint32_t quad __attribute__((vector_size(SQUARE * sizeof(uint32_t))));
 
-/* Covers `bytes` with pieces of `piece` bytes, of which the last may overlap the one before. A
- * source that does not advance is a pattern. */
-SMI_INLINE void cover(char *to, const char *from, int64_t bytes, int64_t piece, bool advances) {
-    for (int64_t at = 0; at < bytes - piece; at += piece)
-        memcpy(to + at, from + (advances ? at : 0), (size_t)piece);
-    memcpy(to + bytes - piece, from + (advances ? bytes - piece : 0), (size_t)piece);
+/* Covers `bytes` with pieces of `piece` bytes, of which the last may overlap the one before. Each
+ * is the start of `pattern`, if there is one. */
+SMI_INLINE void cover(char *to, const char *from, const smi_floats *pattern, int64_t bytes,
+                      int64_t piece) {
+    for (int64_t next = 0; next < bytes; next += piece) {
+        int64_t at = SMI_MIN(next, bytes - piece);
+        if (piece == VECTOR_BYTES) /* GCC would split a memcpy of this size */
+            smi_floats_store(to + at, pattern ? *pattern : smi_floats_load(from + at));
+        else
+            memcpy(to + at, pattern ? (const char *)pattern : from + at, (size_t)piece);
+    }
 }
 
-SMI_INLINE void cover_line(char *to, const char *from, int64_t bytes, int64_t size, bool advances) {
+SMI_INLINE void cover_line(char *to, const char *from, const smi_floats *pattern, int64_t bytes,
+                           int64_t size) {
     if (bytes >= VECTOR_BYTES)
-        cover(to, from, bytes, VECTOR_BYTES, advances);
+        cover(to, from, pattern, bytes, VECTOR_BYTES);
     else if (bytes >= 16)
-        cover(to, from, bytes, 16, advances);
+        cover(to, from, pattern, bytes, 16);
     else if (bytes >= 8)
-        cover(to, from, bytes, 8, advances);
+        cover(to, from, pattern, bytes, 8);
     else
-        cover(to, from, bytes, size, advances);
+        cover(to, from, pattern, bytes, size);
 }
 
 SMI_INLINE void copy_line(char *restrict to, int64_t to_stride, const char *restrict from,
@@ -38,10 +44,16 @@ SMI_INLINE void copy_line(char *restrict to, int64_t to_stride, const char *rest
         memcpy(to + at * to_stride * size, from + at * from_stride * size, (size_t)size);
 }
 
-SMI_INLINE void fill_line(char *to, const char *element, int64_t width, int64_t size) {
-    char pattern[VECTOR_BYTES];
-    copy_line(pattern, 1, element, 0, VECTOR_BYTES / size, size);
-    cover_line(to, pattern, width * size, size, false);
+SMI_INLINE smi_floats pattern_of(const char *element, int64_t size) {
+    typedef uint64_t pairs __attribute__((vector_size(VECTOR_BYTES)));
+    if (size == sizeof(uint64_t)) {
+        uint64_t pair;
+        memcpy(&pair, element, sizeof pair);
+        return (smi_floats)((pairs){0} + pair);
+    }
+    uint32_t word;
+    copy_line((char *)&word, 1, element, 0, (int64_t)sizeof word / size, size);
+    return (smi_floats)((smi_words){0} + word);
 }
 
 SMI_INLINE void transpose_square(char *to, int64_t to_line, const char *from, int64_t from_stride) {
@@ -91,9 +103,10 @@ SMI_INLINE void copy(char *first_to, const char *first_from, smi_copy_shape shap
                                  shape.to_line, shape.from_stride, shape.from_line};
     bool dense = shape.to_stride == 1;
     if (dense && shape.from_stride == 1) {
-        EACH_LINE(cover_line(to, from, shape.width * size, size, true))
+        EACH_LINE(cover_line(to, from, NULL, shape.width * size, size))
     } else if (dense && shape.from_stride == 0) {
-        EACH_LINE(fill_line(to, from, shape.width, size))
+        EACH_LINE(
+            cover_line(to, from, (smi_floats[]){pattern_of(from, size)}, shape.width * size, size))
     } else if (dense && shape.from_stride == -1) {
         EACH_LINE(copy_line(to, 1, from, -1, shape.width, size))
     } else if (dense && shape.from_line == 1 && size == 4 &&

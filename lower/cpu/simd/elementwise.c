@@ -43,9 +43,11 @@ typedef uint64_t pairs __attribute__((vector_size(4 * SMI_LANES)));
     X(TANH, smi_floats_tanh(A))                                                                    \
     X(ERF, smi_floats_erf(A))
 
-#define X(op, expression)                                                                          \
-    SMI_DEFINE_BY_GROUP(op##_F32, float,                                                           \
+#define DEFINE_F32(name, expression)                                                               \
+    SMI_DEFINE_BY_GROUP(name, float,                                                               \
                         EACH_VECTOR(smi_floats_store(result + at * sizeof(float), expression)))
+
+#define X(op, expression) DEFINE_F32(op##_F32, expression)
 F32_OPS(X)
 #undef X
 
@@ -55,8 +57,6 @@ F32_OPS(X)
     X(LESS, F32, float, BOOL, uint8_t, a < b)                                                      \
     X(LESS_EQUAL, F32, float, BOOL, uint8_t, a <= b)                                               \
     X(CONVERT, F32, float, BOOL, uint8_t, a != 0)                                                  \
-    X(CONVERT, U8, uint8_t, F32, float, a)                                                         \
-    X(CONVERT, I32, int32_t, F32, float, a)                                                        \
     X(CONVERT, U32, uint32_t, F32, float, a)                                                       \
     X(SHIFT_RIGHT, U32, uint32_t, U32, uint32_t, a >> (b & 31U) & -(uint32_t)(b < 32))             \
     X(EQUAL, U64, uint64_t, BOOL, uint8_t, a == b)                                                 \
@@ -68,26 +68,27 @@ F32_OPS(X)
 LANE_OPS(X)
 #undef X
 
-/* Compilers widen a vector of bytes lane by lane. */
-SMI_INLINE smi_ints load_mask(const char *conditions) {
+/* GCC would widen a vector of bytes lane by lane. */
+SMI_INLINE smi_ints load_bytes(const char *address) {
 #if SMI_LANES == 16
-    return (smi_ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)conditions)) != 0;
+    return (smi_ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)address));
 #elif SMI_LANES == 8
-    return -(smi_ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)conditions));
+    return (smi_ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)address));
+#elif defined(__x86_64__)
+    int bytes;
+    memcpy(&bytes, address, sizeof bytes);
+    __m128i zero = _mm_setzero_si128();
+    return (smi_ints)_mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(bytes), zero), zero);
 #else
-    const union {
-        uint8_t bytes[4][4];
-        smi_words words;
-    } own_byte = {{{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}}};
-    uint32_t bytes;
-    memcpy(&bytes, conditions, sizeof bytes);
-    return (own_byte.words & bytes) != 0;
+    uint8_t __attribute__((vector_size(SMI_LANES))) bytes;
+    memcpy(&bytes, address, sizeof bytes);
+    return __builtin_convertvector(bytes, smi_ints);
 #endif
 }
 
-SMI_DEFINE_BY_GROUP(select_words, float,
-                    EACH_VECTOR(smi_floats_store(result + at * sizeof(float),
-                                                 smi_floats_select(load_mask(first + at), B, C))))
+DEFINE_F32(select_words, smi_floats_select(-load_bytes(first + at), B, C))
+DEFINE_F32(widen_u8, __builtin_convertvector(load_bytes(first + at), smi_floats))
+DEFINE_F32(convert_i32, __builtin_convertvector((smi_ints)A, smi_floats))
 
 SMI_INLINE smi_words load_halves(const char *address, size_t at) {
     halves narrow;
@@ -101,10 +102,7 @@ SMI_INLINE void store_halves(char *address, size_t at, smi_words words) {
 }
 
 #define DEFINE_HALF(half)                                                                          \
-    SMI_DEFINE_BY_GROUP(                                                                           \
-        widen_##half, float,                                                                       \
-        EACH_VECTOR(smi_floats_store(result + at * sizeof(float),                                  \
-                                     smi_floats_from_##half(load_halves(first, at)))))             \
+    DEFINE_F32(widen_##half, smi_floats_from_##half(load_halves(first, at)))                       \
     SMI_DEFINE_BY_GROUP(narrow_##half, uint16_t,                                                   \
                         EACH_VECTOR(store_halves(result, at, smi_floats_to_##half(A))))
 DEFINE_HALF(f16)
@@ -161,6 +159,8 @@ SMI_DEFINE_BY_GROUP(philox_u32, uint32_t, philox_words(result, first, second, th
 const smi_elementwise_entry SMI_ISA_SYMBOL(smi_elementwise)[] = {
     F32_OPS(F32_ENTRY) LANE_OPS(LANE_ENTRY) /* and the rest: */
     {SMI_OP_SELECT, SM_U32, SM_U32, select_words},
+    {SMI_OP_CONVERT, SM_U8, SM_F32, widen_u8},
+    {SMI_OP_CONVERT, SM_I32, SM_F32, convert_i32},
     {SMI_OP_CONVERT, SM_F16, SM_F32, widen_f16},
     {SMI_OP_CONVERT, SM_BF16, SM_F32, widen_bf16},
     {SMI_OP_CONVERT, SM_F32, SM_F16, narrow_f16},

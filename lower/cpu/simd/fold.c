@@ -81,14 +81,14 @@ SMI_INLINE void fold_short_rows(smi_op op, float identity, float *results, const
     }
 }
 
-/* The vector that starts at `at`, with the identity past the row's end. */
-SMI_INLINE smi_floats load_padded(const float *row, int64_t at, int64_t length, float identity) {
-    if (at + SMI_LANES <= length)
-        return smi_floats_load(row + at);
-    smi_floats padded = smi_floats_splat(identity);
-    for (int64_t lane = 0; at + lane < length; lane++)
-        padded[lane] = row[at + lane];
-    return padded;
+/* A row's last, short line of stripes, filled up with the identity. */
+SMI_INLINE void pad_line(float *padded, float identity, const float *values, int64_t count) {
+    UNROLLED for (int64_t at = 0; at < STRIPES; at += SMI_LANES) {
+        smi_floats_store(padded + at, at + SMI_LANES <= count ? smi_floats_load(values + at)
+                                                              : smi_floats_splat(identity));
+    }
+    for (int64_t at = count - count % SMI_LANES; at < count; at++)
+        padded[at] = values[at];
 }
 
 SMI_INLINE float fold_striped_row(smi_op op, float identity, const float *row, int64_t length) {
@@ -97,10 +97,14 @@ SMI_INLINE float fold_striped_row(smi_op op, float identity, const float *row, i
         held[vector] = smi_floats_splat(identity);
     }
     for (int64_t start = 0; start < length; start += STRIPES) {
+        const float *line = row + start;
+        float padded[STRIPES];
+        if (length - start < STRIPES) {
+            pad_line(padded, identity, line, length - start);
+            line = padded;
+        }
         UNROLLED for (int64_t vector = 0; vector < VECTORS; vector++) {
-            int64_t at = start + vector * SMI_LANES;
-            if (at < length)
-                held[vector] = combine(op, held[vector], load_padded(row, at, length, identity));
+            held[vector] = combine(op, held[vector], smi_floats_load(line + vector * SMI_LANES));
         }
     }
     UNROLLED for (int half = VECTORS / 2; half > 0; half /= 2) {

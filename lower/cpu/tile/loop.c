@@ -209,6 +209,7 @@ sm_status smi_cpu_prepare_loop(const smi_kernel *kernel, const smi_cpu_target *t
         destroy_loop(self);
         return status;
     }
+    smi_tile_plan_prefetch(program);
     self->bands = smi_divide_up(layout->rows.size, layout->band);
     bool shared = layout->chunks > 1 || layout->task_bands < self->bands;
     self->partials = program->scratch_bytes * (size_t)(shared ? target->thread_count : 1);

@@ -45,6 +45,7 @@ typedef struct {
     smi_operands operands; /* any that the step does not have repeat one that it has */
     uint8_t kind;
     uint8_t size;  /* of an element of the result, or of what is stored */
+    bool streams;  /* whether what follows this tile in memory is worth prefetching */
     uint32_t home; /* the place of the result's register */
     uint32_t argument, walk;
     uint64_t immediate;
@@ -64,6 +65,8 @@ typedef struct {
     smi_layout layout;
     smi_copy *copies[sizeof(uint64_t) + 1]; /* by size */
     uint32_t last_stage;
+    int64_t prefetch_distance; /* in elements */
+    int64_t prefetch_bytes;    /* after each computing step */
     SMI_VECTOR(smi_step) steps;
     SMI_VECTOR(uint32_t) sections; /* where each starts, and where the last ends */
     SMI_VECTOR(smi_walk) walks;

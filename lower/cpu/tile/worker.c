@@ -57,6 +57,10 @@ static bool place_in_memory(smi_worker *worker, const smi_step *step, const smi_
         memory && count % SMI_GROUP == 0 && smi_walk_is_dense(walk, &worker->tile, &offset);
     worker->places[step->operands.result] =
         direct ? memory + offset * step->size : worker->places[step->home];
+    if (direct && step->streams)
+        smi_prefetcher_add(&worker->prefetcher, memory,
+                           (offset + worker->program->prefetch_distance) * step->size,
+                           count * step->size);
     return direct;
 }
 
@@ -207,10 +211,12 @@ static void run_section(smi_worker *worker, uint32_t section) {
     char **places = worker->places;
     for (const smi_step *step = program->steps.items + program->sections.items[section]; step < end;
          step++) {
-        if (step->compute)
+        if (step->compute) {
+            smi_prefetcher_issue(&worker->prefetcher, program->prefetch_bytes);
             step->compute(&step->operands, places, count);
-        else
+        } else {
             run_step(worker, step, count);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_CPU_TILE_WORKER_H
 #define SMI_LOWER_CPU_TILE_WORKER_H
 
-#include "lower/cpu/tile/program.h"
+#include "lower/cpu/tile/prefetch.h"
 
 typedef struct {
     const smi_tile_program *program;
@@ -12,6 +12,7 @@ typedef struct {
     smi_range rows; /* the band in hand */
     smi_tile tile;
     int64_t tile_number; /* within the band, which says where kept values lie */
+    smi_prefetcher prefetcher;
     /* An epilogue's block. */
     const smi_walk *product_walk;
     char *products;

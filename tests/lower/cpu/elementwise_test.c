@@ -1,0 +1,212 @@
+/* Every elementwise routine of every instruction set, against the reference and against libm. */
+#include "base/environment.h"
+#include "base/memory.h"
+#include "lower/cpu/elementwise.h"
+#include "lower/ref/element.h"
+#include "tests/support/generator.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+#include <stdalign.h>
+
+#define FOR_EACH_ISA(isa)                                                                          \
+    for (smi_isa isa = 0; isa < SMI_ISA_COUNT; isa++)                                              \
+        if (smi_isa_supported(isa))
+
+enum { COUNT = 2048 };
+
+typedef struct {
+    alignas(SMI_ALIGNMENT) char bytes[COUNT * sizeof(uint64_t)];
+    sm_dtype dtype;
+} column;
+
+static uint64_t element(const column *values, size_t at) {
+    return smi_bits_load(values->dtype, values->bytes + at * sm_dtype_size(values->dtype));
+}
+
+static void set_element(column *values, size_t at, uint64_t bits) {
+    smi_bits_store(values->dtype, values->bytes + at * sm_dtype_size(values->dtype), bits);
+}
+
+static uint64_t awkward_bits(sm_dtype dtype, test_generator *generator) {
+    static const double edges[] = {0,      -0.0,   1,       -1,       0.5,       -0.5,   1.5,
+                                   2.5,    7,      8,       31,       32,        63,     64,
+                                   65504,  65520,  0x1p-25, 0x1p-149, 0x1p23,    0x1p31, -0x1p31,
+                                   0x1p32, 0x1p63, 0x1p64,  INFINITY, -INFINITY, NAN};
+    /* Just past a half type's tie, by less than an f32 or an f64 can hold. */
+    static const double near_ties[] = {1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-8 + 0x1p-40};
+    const int64_t near_tie = (INT64_C(257) << 52) + 1;
+    uint64_t mask = UINT64_MAX >> (64 - 8 * sm_dtype_size(dtype));
+    if (dtype == SM_BOOL)
+        return test_bits(generator) & 1;
+    switch (test_below(generator, 8)) {
+    case 0: return test_bits(generator) & mask;
+    case 1: return test_bits(generator) >> test_below(generator, 64) & mask;
+    case 2: return test_bits(generator) & 1 ? smi_bits_lowest(dtype) : smi_bits_highest(dtype);
+    case 3: return smi_bits_from_double(dtype, test_uniform(generator, -20, 20));
+    case 4:
+        return test_bits(generator) & 1
+                   ? smi_bits_from_integer(dtype, test_bits(generator) & 1 ? near_tie : -near_tie)
+                   : smi_bits_from_double(dtype, near_ties[test_bits(generator) & 1]);
+    default: return smi_bits_from_double(dtype, edges[test_below(generator, SMI_COUNT(edges))]);
+    }
+}
+
+/* `still` has a bit for each operand that stays on its first group. */
+static void apply(smi_elementwise *routine, column *result, column *operands, int arity,
+                  int still) {
+    char *places[] = {result->bytes, operands[0].bytes, operands[1].bytes, operands[2].bytes};
+    smi_operands where = {.sources = {1, 1, 1}};
+    for (int at = 0; at < arity; at++) {
+        where.sources[at] = (uint32_t)at + 1;
+        where.advances[at] = still >> at & 1 ? 0 : SMI_GROUP * sm_dtype_size(operands[at].dtype);
+    }
+    routine(&where, places, COUNT);
+}
+
+static bool is_approximate(smi_op op) {
+    return (op >= SMI_OP_EXP && op <= SMI_OP_ERF) || op == SMI_OP_POW || op == SMI_OP_ATAN2;
+}
+
+/* Zeros and infinities must be exact even from a function that is not. */
+static bool agree(smi_op op, sm_dtype dtype, uint64_t actual, uint64_t expected) {
+    if (actual == expected || !smi_dtype_in(dtype, SMI_FLOAT))
+        return actual == expected;
+    double wanted = smi_bits_to_double(dtype, expected), got = smi_bits_to_double(dtype, actual);
+    if (isnan(wanted) || isnan(got))
+        return isnan(wanted) && isnan(got);
+    return is_approximate(op) && wanted != 0 && isfinite(wanted) &&
+           SMI_MAX(actual, expected) - SMI_MIN(actual, expected) <= 4;
+}
+
+static void check_op(smi_isa isa, smi_op op, sm_dtype from, sm_dtype to, int still) {
+    static column operands[3], result, between[3];
+    test_generator generator = {(uint64_t)op << 16 | from << 8 | to};
+    for (int at = 0; at < 3; at++) {
+        operands[at].dtype = op == SMI_OP_SELECT && at == 0 ? SM_BOOL : from;
+        for (size_t index = 0; index < COUNT; index++)
+            set_element(&operands[at], index,
+                        still >> at & 1 && index > 0
+                            ? element(&operands[at], 0)
+                            : awkward_bits(operands[at].dtype, &generator));
+    }
+    column *source = operands;
+    sm_dtype last = from;
+    for (sm_dtype next; op == SMI_OP_CONVERT && (next = smi_conversion_next(isa, last, to)) != to;
+         last = next) {
+        result.dtype = next == SMI_STICKY_F32 ? SM_F32 : next;
+        apply(smi_elementwise_find(isa, op, last, next), &result, source, 1, 0);
+        *between = result;
+        source = between;
+    }
+    smi_elementwise *routine = smi_elementwise_find(isa, op, last, to);
+    cr_assert(routine, "no %s of %s", smi_ops[op].name, sm_dtype_name(from));
+    result.dtype = to;
+    apply(routine, &result, source, smi_ops[op].arity, still);
+    for (size_t at = 0; at < COUNT; at++) {
+        unsigned long long a = element(&operands[0], at), b = element(&operands[1], at);
+        unsigned long long actual = element(&result, at);
+        unsigned long long expected =
+            smi_ref_element(op, from, to, a, b, element(&operands[2], at));
+        if (!agree(op, to, actual, expected)) {
+            cr_expect_fail("%s: %s of %s %#llx, %#llx to %s gave %#llx, not %#llx",
+                           smi_isa_name(isa), smi_ops[op].name, sm_dtype_name(from), a, b,
+                           sm_dtype_name(to), actual, expected);
+            return;
+        }
+    }
+}
+
+static bool is_in_loops(smi_op op, sm_dtype from, sm_dtype to) {
+    if (!smi_dtype_in(from, smi_ops[op].dtypes))
+        return false;
+    if (op == SMI_OP_CONVERT)
+        return true;
+    if (op == SMI_OP_BITCAST)
+        return to != SM_BOOL && sm_dtype_size(from) == sm_dtype_size(to);
+    if (op == SMI_OP_PHILOX)
+        return to == SM_U32 || to == SM_U64;
+    if (smi_dtype_in(from, SMI_HALF) && op != SMI_OP_SELECT)
+        return false;
+    return to == (op >= SMI_OP_EQUAL && op <= SMI_OP_LESS_EQUAL ? SM_BOOL : from);
+}
+
+Test(cpu_elementwise, every_op_and_dtype_agrees_with_the_reference) {
+#define X(id, ...) SMI_OP_##id,
+    static const smi_op ops[] = {SMI_ELEMENTWISE_OPS(X)};
+#undef X
+    FOR_EACH_ISA(isa) {
+        for (size_t index = 0; index < SMI_COUNT(ops); index++)
+            for (sm_dtype from = SM_BOOL; from <= SM_F64; from++)
+                for (sm_dtype to = SM_BOOL; to <= SM_F64; to++)
+                    for (int still = 0; is_in_loops(ops[index], from, to) &&
+                                        still < (1 << smi_ops[ops[index]].arity) - 1;
+                         still++)
+                        check_op(isa, ops[index], from, to, still);
+    }
+}
+
+Test(cpu_elementwise, every_half_survives_the_trip_through_f32) {
+    static column halves[3], wide[3], back;
+    FOR_EACH_ISA(isa) {
+        for (sm_dtype half = SM_F16; half <= SM_BF16; half++) {
+            halves->dtype = back.dtype = half;
+            wide->dtype = SM_F32;
+            for (uint64_t first = 0; first <= UINT16_MAX; first += COUNT) {
+                for (size_t at = 0; at < COUNT; at++)
+                    set_element(halves, at, first + at);
+                apply(smi_elementwise_find(isa, SMI_OP_CONVERT, half, SM_F32), wide, halves, 1, 0);
+                apply(smi_elementwise_find(isa, SMI_OP_CONVERT, SM_F32, half), &back, wide, 1, 0);
+                size_t wrong = 0;
+                for (size_t at = 0; at < COUNT; at++) {
+                    uint64_t expected =
+                        smi_ref_element(SMI_OP_CONVERT, half, SM_F32, first + at, 0, 0);
+                    wrong += !agree(SMI_OP_CONVERT, SM_F32, element(wide, at), expected) ||
+                             !agree(SMI_OP_CONVERT, half, element(&back, at), first + at);
+                }
+                cr_assert_eq(wrong, 0, "%s on %s", sm_dtype_name(half), smi_isa_name(isa));
+            }
+        }
+    }
+}
+
+/* In units of the last place of the exact result, which for a subnormal is 2^-149. */
+static double error_in_ulps(float actual, double exact) {
+    if (!isfinite((float)exact) || !isfinite(actual))
+        return actual == (float)exact || (isnan(actual) && isnan(exact)) ? 0 : INFINITY;
+    int exponent = SMI_MAX(ilogb(exact), -126);
+    return ldexp(fabs(actual - exact), 23 - exponent);
+}
+
+/* STEPMARK_TEST_ULP_STEP=1 tries every f32, and --verbose prints the results. */
+Test(cpu_math, errs_by_at_most_4_ulp) {
+    static const struct {
+        smi_op op;
+        double (*exact)(double);
+    } functions[] = {{SMI_OP_EXP, exp},     {SMI_OP_EXPM1, expm1}, {SMI_OP_LOG, log},
+                     {SMI_OP_LOG1P, log1p}, {SMI_OP_SIN, sin},     {SMI_OP_COS, cos},
+                     {SMI_OP_TANH, tanh},   {SMI_OP_ERF, erf}};
+    static column x[3] = {{.dtype = SM_F32}}, y = {.dtype = SM_F32};
+    int64_t step = 16381;
+    cr_assert_eq(smi_environment_integer("STEPMARK_TEST_ULP_STEP", 1, 1 << 20, &step), SM_OK);
+    for (size_t index = 0; index < SMI_COUNT(functions); index++) {
+        smi_op op = functions[index].op;
+        double worst[SMI_ISA_COUNT] = {0}, exact[COUNT];
+        for (int64_t first = 0; first <= UINT32_MAX; first += COUNT * step) {
+            for (size_t at = 0; at < COUNT; at++) {
+                set_element(x, at, (uint32_t)(first + (int64_t)at * step));
+                exact[at] = functions[index].exact(smi_bits_to_double(SM_F32, element(x, at)));
+            }
+            FOR_EACH_ISA(isa) {
+                apply(smi_elementwise_find(isa, op, SM_F32, SM_F32), &y, x, 1, 0);
+                for (size_t at = 0; at < COUNT; at++)
+                    worst[isa] = fmax(worst[isa], error_in_ulps(((float *)y.bytes)[at], exact[at]));
+            }
+        }
+        FOR_EACH_ISA(isa) {
+            cr_log_info("%s on %s: %.2f ULP", smi_ops[op].name, smi_isa_name(isa), worst[isa]);
+            cr_expect_leq(worst[isa], 4, "%s on %s errs by %g ULP", smi_ops[op].name,
+                          smi_isa_name(isa), worst[isa]);
+        }
+    }
+}
