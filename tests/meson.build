@@ -2,6 +2,13 @@
 test_sources = files(
   'lower/cpu/elementwise_test.c',
   'lower/cpu/tile_test.c',
+  'tensor/gradient/differences.c',
+  'tensor/gradient/reverse_test.c',
+  'tensor/gradient/rules_test.c',
+  'tensor/nn/derivatives_test.c',
+  'tensor/nn/structure_test.c',
+  'tensor/optimizer/optimizer_test.c',
+  'tensor/random/draw_test.c',
 )
 
 test_support = static_library(

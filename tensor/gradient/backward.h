@@ -1,0 +1,62 @@
+/* What a gradient rule sees: one node, the gradient of its value, and a way to pass gradients on.
+ */
+#ifndef SMI_TENSOR_GRADIENT_BACKWARD_H
+#define SMI_TENSOR_GRADIENT_BACKWARD_H
+
+#include "ir/build.h"
+
+typedef struct {
+    smi_builder *builder;
+    smi_node *node;
+    smi_node *gradient; /* of the node's type */
+    struct smi_tape *tape;
+} smi_backward;
+
+/* Whether an operand leads to a requested input. */
+bool smi_backward_wants(const smi_backward *backward, size_t operand);
+
+/* Adds to a wanted operand's gradient. `gradient` has the operand's shape, and any float dtype. */
+void smi_backward_pass(const smi_backward *backward, size_t operand, smi_node *gradient);
+
+/* Adds to the part of the first operand's gradient that begins at `start` along `axis`. */
+void smi_backward_pass_part(const smi_backward *backward, int axis, int64_t start,
+                            smi_node *gradient);
+
+/* Builds and passes `gradient` only if the operand is wanted. */
+#define SMI_PASS(backward, operand, gradient)                                                      \
+    (smi_backward_wants(backward, operand) ? smi_backward_pass(backward, operand, gradient)        \
+                                           : (void)0)
+
+/* The rule of each primitive. */
+void smi_backward_primitive(const smi_backward *backward);
+
+/* Whether the node is a composite whose rule does not cover all of its wanted operands. */
+bool smi_backward_needs_decomposition(const smi_backward *backward);
+
+/* The part of smi_backward_primitive for the ops of class SMI_CLASS_ELEMENTWISE. */
+void smi_backward_elementwise(const smi_backward *backward);
+
+/* Where `x` holds `extreme`, a maximum or minimum taken over it. That is NaN if any element is. */
+smi_node *smi_attains(smi_builder *builder, smi_node *x, smi_node *extreme);
+
+/* A composition may bring a rule of its own, where the derived one would be slower or less stable.
+ * It then ends in an alias whose first operand is its value; the others are its input and whatever
+ * the rule needs. Those are ordinary nodes, so the rule's result can be differentiated again. */
+typedef smi_node *(*smi_rule)(const smi_backward *backward);
+
+enum { SMI_RULE_VALUE, SMI_RULE_INPUT, SMI_RULE_SAVED };        /* operands */
+enum { SMI_RULE_FUNCTION, SMI_RULE_AXES, SMI_RULE_ATTRIBUTES }; /* attributes */
+
+/* `value`, whose gradient `rule` turns into that of `input`. `saved` may be NULL. */
+smi_node *smi_with_rule(smi_builder *builder, smi_rule rule, smi_node *value, smi_node *input,
+                        smi_node *saved, smi_axes axes);
+
+static inline smi_node *smi_backward_operand(const smi_backward *backward, size_t operand) {
+    return smi_node_operands(backward->node)[operand];
+}
+
+static inline smi_axes smi_backward_axes(const smi_backward *backward) {
+    return (smi_axes)smi_node_attributes(backward->node)[SMI_RULE_AXES];
+}
+
+#endif

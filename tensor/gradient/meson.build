@@ -1,0 +1,7 @@
+sources += files(
+  'custom.c',
+  'elementwise.c',
+  'reverse.c',
+  'structural.c',
+  'tape.c',
+)

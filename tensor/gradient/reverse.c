@@ -1,0 +1,364 @@
+/* Reverse mode: sm_grad and sm_vjp.
+ *
+ * 1. The inputs' leaves go on the tape as requested.
+ * 2. A depth-first walk from the outputs over tracked nodes lists those that lead to a requested
+ *    leaf, each after its operands. It stops at leaves, barriers and values of earlier steps.
+ * 3. That list is taken backwards. Each node's rule passes its gradient on to its wanted operands.
+ *
+ * Every order comes from the walk and none from the nodes' serials, so the graph that results does
+ * not depend on the order in which a C compiler evaluated the user's arguments.
+ */
+#include "base/limits.h"
+#include "ir/decompose.h"
+#include "tensor/gradient/custom.h"
+#include "tensor/gradient/tape.h"
+
+#include <stdlib.h>
+#include <stepmark/gradient.h>
+
+typedef struct {
+    smi_node *node;
+    uint32_t next_operand;
+    bool wanted;
+} walk_frame;
+
+typedef struct {
+    smi_call call;
+    smi_tape tape;
+    const char *subject; /* what messages call an output */
+    size_t output_count, input_count;
+    smi_node **outputs, **seeds, **leaves, **results; /* one allocation */
+    SMI_VECTOR(walk_frame) stack;
+    SMI_VECTOR(uint32_t) order; /* entries of the tape */
+} reversal;
+
+static bool is_sound(const reversal *pass) {
+    return pass->call.builder.status == SM_OK;
+}
+
+static void push(reversal *pass, smi_node *node, uint32_t first_operand) {
+    if (!smi_vector_push(&pass->stack, (walk_frame){node, first_operand, false}))
+        smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
+}
+
+/* Whether a node was computed in this step, from operands that gradients may flow back to. */
+static bool has_history(const reversal *pass, const smi_node *node) {
+    return !(node->flags & (SMI_NODE_BARRIER | SMI_NODE_LEAF)) && node->operand_count > 0 &&
+           node->serial > pass->call.device->mark_serial;
+}
+
+/* The present leaf of the tensor that a leaf was made for, or NULL if that is no longer watched. */
+static smi_node *present_leaf(const reversal *pass, const smi_node *leaf) {
+    uint64_t owner = (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_OWNER];
+    const smi_handle *handle = smi_handle_find(pass->call.device, owner);
+    return handle && handle->watched ? handle->node : NULL;
+}
+
+SMI_COLD static void refuse_input(reversal *pass, const smi_node *leaf, const char *what) {
+    size_t index = 0;
+    while (pass->leaves[index] != leaf)
+        index++;
+    smi_build_fail(&pass->call.builder, SM_ERROR_GRADIENT, "input %zu (%s) was %s after %s used it",
+                   index, smi_type_name(smi_node_type(leaf)).text, what, pass->subject);
+}
+
+static void check_leaf(reversal *pass, const smi_node *leaf) {
+    const smi_node *present = present_leaf(pass, leaf);
+    if (!present || present == leaf)
+        return;
+    const smi_tape_entry *entry = smi_tape_find(&pass->tape, present);
+    if (entry && entry->requested)
+        refuse_input(pass, present, "assigned or watched again");
+}
+
+/* Meets a node. Returns whether it is wanted, which a node that is pushed here tells its user
+ * later. */
+static bool reach(reversal *pass, smi_node *node) {
+    bool is_leaf = node->flags & SMI_NODE_LEAF;
+    if (!is_leaf && !((node->flags & SMI_NODE_TRACKED) && has_history(pass, node)))
+        return false;
+    smi_tape_entry *entry = smi_tape_enter(&pass->tape, node);
+    if (!entry)
+        return false;
+    if (!entry->reached) {
+        entry->reached = true;
+        if (is_leaf)
+            check_leaf(pass, node);
+        else
+            push(pass, node, smi_has_custom_rule(node) ? SMI_RULE_INPUT : 0);
+    }
+    return entry->wanted;
+}
+
+/* Swaps a composite that has no rule for what is wanted of it for its decomposition. */
+static smi_node *decompose(reversal *pass, smi_tape_entry *entry) {
+    smi_builder *builder = &pass->call.builder;
+    smi_backward backward = {builder, entry->node, NULL, &pass->tape};
+    if (entry->decomposition || !smi_backward_needs_decomposition(&backward))
+        return NULL;
+    bool no_gradient = builder->no_gradient;
+    builder->no_gradient = false;
+    entry->decomposition = smi_decompose(builder, entry->node);
+    builder->no_gradient = no_gradient;
+    return entry->decomposition;
+}
+
+/* Ends the frame of a wanted node, unless its decomposition has to be walked first. */
+static void finish_wanted(reversal *pass, const smi_node *node) {
+    smi_tape_entry *entry = smi_tape_find(&pass->tape, node);
+    smi_node *decomposition = decompose(pass, entry);
+    if (decomposition) {
+        reach(pass, decomposition);
+        return;
+    }
+    entry->wanted = true;
+    if (!smi_vector_push(&pass->order, (uint32_t)(entry - pass->tape.entries.items)))
+        smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
+    if (--pass->stack.count > 0)
+        pass->stack.items[pass->stack.count - 1].wanted = true;
+}
+
+static void walk(reversal *pass, smi_node *output) {
+    reach(pass, output);
+    while (pass->stack.count > 0 && is_sound(pass)) {
+        size_t top = pass->stack.count - 1;
+        walk_frame *frame = &pass->stack.items[top];
+        if (frame->next_operand < frame->node->operand_count) {
+            if (reach(pass, smi_node_operands(frame->node)[frame->next_operand++]))
+                pass->stack.items[top].wanted = true;
+        } else if (frame->wanted) {
+            finish_wanted(pass, frame->node);
+        } else {
+            pass->stack.count--;
+        }
+    }
+}
+
+/* The serial of the node that was already in use when this step's sm_watch covered it, or 0. */
+static uint64_t covered_serial(const reversal *pass, const smi_node *leaf) {
+    if (leaf->serial <= pass->call.device->mark_serial)
+        return 0;
+    return (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_WATCHED];
+}
+
+static void search(reversal *pass, smi_node *node) {
+    smi_tape_entry *entry = has_history(pass, node) ? smi_tape_enter(&pass->tape, node) : NULL;
+    if (entry && !entry->searched) {
+        entry->searched = true;
+        push(pass, node, 0);
+    }
+}
+
+/* A tensor's use from before its watch, as the search sorts and finds them. */
+typedef struct {
+    uint64_t covered;
+    const smi_node *leaf;
+} late_watch;
+
+static int compare_watches(const void *left, const void *right) {
+    const late_watch *a = left, *b = right;
+    return (a->covered > b->covered) - (a->covered < b->covered);
+}
+
+/* Uses from before a watch are not tracked, so finding them takes a walk over all of the history.
+ */
+static void search_early_uses(reversal *pass, const late_watch *watches, size_t count) {
+    for (size_t index = 0; index < pass->output_count; index++)
+        search(pass, pass->outputs[index]);
+    while (pass->stack.count > 0 && is_sound(pass)) {
+        const smi_node *user = pass->stack.items[--pass->stack.count].node;
+        for (size_t index = 0; index < user->operand_count; index++) {
+            smi_node *operand = smi_node_operands(user)[index];
+            const late_watch *watch = bsearch(&(late_watch){.covered = operand->serial}, watches,
+                                              count, sizeof *watches, compare_watches);
+            if (watch && user->serial < watch->leaf->serial)
+                refuse_input(pass, watch->leaf, "watched");
+            search(pass, operand);
+        }
+    }
+}
+
+/* An input watched too late would otherwise get a gradient that misses its earlier uses. */
+static void check_late_watches(reversal *pass) {
+    uint64_t newest_output = 0;
+    for (size_t index = 0; index < pass->output_count; index++)
+        newest_output = SMI_MAX(newest_output, pass->outputs[index]->serial);
+    SMI_VECTOR(late_watch) watches = {0};
+    for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
+        const smi_node *leaf = pass->leaves[index];
+        uint64_t covered = covered_serial(pass, leaf);
+        /* A read may have dropped the history in which the search would find the use. */
+        if (covered && leaf->serial > newest_output)
+            refuse_input(pass, leaf, "watched");
+        else if (covered && !smi_vector_push(&watches, (late_watch){covered, leaf}))
+            smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
+    }
+    if (watches.count > 0) {
+        qsort(watches.items, watches.count, sizeof *watches.items, compare_watches);
+        search_early_uses(pass, watches.items, watches.count);
+    }
+    smi_vector_free(&watches);
+}
+
+/* A node's gradient is traced in the node's name scope and at its source line. Metadata is about
+ * the node alone, so an origin that has some is not passed on. */
+static void apply_rule(const smi_backward *backward) {
+    smi_builder *builder = backward->builder;
+    smi_origin *own = builder->origin, *forward = backward->node->origin;
+    if (forward && forward->slot_count == 0)
+        builder->origin = forward;
+    if (smi_has_custom_rule(backward->node))
+        smi_backward_composition(backward);
+    else
+        smi_backward_primitive(backward);
+    builder->origin = own;
+}
+
+static void add_if_wanted(reversal *pass, const smi_node *node, smi_node *gradient) {
+    smi_tape_entry *entry = smi_tape_find(&pass->tape, node);
+    if (entry && entry->wanted)
+        smi_tape_add(&pass->tape, entry, gradient);
+}
+
+static void propagate(reversal *pass) {
+    smi_builder *builder = &pass->call.builder;
+    for (size_t index = 0; index < pass->output_count; index++)
+        add_if_wanted(pass, pass->outputs[index], pass->seeds[index]);
+    for (size_t index = pass->order.count; index-- > 0 && is_sound(pass);) {
+        smi_tape_entry *entry = &pass->tape.entries.items[pass->order.items[index]];
+        smi_backward backward = {builder, entry->node, smi_tape_total(&pass->tape, entry),
+                                 &pass->tape};
+        if (!backward.gradient)
+            continue;
+        if (entry->node->operand_count == 0)
+            smi_build_fail(builder, SM_ERROR_GRADIENT, "history was dropped while a rule ran");
+        else if (entry->decomposition)
+            add_if_wanted(pass, entry->decomposition, backward.gradient);
+        else if (smi_has_user_rule(entry->node))
+            smi_backward_user(&pass->call, &backward);
+        else
+            apply_rule(&backward);
+    }
+    for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
+        smi_node *leaf = pass->leaves[index];
+        smi_node *total = smi_tape_total(&pass->tape, smi_tape_find(&pass->tape, leaf));
+        pass->results[index] = total ? total : smi_constant_like(builder, leaf, 0);
+    }
+}
+
+static void check_output(reversal *pass, const smi_node *output) {
+    smi_builder *builder = &pass->call.builder;
+    if (!smi_dtype_in((sm_dtype)output->dtype, SMI_FLOAT))
+        smi_build_fail(builder, SM_ERROR_DTYPE, "%s must be a float, got %s", pass->subject,
+                       smi_type_name(smi_node_type(output)).text);
+    else if ((output->flags & SMI_NODE_LEAF) && present_leaf(pass, output) == output)
+        return;
+    else if (output->serial <= pass->call.device->mark_serial)
+        smi_build_fail(builder, SM_ERROR_GRADIENT,
+                       "%s is from an earlier step, and its history ended at the mark",
+                       pass->subject);
+    else if ((output->flags & SMI_NODE_BARRIER) && output->op != SMI_OP_ALIAS)
+        smi_build_fail(builder, SM_ERROR_GRADIENT, "%s was made in a no-gradient scope",
+                       pass->subject);
+}
+
+static void request(reversal *pass, const sm_tensor *inputs) {
+    if (pass->input_count > 0 &&
+        !smi_call_operands(&pass->call, pass->input_count, inputs, pass->leaves))
+        return;
+    for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
+        smi_node *leaf = pass->leaves[index];
+        if (!smi_call_handle(&pass->call, inputs[index])->watched)
+            smi_build_fail(&pass->call.builder, SM_ERROR_GRADIENT,
+                           "input %zu (%s) is not watched; call sm_watch before using it", index,
+                           smi_type_name(smi_node_type(leaf)).text);
+        smi_tape_entry *entry = smi_tape_enter(&pass->tape, leaf);
+        if (entry)
+            entry->requested = entry->wanted = true;
+    }
+}
+
+/* Begins the call, and finds the outputs' nodes. False after a failure. */
+static bool begin(reversal *pass, const char *name, const sm_tensor *outputs,
+                  const sm_tensor *gradients) {
+    smi_builder *builder = pass->tape.builder = smi_call_begin(&pass->call, name);
+    if (pass->output_count == 0)
+        return smi_build_fail(builder, SM_ERROR_ARGUMENT, "expected at least one output");
+    if (pass->output_count > SMI_MAX_HANDLES || pass->input_count > SMI_MAX_HANDLES)
+        return smi_build_fail(builder, SM_ERROR_LIMIT, "more than %d tensors", SMI_MAX_HANDLES);
+    if (!gradients && pass->input_count > 0)
+        return smi_build_fail(builder, SM_ERROR_ARGUMENT, "gradients is NULL");
+    pass->outputs = smi_build_allocate(builder, 2 * (pass->output_count + pass->input_count),
+                                       sizeof *pass->outputs);
+    if (!pass->outputs)
+        return false;
+    pass->seeds = pass->outputs + pass->output_count;
+    pass->leaves = pass->seeds + pass->output_count;
+    pass->results = pass->leaves + pass->input_count;
+    if (!smi_call_operands(&pass->call, pass->output_count, outputs, pass->outputs))
+        return false;
+    for (size_t index = 0; index < pass->output_count; index++)
+        check_output(pass, pass->outputs[index]);
+    return is_sound(pass);
+}
+
+static void differentiate(reversal *pass, const sm_tensor *inputs) {
+    request(pass, inputs);
+    for (size_t index = 0; index < pass->output_count && is_sound(pass); index++)
+        walk(pass, pass->outputs[index]);
+    if (is_sound(pass))
+        check_late_watches(pass);
+    if (is_sound(pass))
+        propagate(pass);
+}
+
+static sm_status end(reversal *pass, sm_tensor *gradients) {
+    smi_tape_free(&pass->tape);
+    smi_vector_free(&pass->stack);
+    smi_vector_free(&pass->order);
+    size_t count = pass->input_count <= SMI_MAX_HANDLES ? pass->input_count : 0;
+    sm_status status = smi_call_return_all(&pass->call, count, pass->results, gradients);
+    smi_free(pass->outputs);
+    return status;
+}
+
+sm_status sm_grad(sm_tensor loss, size_t count, const sm_tensor *inputs, sm_tensor *gradients) {
+    reversal pass = {.subject = "the loss", .output_count = 1, .input_count = count};
+    if (begin(&pass, "grad", &loss, gradients)) {
+        smi_builder *builder = &pass.call.builder;
+        if (smi_node_size(pass.outputs[0]) != 1)
+            smi_build_fail(builder, SM_ERROR_SHAPE, "the loss must have one element, got %s",
+                           smi_type_name(smi_node_type(pass.outputs[0])).text);
+        pass.seeds[0] = smi_constant_like(builder, pass.outputs[0], 1);
+        differentiate(&pass, inputs);
+    }
+    return end(&pass, gradients);
+}
+
+/* Checks each seed against its output. The builder's alias then keeps it, whatever a user's rule
+ * does to its handle. */
+static void adopt_seeds(reversal *pass) {
+    smi_builder *builder = &pass->call.builder;
+    for (size_t index = 0; index < pass->output_count && is_sound(pass); index++) {
+        smi_type type = smi_node_type(pass->outputs[index]);
+        smi_type given = smi_node_type(pass->seeds[index]);
+        if (!smi_same_type(given, type))
+            smi_build_fail(builder, given.dtype == type.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
+                           "output %zu is %s, but its gradient is %s", index,
+                           smi_type_name(type).text, smi_type_name(given).text);
+        else
+            pass->seeds[index] =
+                smi_build(builder, SMI_OP_ALIAS, type, 1, &pass->seeds[index], 0, NULL);
+    }
+}
+
+sm_status sm_vjp(size_t output_count, const sm_tensor *outputs, const sm_tensor *output_gradients,
+                 size_t count, const sm_tensor *inputs, sm_tensor *gradients) {
+    reversal pass = {.subject = "an output", .output_count = output_count, .input_count = count};
+    if (begin(&pass, "vjp", outputs, gradients) &&
+        smi_call_operands(&pass.call, output_count, output_gradients, pass.seeds)) {
+        adopt_seeds(&pass);
+        differentiate(&pass, inputs);
+    }
+    return end(&pass, gradients);
+}

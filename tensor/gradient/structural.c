@@ -1,0 +1,317 @@
+/* The gradient rules of the ops that move, reduce or contract. */
+#include "tensor/gradient/backward.h"
+#include "tensor/ops/compose.h"
+
+/* The operands of the two attention ops that have a place in both. */
+enum { QUERY, KEY, VALUE, SCALE, BIAS };
+
+/* Of a reduction, a gather or a scatter. */
+static smi_axes axes_of(const smi_node *node) {
+    return (smi_axes)smi_node_attributes(node)[0];
+}
+
+static smi_node *zeros_like(smi_builder *builder, const smi_node *like) {
+    return smi_constant_like(builder, like, 0);
+}
+
+static smi_node *reshape_like(smi_builder *builder, smi_node *x, const smi_node *like) {
+    return smi_reshape(builder, x, like->rank, smi_node_dims(like));
+}
+
+static smi_node *broadcast_rule(const smi_backward *backward, const smi_node *x) {
+    smi_axes repeated = 0;
+    for (int axis = 0; axis < x->rank; axis++)
+        if (smi_node_dims(x)[axis] != smi_node_dims(backward->node)[axis])
+            repeated |= 1U << axis;
+    return smi_reduce(backward->builder, SMI_OP_REDUCE_SUM, backward->gradient, repeated);
+}
+
+static smi_node *transpose_back(smi_builder *builder, smi_node *x, int rank, const int64_t *axes) {
+    int64_t inverse[SM_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        inverse[axes[axis]] = axis;
+    return smi_transpose(builder, x, inverse);
+}
+
+static void slice_rule(const smi_backward *backward, const smi_node *x) {
+    const int64_t *starts = smi_node_attributes(backward->node), *steps = starts + x->rank;
+    if (smi_node_size(backward->node) == 0)
+        return;
+    int cut_axis = 0, cut_count = 0;
+    bool strided = false;
+    for (int axis = 0; axis < x->rank; axis++) {
+        strided |= steps[axis] != 1;
+        if (smi_node_dims(backward->node)[axis] != smi_node_dims(x)[axis]) {
+            cut_axis = axis;
+            cut_count++;
+        }
+    }
+    smi_builder *builder = backward->builder;
+    if (cut_count == 1 && !strided)
+        smi_backward_pass_part(backward, cut_axis, starts[cut_axis], backward->gradient);
+    else
+        smi_backward_pass(
+            backward, 0,
+            smi_update_slice(builder, zeros_like(builder, x), backward->gradient, starts, steps));
+}
+
+static void update_slice_rule(const smi_backward *backward, const smi_node *update) {
+    smi_builder *builder = backward->builder;
+    smi_node *gradient = backward->gradient;
+    const int64_t *starts = smi_node_attributes(backward->node), *steps = starts + update->rank;
+    SMI_PASS(backward, 0,
+             smi_update_slice(builder, gradient, zeros_like(builder, update), starts, steps));
+    SMI_PASS(backward, 1, smi_slice(builder, gradient, starts, steps, smi_node_dims(update)));
+}
+
+static void concatenate_rule(const smi_backward *backward) {
+    int axis = (int)smi_node_attributes(backward->node)[0];
+    int64_t start = 0;
+    for (size_t part = 0; part < backward->node->operand_count; part++) {
+        int64_t length = smi_node_dims(smi_backward_operand(backward, part))[axis];
+        SMI_PASS(backward, part,
+                 smi_slice_axis(backward->builder, backward->gradient, axis, start, length));
+        start += length;
+    }
+}
+
+/* Of the updates written to one place only the last shows in the result. Scattering their
+ * positions and reading them back finds those. */
+static smi_node *surviving_updates_rule(const smi_backward *backward, smi_axes axes) {
+    smi_builder *builder = backward->builder;
+    smi_node *const *operand = smi_node_operands(backward->node), *const *indices = operand + 2;
+    smi_type base = smi_node_type(operand[0]), updates = smi_node_type(operand[1]);
+    base.dtype = updates.dtype = smi_type_size(updates) <= INT32_MAX ? SM_I32 : SM_I64;
+    smi_node *positions = smi_build(builder, SMI_OP_IOTA, updates, 0, NULL, 0, NULL);
+    smi_node *writers = smi_scatter(builder, SMI_OP_SCATTER, smi_constant(builder, base, 0),
+                                    positions, axes, indices);
+    smi_node *survives =
+        smi_binary(builder, SMI_OP_EQUAL, smi_gather(builder, writers, axes, indices), positions);
+    return smi_select(builder, survives, smi_gather(builder, backward->gradient, axes, indices),
+                      zeros_like(builder, operand[1]));
+}
+
+static smi_node *reverse(smi_builder *builder, smi_node *x, int axis) {
+    if (!x)
+        return NULL;
+    int64_t starts[SM_MAX_RANK] = {0}, steps[SM_MAX_RANK];
+    for (int index = 0; index < x->rank; index++)
+        steps[index] = index == axis ? -1 : 1;
+    starts[axis] = smi_node_dims(x)[axis] - 1;
+    return smi_slice(builder, x, starts, steps, smi_node_dims(x));
+}
+
+static smi_node *scan(smi_builder *builder, smi_op op, smi_node *x, int axis) {
+    return x ? smi_build(builder, op, smi_node_type(x), 1, &x, 1, (int64_t[]){axis}) : NULL;
+}
+
+/* Moves elements `distance` places along an axis, toward its end if that is positive. */
+static smi_node *shift(smi_builder *builder, smi_node *x, int axis, int64_t distance, double fill) {
+    if (!x)
+        return NULL;
+    int64_t starts[SM_MAX_RANK] = {0};
+    starts[axis] = SMI_MAX(distance, 0);
+    int64_t length = smi_node_dims(x)[axis] - SMI_MAX(distance, -distance);
+    smi_node *kept = smi_slice_axis(builder, x, axis, SMI_MAX(-distance, 0), length);
+    smi_node *filled = smi_constant_like(builder, x, fill);
+    return length > 0 ? smi_update_slice(builder, filled, kept, starts, NULL) : filled;
+}
+
+static smi_node *product_before(smi_builder *builder, smi_node *x, int axis) {
+    return shift(builder, scan(builder, SMI_OP_SCAN_PRODUCT, x, axis), axis, 1, 1);
+}
+
+/* The product of the others is that of those before times that of those after. With no division it
+ * is right at zeros, and so are its own derivatives. */
+static smi_node *product_rule(const smi_backward *backward, smi_node *x) {
+    smi_builder *builder = backward->builder;
+    smi_axes axes = axes_of(backward->node);
+    int64_t order[SM_MAX_RANK], rows = smi_node_size(backward->node);
+    int count = 0;
+    for (int reduced = 0; reduced < 2; reduced++)
+        for (int axis = 0; axis < x->rank; axis++)
+            if (smi_axes_has(axes, axis) == reduced)
+                order[count++] = axis;
+    smi_node *moved = smi_transpose(builder, smi_widen(builder, x), order);
+    smi_node *flat = smi_reshape(builder, moved, 2, (int64_t[]){rows, smi_node_size(x) / rows});
+    if (!flat)
+        return NULL;
+    smi_node *after = reverse(builder, product_before(builder, reverse(builder, flat, 1), 1), 1);
+    smi_node *others = smi_multiply(builder, product_before(builder, flat, 1), after);
+    others = transpose_back(builder, reshape_like(builder, others, moved), x->rank, order);
+    return smi_multiply(builder, smi_widen(builder, backward->gradient), others);
+}
+
+/* Element i gets the product before it times s[i] = gradient[i] + x[i + 1] s[i + 1]. The recurrence
+ * is solved by doubling its reach, which again needs no division. */
+static smi_node *scan_product_rule(const smi_backward *backward, smi_node *x, int axis) {
+    smi_builder *builder = backward->builder;
+    smi_node *wide = smi_widen(builder, x), *sum = smi_widen(builder, backward->gradient);
+    smi_node *factor = shift(builder, wide, axis, -1, 0);
+    for (int64_t reach = 1; reach < smi_node_dims(x)[axis]; reach *= 2) {
+        smi_node *ahead = shift(builder, sum, axis, -reach, 0);
+        sum = smi_add(builder, sum, smi_multiply(builder, factor, ahead));
+        factor = smi_multiply(builder, factor, shift(builder, factor, axis, -reach, 0));
+    }
+    return smi_multiply(builder, product_before(builder, wide, axis), sum);
+}
+
+static smi_node *scan_sum_rule(smi_builder *builder, smi_node *gradient, int axis) {
+    return reverse(builder, scan(builder, SMI_OP_SCAN_SUM, reverse(builder, gradient, axis), axis),
+                   axis);
+}
+
+smi_node *smi_attains(smi_builder *builder, smi_node *x, smi_node *extreme) {
+    smi_node *is_nan = smi_unary(builder, SMI_OP_NOT, smi_binary(builder, SMI_OP_EQUAL, x, x));
+    return smi_binary(builder, SMI_OP_OR, smi_binary(builder, SMI_OP_EQUAL, x, extreme), is_nan);
+}
+
+/* The elements of a tie share evenly. */
+static smi_node *extreme_rule(const smi_backward *backward, smi_node *x) {
+    smi_builder *builder = backward->builder;
+    smi_node *gradient = smi_widen(builder, backward->gradient);
+    smi_node *attains = smi_attains(builder, x, backward->node);
+    smi_node *ties =
+        smi_reduce(builder, SMI_OP_REDUCE_SUM, smi_convert_like(builder, attains, gradient),
+                   axes_of(backward->node));
+    return smi_select(builder, attains, smi_divide(builder, gradient, ties),
+                      zeros_like(builder, gradient));
+}
+
+static smi_node *swap_last_axes(smi_builder *builder, smi_node *x) {
+    return x ? smi_move_axis(builder, x, x->rank - 1, x->rank - 2) : NULL;
+}
+
+/* The gradient `a b` of a product's operand. If that operand is a transpose, as a linear layer's
+ * weight is, the result is made transposed too: the two cancel, and the weight's gradient is then
+ * written in the weight's own layout. */
+static smi_node *product_for(smi_builder *builder, const smi_node *operand, smi_node *a,
+                             smi_node *b) {
+    int last = operand->rank - 1;
+    if (operand->op != SMI_OP_TRANSPOSE || smi_node_attributes(operand)[last - 1] != last)
+        return smi_matmul(builder, a, b);
+    return swap_last_axes(
+        builder, smi_matmul(builder, swap_last_axes(builder, b), swap_last_axes(builder, a)));
+}
+
+static void matmul_rule(const smi_backward *backward, smi_node *a, smi_node *b) {
+    smi_builder *builder = backward->builder;
+    smi_node *gradient = backward->gradient;
+    SMI_PASS(backward, 0, product_for(builder, a, gradient, swap_last_axes(builder, b)));
+    SMI_PASS(backward, 1, product_for(builder, b, swap_last_axes(builder, a), gradient));
+}
+
+/* The three convolution ops are the partial derivatives of one form that is linear in each of x,
+ * the filter and y's gradient, so each one's gradients are the other two. */
+static void pass_convolution(const smi_backward *backward, size_t operand, smi_op op, smi_node *a,
+                             smi_node *b) {
+    SMI_PASS(backward, operand,
+             smi_build(backward->builder, op,
+                       smi_node_type(smi_backward_operand(backward, operand)), 2,
+                       (smi_node *[]){a, b}, SMI_CONVOLUTION_ATTRIBUTES,
+                       smi_node_attributes(backward->node)));
+}
+
+static void attention_rule(const smi_backward *backward) {
+    smi_builder *builder = backward->builder;
+    const smi_node *node = backward->node;
+    smi_node *const *operand = smi_node_operands(node);
+    smi_node *operands[] = {operand[QUERY], operand[KEY],       operand[VALUE],
+                            operand[SCALE], backward->gradient, NULL};
+    if (node->operand_count > BIAS)
+        operands[BIAS + 1] = operand[BIAS];
+    int64_t total = 0;
+    for (size_t index = QUERY; index <= VALUE; index++)
+        total += smi_node_size(operand[index]);
+    smi_node *all = smi_build(builder, SMI_OP_ATTENTION_GRADIENT,
+                              (smi_type){(sm_dtype)node->dtype, 1, &total}, node->operand_count + 1,
+                              operands, node->attribute_count, smi_node_attributes(node));
+    int64_t start = 0;
+    for (size_t index = QUERY; index <= VALUE; index++) {
+        int64_t size = smi_node_size(operand[index]);
+        SMI_PASS(
+            backward, index,
+            reshape_like(builder, smi_slice_axis(builder, all, 0, start, size), operand[index]));
+        start += size;
+    }
+}
+
+bool smi_backward_needs_decomposition(const smi_backward *backward) {
+    const smi_node *node = backward->node;
+    if (node->op != SMI_OP_ATTENTION)
+        return node->op == SMI_OP_ATTENTION_GRADIENT;
+    return smi_backward_wants(backward, SCALE) ||
+           (node->operand_count > BIAS && smi_backward_wants(backward, BIAS));
+}
+
+void smi_backward_primitive(const smi_backward *backward) {
+    smi_builder *builder = backward->builder;
+    smi_node *y = backward->node, *gradient = backward->gradient;
+    smi_node *const *operand = smi_node_operands(y), *x = operand[0];
+    const int64_t *attributes = smi_node_attributes(y);
+    /* An only operand is wanted, and if it is empty, so is its gradient. */
+    if (y->operand_count == 1 && smi_node_size(x) == 0)
+        return;
+    switch ((smi_op)y->op) {
+        SMI_ELEMENTWISE_CASES
+        smi_backward_elementwise(backward);
+        break;
+    case SMI_OP_ALIAS: SMI_PASS(backward, 0, gradient); break;
+    case SMI_OP_RESHAPE: SMI_PASS(backward, 0, reshape_like(builder, gradient, x)); break;
+    case SMI_OP_BROADCAST: SMI_PASS(backward, 0, broadcast_rule(backward, x)); break;
+    case SMI_OP_TRANSPOSE:
+        SMI_PASS(backward, 0, transpose_back(builder, gradient, x->rank, attributes));
+        break;
+    case SMI_OP_SLICE: slice_rule(backward, x); break;
+    case SMI_OP_UPDATE_SLICE: update_slice_rule(backward, operand[1]); break;
+    case SMI_OP_CONCATENATE: concatenate_rule(backward); break;
+    case SMI_OP_GATHER:
+        SMI_PASS(backward, 0,
+                 smi_scatter(builder, SMI_OP_SCATTER_ADD, zeros_like(builder, x), gradient,
+                             axes_of(y), operand + 1));
+        break;
+    case SMI_OP_SCATTER:
+        SMI_PASS(backward, 0,
+                 smi_scatter(builder, SMI_OP_SCATTER, gradient, zeros_like(builder, operand[1]),
+                             axes_of(y), operand + 2));
+        SMI_PASS(backward, 1, surviving_updates_rule(backward, axes_of(y)));
+        break;
+    case SMI_OP_SCATTER_ADD:
+        SMI_PASS(backward, 0, gradient);
+        SMI_PASS(backward, 1, smi_gather(builder, gradient, axes_of(y), operand + 2));
+        break;
+    case SMI_OP_REDUCE_SUM:
+        SMI_PASS(backward, 0, smi_broadcast(builder, gradient, x->rank, smi_node_dims(x)));
+        break;
+    case SMI_OP_REDUCE_PRODUCT: SMI_PASS(backward, 0, product_rule(backward, x)); break;
+    case SMI_OP_REDUCE_MAX:
+    case SMI_OP_REDUCE_MIN: SMI_PASS(backward, 0, extreme_rule(backward, x)); break;
+    case SMI_OP_SCAN_SUM:
+        SMI_PASS(backward, 0, scan_sum_rule(builder, gradient, (int)attributes[0]));
+        break;
+    case SMI_OP_SCAN_PRODUCT:
+        SMI_PASS(backward, 0, scan_product_rule(backward, x, (int)attributes[0]));
+        break;
+    case SMI_OP_MATMUL: matmul_rule(backward, x, operand[1]); break;
+    case SMI_OP_CONVOLUTION:
+        pass_convolution(backward, 0, SMI_OP_CONVOLUTION_INPUT_GRADIENT, gradient, operand[1]);
+        pass_convolution(backward, 1, SMI_OP_CONVOLUTION_FILTER_GRADIENT, x, gradient);
+        break;
+    case SMI_OP_CONVOLUTION_INPUT_GRADIENT:
+        pass_convolution(backward, 0, SMI_OP_CONVOLUTION, gradient, operand[1]);
+        pass_convolution(backward, 1, SMI_OP_CONVOLUTION_FILTER_GRADIENT, gradient, x);
+        break;
+    case SMI_OP_CONVOLUTION_FILTER_GRADIENT:
+        pass_convolution(backward, 0, SMI_OP_CONVOLUTION_INPUT_GRADIENT, operand[1], gradient);
+        pass_convolution(backward, 1, SMI_OP_CONVOLUTION, x, gradient);
+        break;
+    case SMI_OP_ATTENTION: attention_rule(backward); break;
+    /* Always decomposed first; never a float; or without operands. */
+    case SMI_OP_ATTENTION_GRADIENT:
+    case SMI_OP_ARGSORT:
+    case SMI_OP_INPUT:
+    case SMI_OP_SCALAR:
+    case SMI_OP_CONSTANT:
+    case SMI_OP_IOTA: break;
+    }
+}

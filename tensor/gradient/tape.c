@@ -1,0 +1,176 @@
+/* The tape's table of nodes, and how the gradients passed to one node add up. */
+#include "tensor/gradient/tape.h"
+
+#include "base/limits.h"
+#include "tensor/gradient/backward.h"
+
+#include <stdlib.h>
+
+/* Holds a small network's step without growing. */
+enum { FIRST_TABLE_BITS = 8 };
+
+/* The slot that holds a node, or the empty one where it belongs. */
+static uint32_t *slot_of(const smi_tape *tape, const smi_node *node) {
+    size_t mask = ((size_t)1 << tape->table_bits) - 1;
+    /* Fibonacci hashing, which spreads consecutive serials evenly. */
+    size_t slot = (size_t)(node->serial * UINT64_C(0x9e3779b97f4a7c15) >> (64 - tape->table_bits));
+    while (tape->table[slot] && tape->entries.items[tape->table[slot] - 1].node != node)
+        slot = (slot + 1) & mask;
+    return &tape->table[slot];
+}
+
+smi_tape_entry *smi_tape_find(const smi_tape *tape, const smi_node *node) {
+    uint32_t number = tape->table ? *slot_of(tape, node) : 0;
+    return number ? &tape->entries.items[number - 1] : NULL;
+}
+
+/* Keeps the table at most half full. */
+static sm_status make_room(smi_tape *tape) {
+    if (tape->entries.count >= SMI_MAX_GRAPH_NODES)
+        return smi_fail(SM_ERROR_LIMIT, "the history has more than %d nodes", SMI_MAX_GRAPH_NODES);
+    if (!smi_vector_reserve(&tape->entries, 1))
+        return SM_ERROR_MEMORY;
+    if (tape->table && 2 * tape->entries.count < (size_t)1 << tape->table_bits)
+        return SM_OK;
+    int bits = tape->table ? tape->table_bits + 1 : FIRST_TABLE_BITS;
+    uint32_t *table = smi_allocate_zeroed((size_t)1 << bits, sizeof *table);
+    if (!table)
+        return SM_ERROR_MEMORY;
+    smi_free(tape->table);
+    tape->table = table;
+    tape->table_bits = bits;
+    for (uint32_t index = 0; index < tape->entries.count; index++)
+        *slot_of(tape, tape->entries.items[index].node) = index + 1;
+    return SM_OK;
+}
+
+smi_tape_entry *smi_tape_enter(smi_tape *tape, smi_node *node) {
+    if (tape->builder->status != SM_OK)
+        return NULL;
+    smi_tape_entry *entry = smi_tape_find(tape, node);
+    if (entry)
+        return entry;
+    if (!smi_build_try(tape->builder, make_room(tape)))
+        return NULL;
+    entry = &tape->entries.items[tape->entries.count++];
+    *entry = (smi_tape_entry){.node = smi_node_retain(node)};
+    *slot_of(tape, node) = (uint32_t)tape->entries.count;
+    return entry;
+}
+
+void smi_tape_add(smi_tape *tape, smi_tape_entry *entry, smi_node *gradient) {
+    entry->gradient =
+        entry->gradient ? smi_add(tape->builder, entry->gradient, gradient) : gradient;
+}
+
+static smi_tape_entry *operand_entry(const smi_backward *backward, size_t operand) {
+    return smi_tape_find(backward->tape, smi_backward_operand(backward, operand));
+}
+
+bool smi_backward_wants(const smi_backward *backward, size_t operand) {
+    const smi_tape_entry *entry = operand_entry(backward, operand);
+    return entry && entry->wanted;
+}
+
+void smi_backward_pass(const smi_backward *backward, size_t operand, smi_node *gradient) {
+    smi_tape_entry *entry = operand_entry(backward, operand);
+    smi_tape_add(backward->tape, entry,
+                 smi_convert(backward->builder, gradient, (sm_dtype)entry->node->dtype));
+}
+
+void smi_backward_pass_part(const smi_backward *backward, int axis, int64_t start,
+                            smi_node *gradient) {
+    smi_tape *tape = backward->tape;
+    smi_tape_entry *entry = operand_entry(backward, 0);
+    if (smi_vector_push(&tape->parts, (smi_tape_part){gradient, start, axis, entry->last_part}))
+        entry->last_part = (uint32_t)tape->parts.count;
+    else
+        smi_build_try(tape->builder, SM_ERROR_MEMORY);
+}
+
+static int64_t part_length(const smi_tape_part *part) {
+    return smi_node_dims(part->gradient)[part->axis];
+}
+
+/* By axis and place. No two parts of an entry have the same `previous`, so the order is total. */
+static int compare_parts(const void *left, const void *right) {
+    const smi_tape_part *a = left, *b = right;
+    if (a->axis != b->axis)
+        return a->axis - b->axis;
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    if (part_length(a) != part_length(b))
+        return part_length(a) < part_length(b) ? -1 : 1;
+    return a->previous < b->previous ? -1 : 1;
+}
+
+static smi_node *zeros_along(smi_builder *builder, const smi_node *like, int axis, int64_t length) {
+    int64_t dims[SM_MAX_RANK];
+    for (int index = 0; index < like->rank; index++)
+        dims[index] = index == axis ? length : smi_node_dims(like)[index];
+    return smi_constant(builder, (smi_type){(sm_dtype)like->dtype, like->rank, dims}, 0);
+}
+
+/* Joins the longest run of sorted parts that lie side by side along one axis into one value, with
+ * zeros in the gaps, and adds it to the entry. Returns how many parts that took. */
+static size_t add_run(smi_tape *tape, smi_tape_entry *entry, const smi_tape_part *parts,
+                      size_t count, smi_node **pieces) {
+    smi_builder *builder = tape->builder;
+    int axis = parts[0].axis;
+    size_t taken = 0, piece_count = 0;
+    int64_t start = -1, end = 0;
+    for (; taken < count && parts[taken].axis == axis; taken++) {
+        const smi_tape_part *part = &parts[taken];
+        if (piece_count > 0 && part->start == start && part->start + part_length(part) == end) {
+            pieces[piece_count - 1] = smi_add(builder, pieces[piece_count - 1], part->gradient);
+            continue;
+        }
+        if (part->start < end)
+            break;
+        if (part->start > end)
+            pieces[piece_count++] = zeros_along(builder, entry->node, axis, part->start - end);
+        pieces[piece_count++] = part->gradient;
+        start = part->start;
+        end = start + part_length(part);
+    }
+    int64_t rest = smi_node_dims(entry->node)[axis] - end;
+    if (rest > 0)
+        pieces[piece_count++] = zeros_along(builder, entry->node, axis, rest);
+    smi_tape_add(tape, entry, smi_concatenate(builder, piece_count, pieces, axis));
+    return taken;
+}
+
+/* A split's gradient is then one concatenation, where padding each part would cost a pass over the
+ * whole for every one of them. */
+static void add_parts(smi_tape *tape, smi_tape_entry *entry) {
+    size_t count = 0;
+    for (uint32_t part = entry->last_part; part; part = tape->parts.items[part - 1].previous)
+        count++;
+    smi_tape_part *parts = smi_build_allocate(tape->builder, count, sizeof *parts);
+    smi_node **pieces = smi_build_allocate(tape->builder, 2 * count + 1, sizeof *pieces);
+    if (parts && pieces) {
+        for (size_t index = 0; index < count; index++) {
+            parts[index] = tape->parts.items[entry->last_part - 1];
+            entry->last_part = parts[index].previous;
+        }
+        qsort(parts, count, sizeof *parts, compare_parts);
+        for (size_t done = 0; done < count;)
+            done += add_run(tape, entry, parts + done, count - done, pieces);
+    }
+    smi_free(parts);
+    smi_free(pieces);
+}
+
+smi_node *smi_tape_total(smi_tape *tape, smi_tape_entry *entry) {
+    if (entry->last_part)
+        add_parts(tape, entry);
+    return tape->builder->status == SM_OK ? entry->gradient : NULL;
+}
+
+void smi_tape_free(smi_tape *tape) {
+    for (size_t index = 0; index < tape->entries.count; index++)
+        smi_node_release(tape->builder->pool, tape->entries.items[index].node);
+    smi_vector_free(&tape->entries);
+    smi_vector_free(&tape->parts);
+    smi_free(tape->table);
+}

@@ -1,0 +1,10 @@
+sources += files(
+  'activation.c',
+  'attention.c',
+  'convolution.c',
+  'dense.c',
+  'layer.c',
+  'loss.c',
+  'norm.c',
+  'pooling.c',
+)

@@ -1,0 +1,6 @@
+sources += files(
+  'adamw.c',
+  'clip.c',
+  'optimizer.c',
+  'sgd.c',
+)

@@ -1,0 +1,13 @@
+/* One random draw inside a call: its elements, and the step of the device's counter. */
+#ifndef SMI_TENSOR_RANDOM_DRAW_H
+#define SMI_TENSOR_RANDOM_DRAW_H
+
+#include "tensor/call.h"
+
+/* Elements of a float type of 32 or 64 bits, spread evenly over [0, 1). */
+smi_node *smi_draw_unit(smi_call *call, smi_type type);
+
+/* As smi_call_return, and advances the counter if the call has succeeded. */
+sm_tensor smi_draw_return(smi_call *call, smi_node *result);
+
+#endif
