@@ -1,5 +1,11 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
+  'base/test_thread_pool.c',
+  'lower/cpu/contraction/harness.c',
+  'lower/cpu/contraction/test_attention.c',
+  'lower/cpu/contraction/test_convolution.c',
+  'lower/cpu/contraction/test_matmul.c',
+  'lower/cpu/contraction/test_wide_tiles.c',
   'lower/cpu/elementwise_test.c',
   'lower/cpu/tile_test.c',
   'tensor/gradient/differences.c',

@@ -121,13 +121,18 @@ SMI_INLINE element load_one(sm_dtype dtype, const void *source) {
 SMI_INLINE vector load_chunks(sm_dtype dtype, const void *source, int64_t stride) {
 #if ELEMENT_BYTES == 4
     if (is_half(dtype)) {
-        uint64_t chunks __attribute__((vector_size(2 * LANES))) = {0};
+        typedef uint64_t packed __attribute__((vector_size(2 * LANES)));
+        uint64_t chunks[4];
         UNROLLED for (int index = 0; index < CHUNKS; index++) {
-            uint64_t chunk;
-            memcpy(&chunk, advance(dtype, source, index * stride), sizeof chunk);
-            chunks[index] = chunk;
+            memcpy(&chunks[index], advance(dtype, source, index * stride), sizeof *chunks);
         }
-        return widen(dtype, (vector_halves)chunks);
+#if VECTOR_BYTES == 64
+        return widen(dtype, (vector_halves)(packed){chunks[0], chunks[1], chunks[2], chunks[3]});
+#elif VECTOR_BYTES == 32
+        return widen(dtype, (vector_halves)(packed){chunks[0], chunks[1]});
+#else
+        return widen(dtype, (vector_halves)(packed){chunks[0]});
+#endif
     }
 #endif
 #define CHUNK(index) _mm_loadu_ps(advance(dtype, source, (index)*stride))
