@@ -5,6 +5,7 @@
 
 #include "base/compiler.h"
 
+#include <stdarg.h>
 #include <stepmark/core.h>
 
 /* Returns from the calling function if `call` fails. */
@@ -17,6 +18,7 @@
 
 /* Sets the message of the failure now on its way out. The arguments may include that message. */
 SMI_COLD SMI_PRINTF(1, 2) void smi_error_set(const char *format, ...);
+SMI_COLD SMI_PRINTF(1, 0) void smi_error_set_list(const char *format, va_list arguments);
 
 /* Sets the message and yields `status`. A macro, so that analyzers see which status it is. */
 #define smi_fail(status, ...) (smi_error_set(__VA_ARGS__), (sm_status)(status))

@@ -18,6 +18,7 @@ enum {
     SMI_REMEMBERED_STEPS = 1024,     /* steps whose synced hashes are held */
     SMI_MAX_MESSAGE_BYTES = 1024,    /* in an error message, with its terminator */
     SMI_MAX_DIFFERENCE_ORDER = 1024, /* of sm_diff, which traces three nodes for each */
+    SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
 };
 
 #endif

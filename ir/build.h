@@ -101,7 +101,7 @@ smi_node *smi_move_axis(smi_builder *builder, smi_node *x, int from, int to);
 
 /* `steps` may be NULL, for steps of 1. */
 smi_node *smi_slice(smi_builder *builder, smi_node *x, const int64_t *starts, const int64_t *steps,
-                    const int64_t *lengths);
+                    const int64_t *counts);
 smi_node *smi_slice_axis(smi_builder *builder, smi_node *x, int axis, int64_t start,
                          int64_t length);
 smi_node *smi_update_slice(smi_builder *builder, smi_node *base, smi_node *update,

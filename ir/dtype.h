@@ -41,6 +41,7 @@ sm_dtype smi_dtype_promote(sm_dtype a, sm_dtype b);
 uint64_t smi_bits_from_double(sm_dtype dtype, double value);
 uint64_t smi_bits_from_integer(sm_dtype dtype, int64_t value);
 double smi_bits_to_double(sm_dtype dtype, uint64_t bits);
+int64_t smi_bits_to_signed(sm_dtype dtype, uint64_t bits); /* for a signed integer dtype */
 uint64_t smi_bits_load(sm_dtype dtype, const void *element);
 void smi_bits_store(sm_dtype dtype, void *element, uint64_t bits);
 

@@ -39,6 +39,10 @@ void smi_flatten_begin(smi_flattener *flattener, smi_node_pool *pool);
  * names the outputs and finishes the graph through `writer`. */
 uint32_t smi_flatten(smi_flattener *flattener, smi_node *root);
 
+/* The origin of each node so far, retained; NULL if none has one. */
+sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***origins);
+void smi_origins_free(smi_origin **origins, size_t count);
+
 void smi_flattener_free(smi_flattener *flattener);
 
 #endif

@@ -33,6 +33,10 @@ typedef struct {
     const uint32_t *outputs; /* any nodes, and one may be there twice */
     /* In a rewritten graph, the node of the original that each one stands for; otherwise NULL. */
     const uint32_t *sources;
+    /* The canonical encoding, little-endian: the six counts above, heads, words, operands and
+     * outputs. Stored hashes depend on it, so it never changes. */
+    const void *encoding;
+    size_t encoding_bytes;
 } smi_graph;
 
 /* One node, unpacked. It borrows from its graph. */
@@ -91,11 +95,15 @@ typedef struct {
 uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source);
 void smi_graph_write_output(smi_graph_writer *writer, uint32_t position);
 
+/* As smi_graph_write, but the caller fills in the operands and words at the node's place. */
+uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head);
+
 /* The graph so far, for smi_graph_at. It borrows from the writer until the next write. */
 smi_graph smi_graph_written(const smi_graph_writer *writer);
 
 /* Empties the writer either way, and keeps its memory for another graph. */
 sm_status smi_graph_finish(smi_graph_writer *writer, smi_graph **graph);
+void smi_graph_writer_clear(smi_graph_writer *writer);
 void smi_graph_writer_free(smi_graph_writer *writer);
 
 #endif

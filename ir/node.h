@@ -49,7 +49,8 @@ enum { SMI_NODE_SIZE_CLASSES = 16 };
 typedef struct smi_node_pool {
     smi_node *free_nodes[SMI_NODE_SIZE_CLASSES];
     struct smi_node_chunk *chunks;
-    char *unused, *unused_end; /* of the newest chunk */
+    char *unused; /* the rest of the newest chunk */
+    size_t unused_bytes;
     size_t node_count;
     uint64_t last_serial, last_visit;
     /* Drops a node's hold on its value. May be NULL if no node ever has one. */

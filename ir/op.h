@@ -173,6 +173,10 @@ smi_convolution smi_convolution_from(const int64_t *attributes);
 int64_t smi_convolution_length(const smi_convolution *convolution, int axis, int64_t input,
                                int64_t filter);
 
+static inline bool smi_op_compares(smi_op op) {
+    return op == SMI_OP_EQUAL || op == SMI_OP_LESS || op == SMI_OP_LESS_EQUAL;
+}
+
 /* The elementwise op that a reduction or a scan folds with, and the bits of that op's identity. */
 smi_op smi_op_combiner(smi_op op);
 uint64_t smi_op_identity(smi_op combiner, sm_dtype dtype);

@@ -16,6 +16,6 @@ typedef struct {
 } smi_signature;
 
 /* Checks everything but the operands' own types, which must be valid. */
-sm_status smi_rules_check(const smi_signature *signature);
+sm_status smi_rules_check(const smi_signature *use);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include "ir/dtype.h"
 
+#include <stdatomic.h>
+
 /* Borrows its lengths. */
 typedef struct {
     sm_dtype dtype;
@@ -40,6 +42,15 @@ static inline bool smi_same_shape(smi_type a, smi_type b) {
 
 static inline bool smi_same_type(smi_type a, smi_type b) {
     return a.dtype == b.dtype && smi_same_shape(a, b);
+}
+
+/* Copies a few lengths or attributes. The fence keeps the loop from becoming a call to memcpy,
+ * which would cost more than the one or two words that tracing an op usually copies. */
+static inline void smi_copy_words(int64_t *to, const int64_t *from, int count) {
+    for (int i = 0; i < count; i++) {
+        to[i] = from[i];
+        atomic_signal_fence(memory_order_acq_rel);
+    }
 }
 
 /* Row-major strides, in elements. */

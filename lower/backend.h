@@ -28,8 +28,11 @@ struct sm_compilation {
 struct sm_execution {
     smi_scratch *scratch;
     smi_counters *counters;
-    _Atomic uint32_t index_fault; /* the first node to report one, or SMI_NO_NODE */
+    _Atomic uint32_t index_fault; /* the earliest node to report one, or SMI_NO_NODE */
 };
+
+/* Frees what a compilation has collected. */
+void smi_compilation_free(sm_compilation *compilation);
 
 /* The back end of this name, or NULL. */
 const sm_backend *smi_backend_find(const char *name, size_t length);

@@ -1,4 +1,6 @@
 sources += files(
+  'compilation.c',
+  'execution.c',
 )
 
 subdir('cpu')

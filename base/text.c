@@ -1,0 +1,106 @@
+/* Building strings. */
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Where `count` more bytes and a terminator can go, or NULL. */
+static char *make_room(smi_text *text, size_t count) {
+    text->failed = text->failed || !smi_vector_reserve(&text->bytes, count + 1);
+    return text->failed ? NULL : text->bytes.items + text->bytes.count;
+}
+
+void smi_text_append_bytes(smi_text *text, const char *bytes, size_t count) {
+    char *end = make_room(text, count);
+    if (!end)
+        return;
+    memcpy(end, bytes, count);
+    end[count] = '\0';
+    text->bytes.count += count;
+}
+
+void smi_text_append(smi_text *text, const char *string) {
+    smi_text_append_bytes(text, string, strlen(string));
+}
+
+void smi_text_format(smi_text *text, const char *format, ...) {
+    size_t room = 64; /* enough for most, so that they are formatted once */
+    for (char *end; (end = make_room(text, room));) {
+        va_list arguments;
+        va_start(arguments, format);
+        int length = vsnprintf(end, room + 1, format, arguments);
+        va_end(arguments);
+        text->failed = length < 0;
+        if (!text->failed && (size_t)length <= room) {
+            text->bytes.count += (size_t)length;
+            return;
+        }
+        room = (size_t)length;
+    }
+}
+
+void smi_text_append_real(smi_text *text, double value, int digits) {
+    static const char portable[] = "0123456789+-e";
+    char local[64];
+    (void)snprintf(local, sizeof local, "%.*g", digits, value);
+    /* Whatever else is there is the locale's decimal point, which may be several bytes. */
+    size_t whole = strspn(local, portable);
+    smi_text_append_bytes(text, local, whole);
+    if (local[whole] != '\0') {
+        smi_text_append(text, ".");
+        smi_text_append(text, local + whole + strcspn(local + whole, portable));
+    }
+}
+
+size_t smi_utf8_length(const char *string) {
+    const unsigned char *bytes = (const unsigned char *)string;
+    unsigned lead = bytes[0];
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xC2 || lead > 0xF4)
+        return 0;
+    /* The second byte's range rules out overlong forms, surrogates and what is past U+10FFFF. */
+    unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    if (bytes[1] < low || bytes[1] > high)
+        return 0;
+    size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    for (size_t i = 2; i < length; i++)
+        if ((bytes[i] & 0xC0) != 0x80)
+            return 0;
+    return length;
+}
+
+void smi_text_append_quoted(smi_text *text, const char *string) {
+    smi_text_append(text, "\"");
+    while (*string) {
+        size_t length = smi_utf8_length(string);
+        unsigned char byte = (unsigned char)*string;
+        if (length == 0)
+            smi_text_append(text, "\\ufffd");
+        else if (byte == '"' || byte == '\\')
+            smi_text_format(text, "\\%c", byte);
+        else if (byte == '\n')
+            smi_text_append(text, "\\n");
+        else if (byte < ' ' || byte == 0x7F)
+            smi_text_format(text, "\\u%04x", byte);
+        else
+            smi_text_append_bytes(text, string, length);
+        string += SMI_MAX(length, 1);
+    }
+    smi_text_append(text, "\"");
+}
+
+sm_status smi_text_finish(smi_text *text, char **string) {
+    smi_text_append(text, "");
+    bool failed = text->failed;
+    if (failed)
+        smi_vector_free(&text->bytes);
+    *string = text->bytes.items;
+    *text = (smi_text){0};
+    return failed ? smi_fail_memory() : SM_OK;
+}
+
+void sm_text_free(char *text) {
+    smi_free(text);
+}

@@ -1,0 +1,151 @@
+/* Writing flat graphs, and comparing and hashing their canonical encoding. A finished graph is one
+ * allocation, in which the arrays that make up the encoding lie end to end. */
+#include "ir/graph.h"
+
+#include "base/error.h"
+#include "base/limits.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+smi_graph *smi_graph_retain(smi_graph *graph) {
+    atomic_fetch_add_explicit(&graph->references, 1, memory_order_relaxed);
+    return graph;
+}
+
+void smi_graph_release(smi_graph *graph) {
+    if (graph && atomic_fetch_sub(&graph->references, 1) == 1)
+        smi_free(graph);
+}
+
+bool smi_graph_equal(const smi_graph *a, const smi_graph *b) {
+    return a->encoding_bytes == b->encoding_bytes &&
+           memcmp(a->encoding, b->encoding, a->encoding_bytes) == 0;
+}
+
+sm_hash smi_graph_hash(const smi_graph *graph) {
+    XXH128_hash_t hash = XXH3_128bits(graph->encoding, graph->encoding_bytes);
+    return (sm_hash){hash.low64, hash.high64};
+}
+
+uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head) {
+    size_t position = writer->heads.count;
+    size_t word_count = (size_t)head.rank + head.attribute_count;
+    if (SMI_UNLIKELY(writer->status != SM_OK))
+        return SMI_NO_NODE;
+    if (SMI_UNLIKELY(position == SMI_MAX_GRAPH_NODES ||
+                     writer->operands.count + head.operand_count > UINT32_MAX)) {
+        writer->status = smi_fail(SM_ERROR_LIMIT, "the graph is over the limit of %d nodes",
+                                  SMI_MAX_GRAPH_NODES);
+        return SMI_NO_NODE;
+    }
+    smi_graph_place place = {(uint32_t)writer->operands.count, (uint32_t)writer->words.count};
+    /* One spare entry each, so that neither array is NULL in a graph that needs none. */
+    if (!smi_vector_reserve(&writer->operands, (size_t)head.operand_count + 1) ||
+        !smi_vector_reserve(&writer->words, word_count + 1) ||
+        !smi_vector_push(&writer->places, place) || !smi_vector_push(&writer->heads, head)) {
+        writer->status = SM_ERROR_MEMORY;
+        return SMI_NO_NODE;
+    }
+    writer->operands.count += head.operand_count;
+    writer->words.count += word_count;
+    return (uint32_t)position;
+}
+
+uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source) {
+    if (writer->status == SM_OK && source != SMI_NO_NODE &&
+        !smi_vector_push(&writer->sources, source))
+        writer->status = SM_ERROR_MEMORY;
+    uint32_t position = smi_graph_write_head(
+        writer,
+        (smi_graph_head){(uint8_t)node->op, (uint8_t)node->type.dtype, (uint8_t)node->type.rank,
+                         (uint8_t)node->attribute_count, node->operand_count});
+    if (position == SMI_NO_NODE)
+        return SMI_NO_NODE;
+    smi_graph_place place = writer->places.items[position];
+    for (uint32_t i = 0; i < node->operand_count; i++)
+        writer->operands.items[place.operands + i] = node->operands[i];
+    int64_t *words = writer->words.items + place.words;
+    smi_copy_words(words, node->type.dims, node->type.rank);
+    smi_copy_words(words + node->type.rank, node->attributes, node->attribute_count);
+    return position;
+}
+
+void smi_graph_write_output(smi_graph_writer *writer, uint32_t position) {
+    if (writer->status == SM_OK && !smi_vector_push(&writer->outputs, position))
+        writer->status = SM_ERROR_MEMORY;
+}
+
+smi_graph smi_graph_written(const smi_graph_writer *writer) {
+    return (smi_graph){.node_count = (uint32_t)writer->heads.count,
+                       .operand_count = (uint32_t)writer->operands.count,
+                       .word_count = (uint32_t)writer->words.count,
+                       .output_count = (uint32_t)writer->outputs.count,
+                       .input_count = writer->input_count,
+                       .scalar_count = writer->scalar_count,
+                       .heads = writer->heads.items,
+                       .places = writer->places.items,
+                       .operands = writer->operands.items,
+                       .words = writer->words.items,
+                       .outputs = writer->outputs.items,
+                       .sources = writer->sources.count ? writer->sources.items : NULL};
+}
+
+static const void *append(char **end, const void *items, size_t bytes) {
+    void *start = *end;
+    if (bytes > 0)
+        memcpy(start, items, bytes);
+    *end += bytes;
+    return start;
+}
+
+#define BYTES(vector) ((vector).count * sizeof *(vector).items)
+#define APPEND(end, vector) append(end, (vector).items, BYTES(vector))
+
+static smi_graph *pack(const smi_graph_writer *writer) {
+    smi_graph written = smi_graph_written(writer);
+    const uint32_t counts[] = {written.node_count,   written.operand_count, written.word_count,
+                               written.output_count, written.input_count,   written.scalar_count};
+    written.encoding_bytes = sizeof counts + BYTES(writer->heads) + BYTES(writer->words) +
+                             BYTES(writer->operands) + BYTES(writer->outputs);
+    smi_graph *graph = smi_allocate(
+        sizeof *graph + written.encoding_bytes + BYTES(writer->places) + BYTES(writer->sources), 1);
+    if (!graph)
+        return NULL;
+    *graph = written;
+    atomic_init(&graph->references, 1);
+    char *end = (char *)(graph + 1);
+    graph->encoding = append(&end, counts, sizeof counts);
+    graph->heads = APPEND(&end, writer->heads);
+    graph->words = APPEND(&end, writer->words);
+    graph->operands = APPEND(&end, writer->operands);
+    graph->outputs = APPEND(&end, writer->outputs);
+    graph->places = APPEND(&end, writer->places);
+    if (graph->sources)
+        graph->sources = APPEND(&end, writer->sources);
+    return graph;
+}
+
+void smi_graph_writer_clear(smi_graph_writer *writer) {
+    writer->heads.count = writer->places.count = writer->words.count = 0;
+    writer->operands.count = writer->outputs.count = writer->sources.count = 0;
+    writer->input_count = writer->scalar_count = 0;
+    writer->status = SM_OK;
+}
+
+sm_status smi_graph_finish(smi_graph_writer *writer, smi_graph **graph) {
+    sm_status status = writer->status;
+    *graph = status == SM_OK ? pack(writer) : NULL;
+    smi_graph_writer_clear(writer);
+    return status == SM_OK && !*graph ? SM_ERROR_MEMORY : status;
+}
+
+void smi_graph_writer_free(smi_graph_writer *writer) {
+    smi_vector_free(&writer->heads);
+    smi_vector_free(&writer->places);
+    smi_vector_free(&writer->operands);
+    smi_vector_free(&writer->outputs);
+    smi_vector_free(&writer->sources);
+    smi_vector_free(&writer->words);
+    smi_graph_writer_clear(writer);
+}

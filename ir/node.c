@@ -1,0 +1,128 @@
+/* The life of nodes. Most are carved from chunks and recycled through a free list per size, since
+ * a steady step makes and frees the same nodes again and again. */
+#include "ir/node.h"
+
+#include "base/compiler.h"
+#include "base/memory.h"
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define SMI_ADDRESS_SANITIZER
+#endif
+#endif
+
+enum {
+    CLASS_BYTES = 16,
+    CHUNK_BYTES = 32 << 10,
+#if defined(__SANITIZE_ADDRESS__) || defined(SMI_ADDRESS_SANITIZER)
+    POOLED_CLASSES = 1, /* none in effect, so that the sanitizer sees each node's own life */
+#else
+    POOLED_CLASSES = SMI_NODE_SIZE_CLASSES,
+#endif
+    UNPOOLED = 0, /* the size class of a node with an allocation of its own */
+};
+
+struct smi_node_chunk {
+    struct smi_node_chunk *next;
+};
+
+static SMI_COLD bool add_chunk(smi_node_pool *pool) {
+    struct smi_node_chunk *chunk = smi_allocate(CHUNK_BYTES, 1);
+    if (!chunk)
+        return false;
+    chunk->next = pool->chunks;
+    pool->chunks = chunk;
+    pool->unused = (char *)(chunk + 1);
+    pool->unused_bytes = CHUNK_BYTES - sizeof *chunk;
+    return true;
+}
+
+static smi_node *allocate_node(smi_node_pool *pool, size_t size_class, size_t bytes) {
+    if (size_class == UNPOOLED)
+        return smi_allocate(bytes, 1);
+    smi_node *node = pool->free_nodes[size_class];
+    if (node) {
+        pool->free_nodes[size_class] = node->next;
+        return node;
+    }
+    bytes = size_class * CLASS_BYTES;
+    if (pool->unused_bytes < bytes && !add_chunk(pool))
+        return NULL;
+    node = (smi_node *)pool->unused;
+    pool->unused += bytes;
+    pool->unused_bytes -= bytes;
+    return node;
+}
+
+smi_node *smi_node_create(smi_node_pool *pool, smi_op op, smi_type type, size_t operand_count,
+                          smi_node *const *operands, int attribute_count,
+                          const int64_t *attributes) {
+    size_t word_count = (size_t)type.rank + (size_t)attribute_count;
+    size_t bytes = sizeof(smi_node) + (word_count + operand_count) * sizeof(int64_t);
+    size_t size_class = (bytes + CLASS_BYTES - 1) / CLASS_BYTES;
+    if (size_class >= POOLED_CLASSES)
+        size_class = UNPOOLED;
+    smi_node *node = allocate_node(pool, size_class, bytes);
+    if (!node)
+        return NULL;
+    *node = (smi_node){.references = 1,
+                       .op = (uint8_t)op,
+                       .dtype = (uint8_t)type.dtype,
+                       .rank = (uint8_t)type.rank,
+                       .attribute_count = (uint8_t)attribute_count,
+                       .operand_count = (uint32_t)operand_count,
+                       .size_class = (uint8_t)size_class,
+                       .serial = ++pool->last_serial};
+    smi_copy_words(node->words, type.dims, type.rank);
+    smi_copy_words(node->words + type.rank, attributes, attribute_count);
+    smi_node **own_operands = (smi_node **)(node->words + word_count);
+    for (size_t i = 0; i < operand_count; i++) {
+        own_operands[i] = smi_node_retain(operands[i]);
+        operands[i]->flags |= SMI_NODE_USED;
+    }
+    pool->node_count++;
+    return node;
+}
+
+void smi_node_destroy(smi_node_pool *pool, smi_node *node) {
+    /* A node without references is in no list, so its link can chain those still to be freed. */
+    node->next = NULL;
+    while (node) {
+        smi_node *rest = node->next;
+        smi_node *const *operands = smi_node_operands(node);
+        for (uint32_t i = 0; i < node->operand_count; i++) {
+            if (--operands[i]->references == 0) {
+                operands[i]->next = rest;
+                rest = operands[i];
+            }
+        }
+        if (node->value)
+            pool->release_value(pool, node->value);
+        if (node->origin)
+            smi_origin_release(node->origin);
+        if (node->size_class == UNPOOLED) {
+            smi_free(node);
+        } else {
+            node->next = pool->free_nodes[node->size_class];
+            pool->free_nodes[node->size_class] = node;
+        }
+        pool->node_count--;
+        node = rest;
+    }
+}
+
+void smi_node_drop_history(smi_node_pool *pool, smi_node *node) {
+    uint32_t count = node->operand_count;
+    node->operand_count = 0;
+    for (uint32_t i = 0; i < count; i++)
+        smi_node_release(pool, smi_node_operands(node)[i]);
+}
+
+void smi_node_pool_free(smi_node_pool *pool) {
+    while (pool->chunks) {
+        struct smi_node_chunk *next = pool->chunks->next;
+        smi_free(pool->chunks);
+        pool->chunks = next;
+    }
+    *pool = (smi_node_pool){0};
+}

@@ -1,0 +1,106 @@
+/* Origins, and the deferred destruction of the user metadata in them. */
+#include "ir/origin.h"
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+/* Metadata that this thread let go of, perhaps under a lock. */
+static _Thread_local smi_metadata *dead;
+
+/* An origin with room for `capacity` slots, none of them filled; its strings lie after them. */
+static smi_origin *allocate_origin(const char *scope, const char *file, int line, size_t capacity) {
+    size_t scope_bytes = strlen(scope) + 1, file_bytes = strlen(file) + 1;
+    size_t head_bytes = sizeof(smi_origin) + capacity * sizeof(smi_metadata *);
+    smi_origin *origin = smi_allocate(head_bytes + scope_bytes + file_bytes, 1);
+    if (!origin)
+        return NULL;
+    atomic_init(&origin->references, 1);
+    origin->scope = memcpy((char *)origin + head_bytes, scope, scope_bytes);
+    origin->file = memcpy((char *)origin + head_bytes + scope_bytes, file, file_bytes);
+    origin->line = line;
+    origin->slot_count = 0;
+    return origin;
+}
+
+sm_status smi_origin_create(const char *scope, const char *file, int line, smi_origin **origin) {
+    *origin = allocate_origin(scope ? scope : "", file ? file : "", line, 0);
+    return *origin ? SM_OK : SM_ERROR_MEMORY;
+}
+
+void smi_origin_release(smi_origin *origin) {
+    if (!origin || atomic_fetch_sub(&origin->references, 1) != 1)
+        return;
+    for (size_t i = 0; i < origin->slot_count; i++) {
+        smi_metadata *metadata = origin->slots[i];
+        if (atomic_fetch_sub(&metadata->references, 1) == 1) {
+            metadata->next_dead = dead;
+            dead = metadata;
+        }
+    }
+    smi_free(origin);
+}
+
+void smi_origin_run_destructors(void) {
+    /* A destructor may call the library and so come back here. The outer call then does the work,
+     * so that a chain of objects, each releasing the next, does not recurse. */
+    static _Thread_local bool running;
+    if (!dead || running)
+        return;
+    running = true;
+    char message[SMI_MAX_MESSAGE_BYTES]; /* the caller may have a failure on its way out */
+    memcpy(message, smi_error_text(), sizeof message);
+    while (dead) {
+        smi_metadata *metadata = dead;
+        dead = metadata->next_dead;
+        if (metadata->destructor)
+            metadata->destructor(metadata->pointer);
+        smi_free(metadata);
+    }
+    smi_error_set("%s", message);
+    running = false;
+}
+
+static smi_metadata *create_metadata(const char *key, void *pointer, sm_destructor destructor) {
+    size_t key_bytes = strlen(key) + 1;
+    smi_metadata *metadata = smi_allocate(sizeof *metadata + key_bytes, 1);
+    if (!metadata)
+        return NULL;
+    atomic_init(&metadata->references, 1);
+    metadata->pointer = pointer;
+    metadata->destructor = destructor;
+    memcpy(metadata->key, key, key_bytes);
+    return metadata;
+}
+
+sm_status smi_origin_set_metadata(smi_origin **origin, const char *key, void *pointer,
+                                  sm_destructor destructor) {
+    static const smi_origin empty = {.scope = "", .file = ""};
+    const smi_origin *old = *origin ? *origin : &empty;
+    smi_origin *changed = allocate_origin(old->scope, old->file, old->line, old->slot_count + 1);
+    smi_metadata *added = changed && pointer ? create_metadata(key, pointer, destructor) : NULL;
+    if (!changed || (pointer && !added)) {
+        smi_free(changed);
+        return SM_ERROR_MEMORY;
+    }
+    for (size_t i = 0; i < old->slot_count; i++) {
+        if (strcmp(old->slots[i]->key, key) != 0) {
+            atomic_fetch_add(&old->slots[i]->references, 1);
+            changed->slots[changed->slot_count++] = old->slots[i];
+        }
+    }
+    if (added)
+        changed->slots[changed->slot_count++] = added;
+    smi_origin_release(*origin);
+    *origin = changed;
+    return SM_OK;
+}
+
+void *smi_origin_metadata(const smi_origin *origin, const char *key) {
+    for (size_t i = 0; origin && i < origin->slot_count; i++)
+        if (strcmp(origin->slots[i]->key, key) == 0)
+            return origin->slots[i]->pointer;
+    return NULL;
+}

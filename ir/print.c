@@ -1,0 +1,77 @@
+/* The text form of a flat graph: a header, a line for each node, and the outputs.
+ *
+ *     stepmark graph 1
+ *     hash 0123456789abcdef0123456789abcdef
+ *     %0 = input {0} : f32[2,3] scope "batch"
+ *     %1 = constant {0x3f000000} : f32[2,3]  # 0.5
+ *     %2 = multiply %0 %1 : f32[2,3] source "model.c" 12
+ *     outputs %2
+ */
+#include "ir/print.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static void print_value(smi_text *text, sm_dtype dtype, uint64_t bits) {
+    double value = smi_bits_to_double(dtype, bits);
+    if (smi_dtype_in(dtype, SMI_SIGNED))
+        smi_text_format(text, "%" PRId64, smi_bits_to_signed(dtype, bits));
+    else if (!smi_dtype_in(dtype, SMI_FLOAT))
+        smi_text_format(text, "%" PRIu64, bits);
+    else if (isfinite(value))
+        smi_text_append_real(text, value, dtype == SM_F64 ? 15 : 7);
+    else
+        smi_text_append(text, isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+}
+
+static void print_attributes(smi_text *text, const smi_graph_node *node) {
+    if (node->op == SMI_OP_CONSTANT) {
+        smi_text_format(text, " {0x%" PRIx64 "}", (uint64_t)node->attributes[0]);
+        return;
+    }
+    for (int i = 0; i < node->attribute_count; i++)
+        smi_text_format(text, "%s%" PRId64, i == 0 ? " {" : ",", node->attributes[i]);
+    if (node->attribute_count > 0)
+        smi_text_append(text, "}");
+}
+
+static void print_origin(smi_text *text, const smi_origin *origin) {
+    if (*origin->scope) {
+        smi_text_append(text, " scope ");
+        smi_text_append_quoted(text, origin->scope);
+    }
+    if (*origin->file) {
+        smi_text_append(text, " source ");
+        smi_text_append_quoted(text, origin->file);
+        smi_text_format(text, " %d", origin->line);
+    }
+    for (size_t i = 0; i < origin->slot_count; i++) {
+        smi_text_append(text, " metadata ");
+        smi_text_append_quoted(text, origin->slots[i]->key);
+    }
+}
+
+void smi_graph_print(smi_text *text, const smi_graph *graph, smi_origin *const *origins) {
+    sm_hash hash = smi_graph_hash(graph);
+    smi_text_format(text, "stepmark graph 1\nhash %016" PRIx64 "%016" PRIx64 "\n", hash.high,
+                    hash.low);
+    for (uint32_t position = 0; position < graph->node_count; position++) {
+        smi_graph_node node = smi_graph_at(graph, position);
+        smi_text_format(text, "%%%u = %s", position, smi_ops[node.op].name);
+        for (uint32_t i = 0; i < node.operand_count; i++)
+            smi_text_format(text, " %%%u", node.operands[i]);
+        print_attributes(text, &node);
+        smi_text_format(text, " : %s", smi_type_name(node.type).text);
+        if (origins && origins[position])
+            print_origin(text, origins[position]);
+        if (node.op == SMI_OP_CONSTANT) {
+            smi_text_append(text, "  # ");
+            print_value(text, node.type.dtype, (uint64_t)node.attributes[0]);
+        }
+        smi_text_append(text, "\n");
+    }
+    smi_text_append(text, "outputs");
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        smi_text_format(text, " %%%u", graph->outputs[i]);
+    smi_text_append(text, "\n");
+}

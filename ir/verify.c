@@ -1,0 +1,71 @@
+/* The verifier of flat graphs. */
+#include "ir/graph.h"
+
+#include "base/error.h"
+#include "ir/rules.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    const smi_graph *graph;
+    SMI_VECTOR(smi_type) operand_types;
+    bool *taken; /* each input number, and then each scalar number */
+} verifier;
+
+static sm_status take_number(bool *taken, uint32_t count, int64_t number) {
+    if (number < 0 || number >= count)
+        return smi_fail(SM_ERROR_ARGUMENT, "it is number %" PRId64 " of only %u", number, count);
+    if (taken[number])
+        return smi_fail(SM_ERROR_ARGUMENT, "number %" PRId64 " is there twice", number);
+    taken[number] = true;
+    return SM_OK;
+}
+
+static sm_status verify_node(verifier *state, uint32_t position) {
+    const smi_graph *graph = state->graph;
+    smi_graph_node node = smi_graph_at(graph, position);
+    if (node.op == SMI_OP_ALIAS)
+        return smi_fail(SM_ERROR_ARGUMENT, "it exists only while tracing");
+    state->operand_types.count = 0;
+    for (uint32_t i = 0; i < node.operand_count; i++) {
+        if (node.operands[i] >= position)
+            return smi_fail(SM_ERROR_ARGUMENT, "operand %u is not an earlier node", i);
+        if (!smi_vector_push(&state->operand_types, smi_graph_type(graph, node.operands[i])))
+            return SM_ERROR_MEMORY;
+    }
+    SMI_TRY(smi_rules_check(&(smi_signature){node.op, node.type, node.operand_count,
+                                             state->operand_types.items, node.attribute_count,
+                                             node.attributes}));
+    if (node.op == SMI_OP_INPUT)
+        return take_number(state->taken, graph->input_count, node.attributes[0]);
+    if (node.op == SMI_OP_SCALAR)
+        return take_number(state->taken + graph->input_count, graph->scalar_count,
+                           node.attributes[0]);
+    return SM_OK;
+}
+
+static sm_status verify_all(verifier *state) {
+    const smi_graph *graph = state->graph;
+    for (uint32_t position = 0; position < graph->node_count; position++) {
+        sm_status status = verify_node(state, position);
+        if (status != SM_OK) {
+            unsigned op = graph->heads[position].op;
+            const char *name = op < SMI_OP_END && smi_ops[op].name ? smi_ops[op].name : "unknown";
+            return smi_fail(status, "node %u (%s): %s", position, name, smi_error_text());
+        }
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        if (graph->outputs[i] >= graph->node_count)
+            return smi_fail(SM_ERROR_ARGUMENT, "output %u is not a node", i);
+    return SM_OK;
+}
+
+sm_status smi_graph_verify(const smi_graph *graph) {
+    verifier state = {graph};
+    state.taken =
+        smi_allocate_zeroed((size_t)graph->input_count + graph->scalar_count, sizeof *state.taken);
+    sm_status status = state.taken ? verify_all(&state) : SM_ERROR_MEMORY;
+    smi_free(state.taken);
+    smi_vector_free(&state.operand_types);
+    return status;
+}

@@ -1,0 +1,22 @@
+/* The context that a back end runs a program in. */
+#include "lower/backend.h"
+
+#include "base/error.h"
+
+void *sm_execution_allocate(sm_execution *execution, size_t bytes, size_t alignment) {
+    if (!execution || alignment == 0 || (alignment & (alignment - 1)) != 0) {
+        smi_error_set("scratch needs an execution, and an alignment that is a power of two");
+        return NULL;
+    }
+    return smi_scratch_allocate(execution->scratch, bytes, alignment);
+}
+
+void sm_execution_report_index(sm_execution *execution, size_t node) {
+    if (!execution)
+        return;
+    /* The earliest node wins, so that the report does not depend on the timing of threads. */
+    uint32_t known = atomic_load(&execution->index_fault);
+    while (node < known &&
+           !atomic_compare_exchange_weak(&execution->index_fault, &known, (uint32_t)node)) {
+    }
+}
