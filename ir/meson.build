@@ -1,6 +1,7 @@
 sources += files(
   'build.c',
   'build_structure.c',
+  'decompose.c',
   'dtype.c',
   'flatten.c',
   'graph.c',

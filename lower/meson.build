@@ -1,5 +1,6 @@
 sources += files(
   'compilation.c',
+  'decompose.c',
   'execution.c',
 )
 
