@@ -26,7 +26,10 @@ add_project_arguments(
 )
 
 # uthash has no pkg-config file.
-if cc.has_header('uthash.h') and get_option('wrap_mode') != 'forcefallback'
+wrap_uthash = (
+  get_option('wrap_mode') == 'forcefallback' or 'uthash' in get_option('force_fallback_for')
+)
+if not wrap_uthash and cc.has_header('uthash.h')
   uthash = declare_dependency()
 else
   uthash = dependency('uthash')
