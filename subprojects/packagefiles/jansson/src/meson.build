@@ -10,13 +10,14 @@ configure_file(
     'json_have_localeconv': 1,
     'json_have_atomic_builtins': 1,
     'json_have_sync_builtins': 1,
+    'var': 'variable', # named in one of the template's comments
   },
 )
 
 # Without dtoa.c, which only shortens printed reals, every version has the same sources.
-arguments = ['-D_GNU_SOURCE', '-DUSE_URANDOM=1', '-DDTOA_ENABLED=0']
-foreach feature : ['ATOMIC_BUILTINS', 'CLOSE', 'GETPID', 'GETTIMEOFDAY', 'OPEN', 'READ', 'SCHED_YIELD']
-  arguments += '-DHAVE_@0@=1'.format(feature)
+features = configuration_data({'USE_URANDOM': 1, 'DTOA_ENABLED': 0, 'HAVE_ATOMIC_BUILTINS': 1})
+foreach function : ['close', 'getpid', 'gettimeofday', 'open', 'read', 'sched_yield']
+  features.set('HAVE_' + function.to_upper(), 1)
 endforeach
 foreach header : [
   'endian.h',
@@ -30,9 +31,10 @@ foreach header : [
   'unistd.h',
 ]
   if cc.has_header(header)
-    arguments += '-DHAVE_@0@=1'.format(header.underscorify().to_upper())
+    features.set('HAVE_' + header.underscorify().to_upper(), 1)
   endif
 endforeach
+configure_file(output: 'jansson_private_config.h', configuration: features)
 
 jansson = static_library(
   'jansson',
@@ -48,7 +50,7 @@ jansson = static_library(
   'utf.c',
   'value.c',
   'version.c',
-  c_args: arguments,
+  c_args: ['-D_GNU_SOURCE', '-DHAVE_CONFIG_H'],
   gnu_symbol_visibility: 'hidden',
   override_options: ['warning_level=0'],
   pic: true,
