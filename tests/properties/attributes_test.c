@@ -9,124 +9,80 @@ typedef struct {
     int64_t dims[4];
 } array;
 
-/* Each variant is compared with each other. Integer operands are indices, from 0 to 2. */
+static const array square = {SM_F32, 2, {3, 3}}, corner = {SM_F32, 2, {2, 2}};
+static const array indices = {SM_I64, 2, {3, 3}}, cube = {SM_F32, 3, {3, 3, 3}};
+static const array three = {SM_F32, 1, {3}}, joined = {SM_F32, 1, {18}};
+static const array image = {SM_F32, 4, {1, 10, 10, 2}}, two_by_two = {SM_F32, 4, {1, 2, 2, 2}};
+static const array filter = {SM_F32, 4, {2, 2, 2, 2}}, heads = {SM_F32, 4, {1, 3, 2, 2}};
+static const array scale = {SM_F32}, packed = {SM_F32, 1, {36}};
+
+enum { MOST_VARIANTS = 7 };
+
+/* Lists of attributes, each of which is compared with each other. */
+typedef struct {
+    int attribute_count, count;
+    int64_t lists[MOST_VARIANTS][SMI_MAX_ATTRIBUTES];
+} variants;
+
+static const variants zeros_and_one = {1, 3, {{0}, {0x80000000}, {0x3f800000}}};
+static const variants zero_or_one = {1, 2, {{0}, {1}}}, axis_sets = {1, 2, {{1}, {2}}};
+static const variants orders = {2, 3, {{0, 0}, {1, 0}, {0, 1}}};
+static const variants permutations = {3, 4, {{0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}}};
+static const variants regions = {
+    4, 5, {{0, 0, 1, 1}, {1, 0, 1, 1}, {0, 1, 1, 1}, {0, 0, 2, 1}, {0, 0, 1, 2}}};
+/* With strides this long, one more of stride, padding or dilation leaves the shape of y as it is.
+ * Neither groups nor padding after the image can change a value without changing a shape. */
+static const variants windows = {SMI_CONVOLUTION_ATTRIBUTES,
+                                 7,
+                                 {{6, 6, 0, 0, 0, 0, 1, 1, 1},
+                                  {7, 6, 0, 0, 0, 0, 1, 1, 1},
+                                  {6, 7, 0, 0, 0, 0, 1, 1, 1},
+                                  {6, 6, 1, 0, 0, 0, 1, 1, 1},
+                                  {6, 6, 0, 1, 0, 0, 1, 1, 1},
+                                  {6, 6, 0, 0, 0, 0, 2, 1, 1},
+                                  {6, 6, 0, 0, 0, 0, 1, 2, 1}}};
+
 typedef struct {
     smi_op op;
-    array result, operands[5];
-    int attribute_count, variant_count;
-    int64_t variants[6][SMI_MAX_ATTRIBUTES];
+    const variants *variants;
+    const array *result, *operands[5];
 } attribute_case;
 
-#define SQUARE                                                                                     \
-    {                                                                                              \
-        SM_F32, 2, {                                                                               \
-            3, 3                                                                                   \
-        }                                                                                          \
-    }
-#define INDICES                                                                                    \
-    {                                                                                              \
-        SM_I64, 2, {                                                                               \
-            3, 3                                                                                   \
-        }                                                                                          \
-    }
-#define CUBE                                                                                       \
-    {                                                                                              \
-        SM_F32, 3, {                                                                               \
-            3, 3, 3                                                                                \
-        }                                                                                          \
-    }
-#define CORNER                                                                                     \
-    {                                                                                              \
-        SM_F32, 2, {                                                                               \
-            2, 2                                                                                   \
-        }                                                                                          \
-    }
-#define REGIONS                                                                                    \
-    4, 5, {                                                                                        \
-        {0, 0, 1, 1}, {1, 0, 1, 1}, {0, 1, 1, 1}, {0, 0, 2, 1}, {                                  \
-            0, 0, 1, 2                                                                             \
-        }                                                                                          \
-    }
-#define HEADS                                                                                      \
-    {                                                                                              \
-        SM_F32, 4, {                                                                               \
-            1, 3, 2, 2                                                                             \
-        }                                                                                          \
-    }
-#define SCALE                                                                                      \
-    {                                                                                              \
-        SM_F32, 0, {                                                                               \
-            0                                                                                      \
-        }                                                                                          \
-    }
-/* With strides this long, a little more stride, padding or dilation leaves y as it is. Padding
- * after the image changes no value without changing a shape, and nor do groups. */
-#define IMAGE                                                                                      \
-    {                                                                                              \
-        SM_F32, 4, {                                                                               \
-            1, 10, 10, 2                                                                           \
-        }                                                                                          \
-    }
-#define FILTER                                                                                     \
-    {                                                                                              \
-        SM_F32, 4, {                                                                               \
-            2, 2, 2, 2                                                                             \
-        }                                                                                          \
-    }
-#define OUTPUT                                                                                     \
-    {                                                                                              \
-        SM_F32, 4, {                                                                               \
-            1, 2, 2, 2                                                                             \
-        }                                                                                          \
-    }
-#define WINDOWS(first, second)                                                                     \
-    {6 + (first), 6 + (second), 0, 0, 0, 0, 1, 1, 1}, {6, 6, first, second, 0, 0, 1, 1, 1}, {      \
-        6, 6, 0, 0, 0, 0, 1 + (first), 1 + (second), 1                                             \
-    }
-#define CONVOLUTIONS                                                                               \
-    SMI_CONVOLUTION_ATTRIBUTES, 6, {                                                               \
-        WINDOWS(1, 0), WINDOWS(0, 1)                                                               \
-    }
-
 static const attribute_case cases[] = {
-    {SMI_OP_CONSTANT, SQUARE, {{0}}, 1, 3, {{0}, {0x80000000}, {0x3f800000}}},
-    {SMI_OP_TRANSPOSE, CUBE, {CUBE}, 3, 4, {{0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}}},
-    {SMI_OP_SLICE, CORNER, {SQUARE}, REGIONS},
-    {SMI_OP_UPDATE_SLICE, SQUARE, {SQUARE, CORNER}, REGIONS},
-    {SMI_OP_CONCATENATE, {SM_F32, 1, {18}}, {SQUARE, SQUARE}, 1, 2, {{0}, {1}}},
-    {SMI_OP_GATHER, SQUARE, {SQUARE, INDICES}, 1, 2, {{1}, {2}}},
-    {SMI_OP_SCATTER, SQUARE, {SQUARE, SQUARE, INDICES}, 1, 2, {{1}, {2}}},
-    {SMI_OP_SCATTER_ADD, SQUARE, {SQUARE, SQUARE, INDICES}, 1, 2, {{1}, {2}}},
-    {SMI_OP_REDUCE_SUM, {SM_F32, 1, {3}}, {SQUARE}, 1, 2, {{1}, {2}}},
-    {SMI_OP_REDUCE_PRODUCT, {SM_F32, 1, {3}}, {SQUARE}, 1, 2, {{1}, {2}}},
-    {SMI_OP_REDUCE_MAX, {SM_F32, 1, {3}}, {SQUARE}, 1, 2, {{1}, {2}}},
-    {SMI_OP_REDUCE_MIN, {SM_F32, 1, {3}}, {SQUARE}, 1, 2, {{1}, {2}}},
-    {SMI_OP_SCAN_SUM, SQUARE, {SQUARE}, 1, 2, {{0}, {1}}},
-    {SMI_OP_SCAN_PRODUCT, SQUARE, {SQUARE}, 1, 2, {{0}, {1}}},
-    {SMI_OP_ARGSORT, INDICES, {SQUARE}, 2, 3, {{0, 0}, {1, 0}, {0, 1}}},
-    {SMI_OP_CONVOLUTION, OUTPUT, {IMAGE, FILTER}, CONVOLUTIONS},
-    {SMI_OP_CONVOLUTION_INPUT_GRADIENT, IMAGE, {OUTPUT, FILTER}, CONVOLUTIONS},
-    {SMI_OP_CONVOLUTION_FILTER_GRADIENT, FILTER, {IMAGE, OUTPUT}, CONVOLUTIONS},
-    {SMI_OP_ATTENTION, HEADS, {HEADS, HEADS, HEADS, SCALE}, 1, 2, {{0}, {1}}},
-    {SMI_OP_ATTENTION_GRADIENT,
-     {SM_F32, 1, {36}},
-     {HEADS, HEADS, HEADS, SCALE, HEADS},
-     1,
-     2,
-     {{0}, {1}}},
+    {SMI_OP_CONSTANT, &zeros_and_one, &square},
+    {SMI_OP_TRANSPOSE, &permutations, &cube, {&cube}},
+    {SMI_OP_SLICE, &regions, &corner, {&square}},
+    {SMI_OP_UPDATE_SLICE, &regions, &square, {&square, &corner}},
+    {SMI_OP_CONCATENATE, &zero_or_one, &joined, {&square, &square}},
+    {SMI_OP_GATHER, &axis_sets, &square, {&square, &indices}},
+    {SMI_OP_SCATTER, &axis_sets, &square, {&square, &square, &indices}},
+    {SMI_OP_SCATTER_ADD, &axis_sets, &square, {&square, &square, &indices}},
+    {SMI_OP_REDUCE_SUM, &axis_sets, &three, {&square}},
+    {SMI_OP_REDUCE_PRODUCT, &axis_sets, &three, {&square}},
+    {SMI_OP_REDUCE_MAX, &axis_sets, &three, {&square}},
+    {SMI_OP_REDUCE_MIN, &axis_sets, &three, {&square}},
+    {SMI_OP_SCAN_SUM, &zero_or_one, &square, {&square}},
+    {SMI_OP_SCAN_PRODUCT, &zero_or_one, &square, {&square}},
+    {SMI_OP_ARGSORT, &orders, &indices, {&square}},
+    {SMI_OP_CONVOLUTION, &windows, &two_by_two, {&image, &filter}},
+    {SMI_OP_CONVOLUTION_INPUT_GRADIENT, &windows, &image, {&two_by_two, &filter}},
+    {SMI_OP_CONVOLUTION_FILTER_GRADIENT, &windows, &filter, {&image, &two_by_two}},
+    {SMI_OP_ATTENTION, &zero_or_one, &heads, {&heads, &heads, &heads, &scale}},
+    {SMI_OP_ATTENTION_GRADIENT, &zero_or_one, &packed, {&heads, &heads, &heads, &scale, &heads}},
 };
 
 /* A reduction or a concatenation shows its axis in its shape, which a reshape then hides. */
 static smi_node *build(smi_builder *builder, const attribute_case *row, const int64_t *attributes,
                        size_t count, smi_node *const *operands) {
-    smi_type type = {row->result.dtype, row->result.rank, row->result.dims};
+    smi_type type = {row->result->dtype, row->result->rank, row->result->dims};
     smi_node *node;
     if (row->op == SMI_OP_CONCATENATE)
         node = smi_concatenate(builder, count, operands, (int)attributes[0]);
     else if (smi_ops[row->op].op_class == SMI_CLASS_REDUCE)
         node = smi_reduce(builder, row->op, operands[0], (smi_axes)attributes[0]);
     else
-        node = smi_build(builder, row->op, type, count, operands, row->attribute_count, attributes);
+        node = smi_build(builder, row->op, type, count, operands, row->variants->attribute_count,
+                         attributes);
     return smi_reshape(builder, node, type.rank, type.dims);
 }
 
@@ -134,8 +90,8 @@ static sm_tensor trace(sm_device *device, const attribute_case *row, int variant
     test_generator generator = {7};
     sm_tensor operands[SMI_COUNT(row->operands)] = {0};
     size_t count = 0;
-    for (; count < SMI_COUNT(operands) && row->operands[count].dtype; count++) {
-        const array *operand = &row->operands[count];
+    for (; count < SMI_COUNT(operands) && row->operands[count]; count++) {
+        const array *operand = row->operands[count];
         operands[count] = test_random_tensor(device, operand->dtype,
                                              (sm_dims){(size_t)operand->rank, operand->dims},
                                              &generator, 0, operand->dtype == SM_I64 ? 3 : 1);
@@ -145,7 +101,7 @@ static sm_tensor trace(sm_device *device, const attribute_case *row, int variant
     smi_node *nodes[SMI_COUNT(operands)] = {0};
     if (!smi_call_device(&call, device) || !smi_call_operands(&call, count, operands, nodes))
         return smi_call_return(&call, NULL);
-    return smi_call_return(&call, build(builder, row, row->variants[variant], count, nodes));
+    return smi_call_return(&call, build(builder, row, row->variants->lists[variant], count, nodes));
 }
 
 /* In a context of its own, whose cache holds nothing to confuse it with. */
@@ -159,9 +115,9 @@ Test(cache_key, tells_apart_every_attribute_of_every_op) {
     enum { MOST_ELEMENTS = 200 };
     FOR_EACH_DEVICE(device) {
         for (const attribute_case *row = cases; row < cases + SMI_COUNT(cases); row++) {
-            sm_hash hashes[SMI_COUNT(row->variants)];
-            double values[SMI_COUNT(row->variants)][MOST_ELEMENTS] = {0};
-            for (int variant = 0; variant < row->variant_count; variant++) {
+            sm_hash hashes[MOST_VARIANTS];
+            double values[MOST_VARIANTS][MOST_ELEMENTS] = {0};
+            for (int variant = 0; variant < row->variants->count; variant++) {
                 sm_tensor result = sm_keep(trace(device, row, variant));
                 uint64_t step = sm_step_count(device);
                 REQUIRE_OK(sm_mark_step(device));
