@@ -35,12 +35,12 @@ typedef struct {
 #define DEFINE_SCAN(name, type, total_type, widen, narrow)                                         \
     SMI_INLINE void name##_lines(bundle work, int64_t lines) {                                     \
         total_type totals[BUNDLE];                                                                 \
+        for (int64_t line = 0; line < lines; line++)                                               \
+            totals[line] = work.product ? 1 : 0;                                                   \
         for (int64_t at = 0; at < work.length; at++) {                                             \
             for (int64_t line = 0; line < lines; line++) {                                         \
                 type x = ((const type *)work.from)[at * work.from_stride + line * work.from_line]; \
-                total_type total = (total_type)(widen);                                            \
-                if (at > 0)                                                                        \
-                    total = work.product ? totals[line] * total : totals[line] + total;            \
+                total_type total = work.product ? totals[line] * (widen) : totals[line] + (widen); \
                 totals[line] = total;                                                              \
                 ((type *)work.to)[at * work.to_stride + line] = (type)(narrow);                    \
             }                                                                                      \
@@ -57,7 +57,7 @@ typedef struct {
 SMI_UNSIGNED_TYPES(X)
 #undef X
 DEFINE_SCAN(scan_half, uint16_t, double, smi_bits_to_double(work.dtype, x),
-            smi_bits_from_double(work.dtype, total))
+            smi_bits_from_double(work.dtype, (float)total))
 DEFINE_SCAN(scan_F32, float, double, x, total)
 DEFINE_SCAN(scan_F64, double, double, x, total)
 
