@@ -63,6 +63,11 @@ typedef struct {
     uint32_t node;   /* of the graph given to smi_lower */
 } smi_instruction;
 
+static inline bool smi_instruction_has_access(const smi_instruction *instruction) {
+    return instruction->kind == SMI_LOOP_INDEX || instruction->kind == SMI_LOOP_LOAD ||
+           instruction->kind == SMI_LOOP_GATHER || instruction->kind == SMI_LOOP_STORE;
+}
+
 typedef struct {
     int rank;
     int64_t extents[SMI_LOOP_MAX_RANK];

@@ -1,0 +1,275 @@
+/* Decides which kernel computes each node, in one pass from the last node to the first.
+ *
+ * When a node's turn comes, each of its consumers is in a group and has left a demand on it. The
+ * node is then, in order of preference,
+ *   1. computed again wherever it is used, if that is free or cheaper than a load;
+ *   2. computed in the first of those groups to run, which stores it for any others;
+ *   3. the root of a new group, which runs before all that exist.
+ * In each case a value is made no later than its first use, so no cycle can form and none is
+ * searched for.
+ */
+#include "lower/fusion/fuse.h"
+
+#include "lower/fusion/emit.h"
+
+/* A node's demands, summed up. */
+typedef struct {
+    uint32_t position;
+    int64_t size;
+    uint32_t earliest; /* the use in the first group to run, or SMI_NONE */
+    bool contested;    /* that group, or one before it, needs the node in another way too */
+    bool shared;       /* more than that one use reads it */
+    bool needs_buffer; /* whatever becomes of its uses */
+} census;
+
+static census take_census(const smi_grouping *grouping, uint32_t position) {
+    smi_demands demands = grouping->demands[position];
+    const smi_use *uses = grouping->uses.items;
+    bool has_reader = demands.buffer_reader != SMI_NONE;
+    census node = {.position = position,
+                   .size = smi_type_size(smi_graph_type(grouping->graph, position)),
+                   .earliest = demands.first_use,
+                   .shared = has_reader,
+                   .needs_buffer = has_reader || grouping->traits[position].output != SMI_NO_NODE};
+    if (node.earliest == SMI_NONE)
+        return node;
+    for (uint32_t use = uses[node.earliest].next_of_node; use != SMI_NONE;
+         use = uses[use].next_of_node) {
+        node.shared = true;
+        if (uses[use].group < uses[node.earliest].group)
+            continue;
+        node.contested = uses[use].group == uses[node.earliest].group;
+        node.earliest = use;
+    }
+    if (has_reader && demands.buffer_reader >= uses[node.earliest].group)
+        node.contested = true;
+    return node;
+}
+
+static void mark_stored(smi_grouping *grouping, uint32_t use) {
+    grouping->uses.items[use].stored = true;
+    grouping->groups.items[grouping->uses.items[use].group].buffer_count++;
+}
+
+static void load_open_uses(smi_grouping *grouping, uint32_t position) {
+    for (uint32_t use = grouping->demands[position].first_use; use != SMI_NONE;
+         use = grouping->uses.items[use].next_of_node)
+        if (!grouping->uses.items[use].computed)
+            smi_use_settle(grouping, use);
+}
+
+/* Whether a node of one element can be put beside others that it has nothing to do with, as an
+ * optimizer's bias corrections are. Each would cost a launch otherwise. */
+static bool can_join_scalars(const smi_grouping *grouping, const census *node) {
+    uint32_t group = grouping->scalar_group;
+    smi_graph_node own = smi_graph_at(grouping->graph, node->position);
+    uint32_t reader = grouping->demands[node->position].buffer_reader;
+    if (group == SMI_NONE || smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE)
+        return false;
+    const smi_group *scalars = &grouping->groups.items[group];
+    return scalars->box.frame.rank == 0 && scalars->operation == SMI_NO_NODE &&
+           smi_group_has_room(grouping, group, own.operand_count + 1) &&
+           (reader == SMI_NONE || reader < group) &&
+           (node->earliest == SMI_NONE || grouping->uses.items[node->earliest].group < group);
+}
+
+static sm_status root_group(smi_grouping *grouping, const census *node) {
+    uint32_t group = grouping->scalar_group;
+    if (node->size > 1 || !can_join_scalars(grouping, node))
+        SMI_TRY(smi_group_add(grouping, node->size, &group));
+    if (node->size == 1)
+        grouping->scalar_group = group;
+    uint32_t use = 0;
+    SMI_TRY(smi_use_add(grouping, node->position, group, 0, &use));
+    mark_stored(grouping, use);
+    bool computed = false;
+    SMI_TRY(smi_use_compute(grouping, use, &computed));
+    return computed ? SM_OK : smi_fail(SM_ERROR_INTERNAL, "fusion found no kernel for a node");
+}
+
+/* Computes a node in each group that can, and stores it from a group of its own if need be. */
+static sm_status compute_everywhere(smi_grouping *grouping, const census *node) {
+    bool stored = node->needs_buffer;
+    for (uint32_t use = grouping->demands[node->position].first_use; use != SMI_NONE;
+         use = grouping->uses.items[use].next_of_node) {
+        bool computed = false;
+        if (smi_use_fits(grouping, use, false))
+            SMI_TRY(smi_use_compute(grouping, use, &computed));
+        stored = stored || !computed;
+    }
+    load_open_uses(grouping, node->position);
+    return stored ? root_group(grouping, node) : SM_OK;
+}
+
+static bool fits_everywhere(const smi_grouping *grouping, uint32_t position) {
+    for (uint32_t use = grouping->demands[position].first_use; use != SMI_NONE;
+         use = grouping->uses.items[use].next_of_node)
+        if (!smi_use_fits(grouping, use, false))
+            return false;
+    return true;
+}
+
+/* Whether the earliest consumer should compute a node. If that takes rows which the group does not
+ * have yet, they are returned in `rows`. */
+static bool should_join(const smi_grouping *grouping, const census *node, smi_axes *rows) {
+    bool stored = node->shared || node->needs_buffer;
+    if (node->earliest == SMI_NONE || node->contested ||
+        !smi_use_fits(grouping, node->earliest, stored))
+        return false;
+    const smi_use *use = &grouping->uses.items[node->earliest];
+    const smi_group *group = &grouping->groups.items[use->group];
+    const smi_traits *traits = &grouping->traits[node->position];
+    const smi_frame *frame = &group->box.frame;
+    bool is_map = frame->row_axes == 0 && group->operation == SMI_NO_NODE;
+    /* Here both it and the product would be stored; in an epilogue of its own, only it is. */
+    if (stored && traits->follows_product && !is_map)
+        return false;
+
+    smi_coverage coverage =
+        smi_access_coverage(frame, &group->box.accesses.items[use->access], node->size);
+    if (coverage.still == 0 || coverage.still == frame->row_axes) {
+        /* A gather runs whole, so that its faults do not depend on which elements are used. */
+        bool whole = stored || grouping->graph->heads[node->position].op == SMI_OP_GATHER;
+        return coverage.exact || (!whole && coverage.points <= node->size);
+    }
+    /* Back ends compute it once, but other kernels should not wait for a large one to yield it. */
+    if (node->size == 1)
+        return !node->shared;
+    *rows = coverage.still;
+    return is_map && traits->reduction != SMI_NO_NODE &&
+           smi_use_spans_rows(grouping, node->earliest, traits->reduction);
+}
+
+static sm_status compute_once(smi_grouping *grouping, const census *node) {
+    bool joined = false;
+    smi_axes rows = 0;
+    if (should_join(grouping, node, &rows)) {
+        uint32_t group = grouping->uses.items[node->earliest].group;
+        grouping->groups.items[group].box.frame.row_axes |= rows;
+        SMI_TRY(smi_use_compute(grouping, node->earliest, &joined));
+    }
+    if (joined && (node->shared || node->needs_buffer))
+        mark_stored(grouping, node->earliest);
+    load_open_uses(grouping, node->position);
+    return joined ? SM_OK : root_group(grouping, node);
+}
+
+/* Adds a group that writes `value` to the region of `target` that `map` describes. */
+static sm_status add_part(smi_grouping *grouping, uint32_t target, uint32_t value,
+                          const smi_map *map, bool store_first) {
+    uint32_t number = 0;
+    SMI_TRY(
+        smi_group_add(grouping, smi_type_size(smi_graph_type(grouping->graph, value)), &number));
+    smi_group *group = &grouping->groups.items[number];
+    group->part.node = target;
+    group->buffer_count++;
+    smi_composition region;
+    if (!smi_compose(&group->box.frame, &group->box.accesses.items[0], map, &region))
+        return smi_fail(SM_ERROR_INTERNAL, "fusion found no access for a region");
+    SMI_TRY(smi_box_adopt(&group->box, &region, &group->part.access));
+    if (!store_first)
+        return smi_use_demand(grouping, value, number, 0, &group->part.use);
+    SMI_TRY(smi_use_add(grouping, value, number, 0, &group->part.use));
+    smi_use_settle(grouping, group->part.use);
+    smi_demand_buffer(grouping, value, number);
+    return SM_OK;
+}
+
+static sm_status place_concatenation(smi_grouping *grouping, uint32_t position) {
+    smi_graph_node node = smi_graph_at(grouping->graph, position);
+    int64_t axis = node.attributes[0];
+    int64_t start = node.type.dims[axis];
+    for (uint32_t i = node.operand_count; i-- > 0;) {
+        smi_map map = smi_map_into(smi_graph_type(grouping->graph, node.operands[i]), node.type);
+        start -= map.dims[axis];
+        map.offset = start * map.strides[axis];
+        SMI_TRY(add_part(grouping, position, node.operands[i], &map, false));
+    }
+    return SM_OK;
+}
+
+/* An update that read its base while writing would keep the two from sharing a buffer, and so cost
+ * a copy of the whole base. */
+static bool update_may_read_base(const smi_grouping *grouping, const smi_graph_node *node) {
+    const smi_traits *traits = grouping->traits;
+    uint32_t base = node->operands[0];
+    smi_graph_node view = smi_graph_at(grouping->graph, base);
+    if (traits[base].origin == SMI_NO_NODE || traits[node->operands[1]].uniform != SMI_NO_NODE)
+        return false;
+    return traits[base].consumers > 1 ||
+           (view.op == SMI_OP_RESHAPE && traits[view.operands[0]].consumers > 1);
+}
+
+static sm_status place_opaque(smi_grouping *grouping, uint32_t position, uint32_t first_operand) {
+    uint32_t group = 0;
+    SMI_TRY(smi_group_add(grouping, 0, &group));
+    smi_group_set_operation(grouping, group, position, first_operand);
+    return SM_OK;
+}
+
+/* One group puts the base into the result, and the next changes it there. */
+static sm_status place_update(smi_grouping *grouping, uint32_t position) {
+    smi_graph_node node = smi_graph_at(grouping->graph, position);
+    if (node.op == SMI_OP_UPDATE_SLICE) {
+        smi_type update = smi_graph_type(grouping->graph, node.operands[1]);
+        smi_map region = smi_map_of_slice(update, node.type, node.attributes);
+        SMI_TRY(add_part(grouping, position, node.operands[1], &region,
+                         update_may_read_base(grouping, &node)));
+    } else {
+        SMI_TRY(place_opaque(grouping, position, 1));
+    }
+    smi_map whole = smi_map_into(node.type, node.type);
+    return add_part(grouping, position, node.operands[0], &whole, false);
+}
+
+/* Places a node that no loop can compute for its consumers. */
+static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op op) {
+    load_open_uses(grouping, position);
+    if (op == SMI_OP_INPUT)
+        return SM_OK;
+    if (op == SMI_OP_CONCATENATE)
+        return place_concatenation(grouping, position);
+    return smi_ops[op].op_class == SMI_CLASS_MOVE ? place_update(grouping, position)
+                                                  : place_opaque(grouping, position, 0);
+}
+
+static sm_status place(smi_grouping *grouping, uint32_t position) {
+    census node = take_census(grouping, position);
+    if (node.size == 0 || (node.earliest == SMI_NONE && !node.needs_buffer))
+        return SM_OK;
+    smi_op op = (smi_op)grouping->graph->heads[position].op;
+    bool everywhere = false;
+    switch (smi_ops[op].op_class) {
+    case SMI_CLASS_LEAF:
+        if (op == SMI_OP_INPUT)
+            return place_unfused(grouping, position, op);
+        everywhere = true;
+        break;
+    case SMI_CLASS_VIEW: everywhere = !node.needs_buffer || op == SMI_OP_BROADCAST; break;
+    case SMI_CLASS_ELEMENTWISE:
+        everywhere = !node.needs_buffer && grouping->traits[position].origin != position &&
+                     fits_everywhere(grouping, position);
+        break;
+    case SMI_CLASS_REDUCE: break;
+    case SMI_CLASS_MOVE:
+    case SMI_CLASS_ALONG_AXIS:
+    case SMI_CLASS_CONTRACTION:
+    case SMI_CLASS_COMPOSITE:
+    case SMI_CLASS_TRACE_ONLY:
+        if (op != SMI_OP_GATHER && !smi_is_contraction(op))
+            return place_unfused(grouping, position, op);
+        break;
+    }
+    return everywhere ? compute_everywhere(grouping, &node) : compute_once(grouping, &node);
+}
+
+sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, smi_plan *plan) {
+    smi_grouping grouping;
+    sm_status status = smi_grouping_begin(&grouping, graph, max_arguments);
+    for (uint32_t position = graph->node_count; status == SM_OK && position-- > 0;)
+        status = place(&grouping, position);
+    if (status == SM_OK)
+        status = smi_emit(&grouping, plan);
+    smi_grouping_free(&grouping);
+    return status;
+}
