@@ -51,6 +51,18 @@ typedef struct {
 SMI_ISAS(X)
 #undef X
 
+/* Two ops of f32 in one routine: (a `first` b) `second` c, or c `second` (a `first` b) if swapped.
+ */
+typedef struct {
+    uint8_t first, second;
+    bool swapped;
+    smi_elementwise *routine;
+} smi_pair_entry;
+
+#define X(isa) extern const smi_pair_entry smi_pairs_##isa[];
+SMI_ISAS(X)
+#undef X
+
 /* Runs `statement` for each group, with `result`, `first`, `second` and `third` pointing at it. */
 #define SMI_DEFINE_BY_GROUP(name, result_type, statement)                                          \
     static void name(const smi_operands *operands, char *const *places, int64_t count) {           \

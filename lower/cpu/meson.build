@@ -18,6 +18,7 @@ sources += files(
   'tile/epilogue.c',
   'tile/layout.c',
   'tile/loop.c',
+  'tile/pairs.c',
   'tile/places.c',
   'tile/prefetch.c',
   'tile/walk.c',

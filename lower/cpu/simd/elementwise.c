@@ -51,6 +51,28 @@ typedef uint64_t pairs __attribute__((vector_size(4 * SMI_LANES)));
 F32_OPS(X)
 #undef X
 
+/* first op, second op, whether swapped, expression */
+#define PAIRS_AFTER(X, op, value)                                                                  \
+    X(op, ADD, 0, (value) + C)                                                                     \
+    X(op, SUBTRACT, 0, (value)-C)                                                                  \
+    X(op, SUBTRACT, 1, C - (value))                                                                \
+    X(op, MULTIPLY, 0, (value)*C)                                                                  \
+    X(op, MAXIMUM, 0, smi_floats_maximum(value, C))
+#define PAIRS(X)                                                                                   \
+    PAIRS_AFTER(X, ADD, A + B)                                                                     \
+    PAIRS_AFTER(X, SUBTRACT, A - B)                                                                \
+    PAIRS_AFTER(X, MULTIPLY, (A) * (B))                                                            \
+    PAIRS_AFTER(X, DIVIDE, A / B)
+
+#define X(first, second, swapped, expression) DEFINE_F32(first##_##second##_##swapped, expression)
+PAIRS(X)
+#undef X
+
+#define X(first, second, swapped, expression)                                                      \
+    {SMI_OP_##first, SMI_OP_##second, swapped, first##_##second##_##swapped},
+const smi_pair_entry SMI_ISA_SYMBOL(smi_pairs)[] = {PAIRS(X){0}};
+#undef X
+
 /* op, operand's dtype and type, result's dtype and type, expression of the elements a and b */
 #define LANE_OPS(X)                                                                                \
     X(EQUAL, F32, float, BOOL, uint8_t, a == b)                                                    \

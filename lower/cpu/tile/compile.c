@@ -288,6 +288,7 @@ static uint32_t place_result(compiler *self, uint32_t index) {
 static smi_step computing_step(compiler *self, smi_op op, sm_dtype from, sm_dtype to) {
     smi_step step = {.kind = SMI_STEP_COMPUTE,
                      .size = size_of(to),
+                     .argument = from == SM_F32 ? op : 0,
                      .compute = smi_elementwise_find(self->isa, op, from, to)};
     if (!step.compute && self->status == SM_OK)
         self->status = smi_fail(SM_ERROR_INTERNAL, "the cpu has no routine for %s of %s",
@@ -474,6 +475,7 @@ static sm_status compile(compiler *self) {
     emit_row_section(self, program->last_stage + 1);
     begin_section(self, ROW);
     SMI_TRY(self->status);
+    SMI_TRY(smi_tile_pair_steps(program, self->isa, self->values.count));
     return smi_tile_assign_places(program, self->values.items, self->values.count);
 }
 

@@ -23,7 +23,7 @@
 #include "lower/cpu/tile/walk.h"
 
 typedef enum {
-    SMI_STEP_COMPUTE,
+    SMI_STEP_COMPUTE,     /* `argument` is the op if it is a single one of f32, and otherwise 0 */
     SMI_STEP_CONSTANT,    /* a group of `immediate` */
     SMI_STEP_SCALAR,      /* a group of the run's scalar `argument` */
     SMI_STEP_SPLAT,       /* a group of the source's first element */
@@ -115,6 +115,9 @@ typedef struct {
     bool roams;     /* is not always in its register */
     bool elsewhere; /* has no register */
 } smi_tile_value;
+
+/* Merges steps in pairs, before their values have places. */
+sm_status smi_tile_pair_steps(smi_tile_program *program, smi_isa isa, size_t value_count);
 
 /* Gives the values registers, and rewrites the steps and reductions to name places. */
 sm_status smi_tile_assign_places(smi_tile_program *program, const smi_tile_value *values,

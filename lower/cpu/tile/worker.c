@@ -211,7 +211,7 @@ static void run_section(smi_worker *worker, uint32_t section) {
     char **places = worker->places;
     for (const smi_step *step = program->steps.items + program->sections.items[section]; step < end;
          step++) {
-        if (step->compute) {
+        if (step->kind == SMI_STEP_COMPUTE) { /* the usual case, without the switch */
             smi_prefetcher_issue(&worker->prefetcher, program->prefetch_bytes);
             step->compute(&step->operands, places, count);
         } else {

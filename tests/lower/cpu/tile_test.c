@@ -145,6 +145,8 @@ static uint32_t add_operation(trial *self, uint32_t a, uint32_t b, bool may_redu
     if (choice == 2)
         return compute(self, SMI_OP_SELECT, self->dtype,
                        compute(self, SMI_OP_LESS, SM_BOOL, a, b, 0), b, a);
+    if (choice == 3)
+        op = below(self, 2) ? SMI_OP_SUBTRACT : SMI_OP_DIVIDE;
     return compute(self, op, self->dtype, a, b, 0);
 }
 
