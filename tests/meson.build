@@ -1,6 +1,7 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
   'base/test_thread_pool.c',
+  'lower/cpu/backend_test.c',
   'lower/cpu/contraction/harness.c',
   'lower/cpu/contraction/test_attention.c',
   'lower/cpu/contraction/test_convolution.c',

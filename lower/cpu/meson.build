@@ -1,5 +1,6 @@
 sources += files(
   'argsort.c',
+  'backend.c',
   'contraction/attention.c',
   'contraction/convolution.c',
   'contraction/filter_gradient.c',
