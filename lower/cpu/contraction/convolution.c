@@ -26,6 +26,7 @@ enum {
 typedef struct {
     smi_contraction contraction;
     smi_patches patches;
+    bool by_dots;               /* for so few columns that most lanes of a tile would idle */
     int64_t depth, block_depth; /* over all taps */
     int64_t run_pixels, unit_columns, column_units;
     int64_t panel_count, panel_width; /* of each bundle's packed filter */
@@ -58,7 +59,10 @@ static void pack_tap(const convolution *plan, const float *tap, int64_t bundle, 
     int64_t column_stride = filter->strides[patches->reversed ? 3 : 0];
     int64_t channel_stride = filter->strides[patches->reversed ? 0 : 3];
     tap += bundle * patches->width * group_stride;
-    if (patches->width == 1) {
+    if (plan->by_dots) {
+        smi_lines line = {tap + panel * column_stride, SM_F32, 0, channel_stride};
+        patches->kernels->copy(destination, 0, &line, 1, patches->channels);
+    } else if (patches->width == 1) {
         int64_t first = panel * plan->panel_width;
         smi_lines lines = {tap + first * column_stride, SM_F32, column_stride, channel_stride};
         patches->kernels->pack_right(destination, 0, &lines,
@@ -120,7 +124,12 @@ static void multiply_phase(const smi_worker *worker, smi_patch_range range, resu
             .c_stride = sums.stride,
             .accumulate = range.first_k > 0,
         };
-        smi_patches_multiply(patches, range.bundle, product);
+        if (plan->by_dots) {
+            product.b.line_stride = product.b.panel_stride;
+            patches->kernels->dot(&product);
+        } else {
+            smi_patches_multiply(patches, range.bundle, product);
+        }
     }
 }
 
@@ -217,7 +226,9 @@ static void choose_blocks(convolution *plan, int threads) {
     plan->depth = patches->taps[0] * patches->taps[1] * patches->channels;
     if (patches->width == 1) {
         plan->block_depth = smi_gemm_block_depth(plan->depth);
-        plan->panel_width = patches->kernels->panel_width;
+        plan->by_dots =
+            4 * patches->columns <= patches->kernels->lanes && plan->depth >= SMI_LEAST_DOT_DEPTH;
+        plan->panel_width = plan->by_dots ? 1 : patches->kernels->panel_width;
         plan->panel_count = smi_divide_up(patches->columns, plan->panel_width);
         int64_t most = smi_gemm_block_columns(patches->kernels, plan->block_depth);
         plan->unit_columns =

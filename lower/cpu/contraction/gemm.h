@@ -11,8 +11,12 @@
 #include "lower/cpu/epilogue.h"
 #include "lower/cpu/simd/product/kernels.h"
 
-/* Work is counted in multiply-adds. Fetching and packing an element costs about this many. */
-enum { SMI_COPY_WORK = 8 };
+enum {
+    /* Work is counted in multiply-adds. Fetching and packing an element costs about this many. */
+    SMI_COPY_WORK = 8,
+    /* A shorter dot would spend its time on the sum across lanes. */
+    SMI_LEAST_DOT_DEPTH = 32,
+};
 
 typedef struct {
     const smi_product_kernels *kernels;

@@ -11,7 +11,6 @@
 enum {
     /* A result with fewer elements than this leaves most lanes of a tile idle. */
     LEAST_TILED_ELEMENTS = 16,
-    LEAST_DOT_DEPTH = 32,
     /* Limits on slicing, which keep the slices' sums small and the second pass negligible. */
     MOST_SLICED_ELEMENTS = 4096,
     LEAST_SLICE_DEPTH = 1024,
@@ -160,7 +159,7 @@ static void choose_order_of_summation(matmul *plan) {
     smi_gemm *whole = &plan->whole;
     int64_t elements = whole->rows * whole->columns, slices = 1;
     if (whole->kernels) {
-        whole->by_dots = elements < LEAST_TILED_ELEMENTS && whole->depth >= LEAST_DOT_DEPTH;
+        whole->by_dots = elements < LEAST_TILED_ELEMENTS && whole->depth >= SMI_LEAST_DOT_DEPTH;
         while (plan->matrices * elements <= MOST_SLICED_ELEMENTS && slices < MOST_SLICES &&
                whole->depth >= 2 * slices * LEAST_SLICE_DEPTH)
             slices *= 2;

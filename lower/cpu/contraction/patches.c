@@ -41,8 +41,9 @@ static smi_taps reversed_taps(const smi_patches *patches, int axis, int64_t offs
     for (; taps.first < taps.step; taps.first++) {
         int64_t count = smi_divide_up(length - taps.first, taps.step);
         if ((offset + window->pad_before[axis] - taps.first * dilation) % stride == 0) {
-            taps.count = count;
-            break;
+            /* From the last to the first, which goes forward through y. */
+            return (smi_taps){taps.first + (count - 1) * taps.step, -taps.step, count,
+                              taps.position};
         }
         taps.position += count;
     }
@@ -93,9 +94,15 @@ static int64_t source_coordinate(const smi_patches *patches, const smi_phase *ph
                              : pixel * window->stride[axis] + reach;
 }
 
-/* Some channels of one tap. */
+/* How far the source moves from one pixel of a span to the next. */
+static int64_t pixel_step(const smi_patches *patches) {
+    return patches->reversed ? 1 : patches->window.stride[1];
+}
+
+/* A run of the depth within one row of taps. It may cover up to `more_taps` after its first,
+ * where the taps' channels follow each other in the source. */
 typedef struct {
-    int64_t tap[2], channel, channel_count;
+    int64_t tap[2], channel, length, more_taps;
 } segment;
 
 static void clear_rows(float *rows, int64_t row_stride, int64_t first, int64_t end,
@@ -108,57 +115,96 @@ static void clear_rows(float *rows, int64_t row_stride, int64_t first, int64_t e
     }
 }
 
+/* Copies what the pixels from `first` to `end`, whose segments reach into the padding, do meet. */
+static void gather_clipped(const smi_patches *patches, const float *source_row, int64_t x,
+                           int64_t first, int64_t end, const segment *part, float *rows,
+                           int64_t row_stride) {
+    const smi_strided *source = patches->source;
+    for (int64_t pixel = first; pixel < end; pixel++) {
+        int64_t start = (x + pixel * pixel_step(patches)) * patches->channels + part->channel;
+        int64_t inside = SMI_MAX(0, -start);
+        int64_t count = SMI_MIN(part->length, source->dims[2] * patches->channels - start) - inside;
+        if (count > 0)
+            memcpy(rows + pixel * row_stride + inside, source_row + start + inside,
+                   (size_t)count * sizeof *rows);
+    }
+}
+
+/* Copies `count` pixels' segments that lie wholly in the source, the first of them at `start`. */
+static void gather_inside(const smi_patches *patches, int64_t bundle, const float *start,
+                          int64_t count, int64_t length, float *rows, int64_t row_stride) {
+    const int64_t *strides = patches->source->strides;
+    smi_lines lines = {start, SM_F32, count > 1 ? pixel_step(patches) * strides[2] : 0,
+                       patches->source->dims[3] > 1 ? strides[3] : 1};
+    if (patches->width == 1) {
+        patches->kernels->copy(rows, row_stride, &lines, count, length);
+        return;
+    }
+    lines.step *= patches->channels;
+    for (int64_t channel = 0; channel < length; channel++) {
+        lines.data = start + channel * strides[3];
+        patches->kernels->copy(rows + channel * patches->width, row_stride, &lines, count,
+                               smi_patches_groups_in(patches, bundle));
+    }
+}
+
 static void gather_segment(const smi_patches *patches, const float *image,
                            const smi_patch_range *range, const smi_span *span, const segment *part,
                            float *rows, int64_t row_stride) {
     const smi_strided *source = patches->source;
     int64_t y = source_coordinate(patches, &range->phase, 0, span->y, part->tap[0]);
     int64_t x = source_coordinate(patches, &range->phase, 1, span->x, part->tap[1]);
-    int64_t step = patches->reversed ? 1 : patches->window.stride[1];
-    /* The span's pixels from `first` to `end` meet the source, and the others its padding. */
-    int64_t first = x < 0 ? SMI_MIN(span->count, divide(step - 1 - x, step)) : 0, end = first;
-    if (y >= 0 && y < source->dims[1] && x < source->dims[2])
-        end = SMI_MIN(span->count, divide(source->dims[2] - x + step - 1, step));
-    int64_t length = part->channel_count * patches->width;
+    int64_t step = pixel_step(patches), length = part->length * patches->width;
+    if (y < 0 || y >= source->dims[1]) {
+        clear_rows(rows, row_stride, 0, span->count, length);
+        return;
+    }
+    int64_t room = source->dims[2] - part->more_taps - x;
+    int64_t first = x < 0 ? SMI_MIN(span->count, divide(step - 1 - x, step)) : 0;
+    int64_t end = SMI_MAX(first, SMI_MIN(span->count, divide(room + step - 1, step)));
+    const float *source_row = image + y * source->strides[1];
     clear_rows(rows, row_stride, 0, first, length);
     clear_rows(rows, row_stride, end, span->count, length);
-    if (first == end)
-        return;
+    if (part->more_taps > 0) {
+        gather_clipped(patches, source_row, x, 0, first, part, rows, row_stride);
+        gather_clipped(patches, source_row, x, end, span->count, part, rows, row_stride);
+    }
+    if (first < end)
+        gather_inside(patches, range->bundle,
+                      source_row + (x + first * step) * source->strides[2] +
+                          part->channel * source->strides[3],
+                      end - first, part->length, rows + first * row_stride, row_stride);
+}
 
-    const int64_t *strides = source->strides;
-    const float *start =
-        image + y * strides[1] + (x + first * step) * strides[2] + part->channel * strides[3];
-    smi_lines lines = {start, SM_F32, end - first > 1 ? step * strides[2] : 0, strides[3]};
-    rows += first * row_stride;
-    if (patches->width == 1) {
-        patches->kernels->copy(rows, row_stride, &lines, end - first, part->channel_count);
-        return;
-    }
-    lines.step *= patches->channels;
-    for (int64_t channel = 0; channel < part->channel_count; channel++) {
-        lines.data = start + channel * strides[3];
-        patches->kernels->copy(rows + channel * patches->width, row_stride, &lines, end - first,
-                               smi_patches_groups_in(patches, range->bundle));
-    }
+/* Whether all channels of a row of taps are adjacent in the source. */
+static bool taps_adjoin(const smi_patches *patches, const smi_phase *phase) {
+    const int64_t *strides = patches->source->strides;
+    int64_t x = phase->offsets[1];
+    return patches->window.groups == 1 && strides[2] == patches->channels &&
+           (strides[3] == 1 || patches->channels == 1) &&
+           source_coordinate(patches, phase, 1, x, 1) ==
+               source_coordinate(patches, phase, 1, x, 0) + 1;
 }
 
 int64_t smi_patches_gather(const smi_patches *patches, const float *source,
                            const smi_patch_range *range, float *rows, int64_t row_stride) {
-    const int64_t *strides = patches->source->strides;
-    int64_t across = range->phase.taps[1].count, tap = range->first_k / patches->channels;
-    const segment opening = {{tap / across, tap % across}, range->first_k % patches->channels};
-    source += range->bundle * patches->width * patches->channels * strides[3];
-    int64_t count = 0;
+    const int64_t *strides = patches->source->strides, channels = patches->channels;
+    int64_t across = range->phase.taps[1].count, tap = range->first_k / channels, count = 0;
+    const segment opening = {{tap / across, tap % across}, range->first_k % channels};
+    bool adjoin = across > 1 && taps_adjoin(patches, &range->phase);
+    source += range->bundle * patches->width * channels * strides[3];
     smi_span span;
     for (int64_t cursor = range->first_pixel; smi_patches_next_span(patches, range, &cursor, &span);
          count += span.count) {
         segment part = opening;
-        for (int64_t k = 0; k < range->depth; k += part.channel_count) {
-            part.channel_count = SMI_MIN(patches->channels - part.channel, range->depth - k);
+        for (int64_t k = 0; k < range->depth; k += part.length) {
+            part.more_taps = adjoin ? across - 1 - part.tap[1] : 0;
+            part.length = SMI_MIN((1 + part.more_taps) * channels - part.channel, range->depth - k);
             gather_segment(patches, source + span.image * strides[0], range, &span, &part,
                            rows + count * row_stride + k * patches->width, row_stride);
             part.channel = 0;
-            if (++part.tap[1] == across) {
+            part.tap[1] += 1 + part.more_taps;
+            if (part.tap[1] == across) {
                 part.tap[0]++;
                 part.tap[1] = 0;
             }

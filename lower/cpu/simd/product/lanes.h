@@ -81,6 +81,12 @@ SMI_INLINE const void *advance(sm_dtype dtype, const void *source, int64_t count
     return (const char *)source + count * (is_half(dtype) ? 2 : ELEMENT_BYTES);
 }
 
+/* The element need not exist, so its address is not formed as a pointer's sum. */
+SMI_INLINE void prefetch(sm_dtype dtype, const void *source, int64_t count) {
+    uintptr_t distance = (uintptr_t)count * (is_half(dtype) ? 2 : ELEMENT_BYTES);
+    __builtin_prefetch((const void *)((uintptr_t)source + distance));
+}
+
 SMI_INLINE vector widen(sm_dtype dtype, vector_halves halves) {
     vector_bits bits = __builtin_convertvector(halves, vector_bits);
 #if defined(SMI_ISA_IS_AVX512) && ELEMENT_BYTES == 4

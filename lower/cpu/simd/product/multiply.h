@@ -156,7 +156,19 @@ SMI_INLINE void multiply_along_as(sm_dtype dtype, const smi_product *product, co
     const int64_t stride = product->b.line_stride, depth = product->depth;
     vector sums[2] = {{0}, {0}};
     int64_t k = 0;
+    /* So many short streams defeat the hardware's prefetcher. The next lines are fetched one after
+     * the other instead, as fast as these are used. */
+    const int64_t round = 2 * LANES * CHUNK_LANES,
+                  cache_line = 64 / (is_half(dtype) ? 2 : sizeof *a);
+    int64_t next_line = 2 * LANES * stride, ahead = 0;
     for (; k + CHUNK_LANES <= depth; k += CHUNK_LANES) {
+        UNROLLED for (int64_t at = 0; at < round; at += cache_line) {
+            prefetch(dtype, b, next_line + ahead + at);
+        }
+        if ((ahead += round) >= depth) {
+            next_line += stride;
+            ahead = 0;
+        }
         UNROLLED for (int64_t half = 0; half < 2; half++) {
             vector steps[CHUNK_LANES];
             load_transposed(dtype, advance(dtype, b, half * LANES * stride + k), stride, steps);

@@ -4,8 +4,12 @@
 
 #include "lower/cpu/simd/product/lanes.h"
 
-/* Steps of depth that are read side by side: few enough for the hardware to prefetch each. */
-enum { PACK_STEPS = 8 };
+enum {
+    /* Steps of depth that are packed together, so that each panel gets whole cache lines. */
+    PACK_STEPS = 8,
+    /* The hardware does not prefetch short runs that lie far apart. This hides a far cache. */
+    PREFETCH_STEPS = 16,
+};
 
 /* The way that takes any strides: destination[line * line_stride + k * step], one at a time. */
 static void copy_elements(element *destination, int64_t line_stride, int64_t step,
@@ -23,29 +27,54 @@ static void copy_elements(element *destination, int64_t line_stride, int64_t ste
     }
 }
 
+SMI_INLINE void pack_step(sm_dtype dtype, int width, element *to, const void *from) {
+    if (width == PANEL_WIDTH) {
+        UNROLLED for (int64_t at = 0; at < PANEL_WIDTH; at += LANES) {
+            store(to + at, load_as(dtype, advance(dtype, from, at)));
+        }
+    } else if (is_half(dtype)) {
+        for (int line = 0; line < width; line++)
+            to[line] = load_one(dtype, advance(dtype, from, line));
+    } else {
+        memcpy(to, from, (size_t)width * sizeof *to);
+    }
+}
+
 /* Fills whole panels from adjacent lines. */
 SMI_INLINE void pack_adjacent(sm_dtype dtype, int width, element *panels, int64_t panel_stride,
                               smi_lines source, int64_t panel_count, int64_t depth) {
-    for (int64_t first = 0; first < depth; first += PACK_STEPS) {
-        int64_t steps = SMI_MIN(PACK_STEPS, depth - first);
+    int64_t k = 0;
+    for (; k + PACK_STEPS <= depth; k += PACK_STEPS) {
         for (int64_t panel = 0; panel < panel_count; panel++) {
-            const void *from = advance(dtype, source.data, first * source.step + panel * width);
-            element *to = panels + panel * panel_stride + first * width;
-            for (int64_t k = 0; k < steps; k++, to += width) {
-                const void *step = advance(dtype, from, k * source.step);
-                if (width == PANEL_WIDTH) {
-                    UNROLLED for (int64_t at = 0; at < PANEL_WIDTH; at += LANES) {
-                        store(to + at, load_as(dtype, advance(dtype, step, at)));
-                    }
-                } else if (is_half(dtype)) {
-                    for (int line = 0; line < width; line++)
-                        to[line] = load_one(dtype, advance(dtype, step, line));
-                } else {
-                    memcpy(to, step, (size_t)width * sizeof *to);
-                }
+            const void *from = advance(dtype, source.data, k * source.step + panel * width);
+            element *to = panels + panel * panel_stride + k * width;
+            UNROLLED for (int step = 0; step < PACK_STEPS; step++) {
+                const void *run = advance(dtype, from, step * source.step);
+                prefetch(dtype, run, PREFETCH_STEPS * source.step + width - 1);
+                pack_step(dtype, width, to + step * width, run);
             }
         }
     }
+    for (; k < depth; k++)
+        for (int64_t panel = 0; panel < panel_count; panel++)
+            pack_step(dtype, width, panels + panel * panel_stride + k * width,
+                      advance(dtype, source.data, k * source.step + panel * width));
+}
+
+/* Fills a vector for each step from up to LANES adjacent lines, and returns how many steps it did:
+ * those from which a whole vector can be read without passing the operand's end. */
+SMI_INLINE int64_t pack_vectors(sm_dtype dtype, element *to, const void *from, int64_t step,
+                                int64_t lines, int64_t depth) {
+    if (lines < LANES)
+        depth = step > 0 ? SMI_MAX(0, depth - smi_divide_up(LANES - lines, step)) : 0;
+    vector_bits kept = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        kept[lane] = lane < lines ? -1 : 0;
+    for (int64_t k = 0; k < depth; k++) {
+        vector values = load_as(dtype, advance(dtype, from, k * step));
+        store(to + k * PANEL_WIDTH, (vector)((vector_bits)values & kept));
+    }
+    return depth;
 }
 
 /* Turns LANES lines with a step of 1 into a vector for each step. */
@@ -86,12 +115,30 @@ SMI_INLINE void copy_runs(sm_dtype dtype, element *destination, int64_t destinat
     }
 }
 
+/* Runs of `piece` to twice as many elements, as two pieces that may overlap. */
+SMI_INLINE void copy_short_runs(int piece, element *to, int64_t line_stride, smi_lines source,
+                                int64_t count, int64_t length) {
+    for (int64_t run = 0; run < count; run++) {
+        const element *from = (const element *)source.data + run * source.line_stride;
+        memcpy(to + run * line_stride, from, (size_t)piece * sizeof *to);
+        memcpy(to + run * line_stride + length - piece, from + length - piece,
+               (size_t)piece * sizeof *to);
+    }
+}
+
 static void copy(void *lines, int64_t line_stride, const smi_lines *source, int64_t count,
                  int64_t depth) {
     sm_dtype dtype = source->dtype;
     if (source->step == 1 && depth >= LANES) {
         WITH_DTYPE(dtype, copy_runs, lines, line_stride, source->data, source->line_stride, count,
                    depth);
+    } else if (source->step == 1 && depth >= 2 && !is_half(dtype)) {
+        if (depth >= 8)
+            copy_short_runs(8, lines, line_stride, *source, count, depth);
+        else if (depth >= 4)
+            copy_short_runs(4, lines, line_stride, *source, count, depth);
+        else
+            copy_short_runs(2, lines, line_stride, *source, count, depth);
     } else if (source->line_stride == 1 && depth >= LANES && count >= CHUNK_LANES) {
         for (int64_t next = 0; next < depth; next += LANES) {
             int64_t k = SMI_MIN(next, depth - LANES);
@@ -123,17 +170,21 @@ static void pack_right(void *panels, int64_t panel_stride, const smi_lines *sour
     WITH_DTYPE(dtype, pack_adjacent, PANEL_WIDTH, panels, panel_stride, *source, whole, depth);
     for (int64_t first = whole * PANEL_WIDTH; first < count; first += LANES) {
         element *to = (element *)panels + first / PANEL_WIDTH * panel_stride + first % PANEL_WIDTH;
-        const void *from = advance(dtype, source->data, first * source->line_stride);
-        int64_t lines = SMI_MIN(LANES, count - first);
-        if (lines == LANES && source->step == 1 && depth >= CHUNK_LANES) {
-            transpose(to, PANEL_WIDTH, dtype, from, source->line_stride, depth);
-        } else if (lines == LANES && source->line_stride == 1) {
-            copy(to, PANEL_WIDTH, &(smi_lines){from, dtype, source->step, 1}, depth, LANES);
-        } else {
-            for (int64_t k = 0; lines < LANES && k < depth; k++)
-                store(to + k * PANEL_WIDTH, (vector){0});
-            copy_elements(to, 1, PANEL_WIDTH, source, first, lines, depth);
+        smi_lines rest = *source;
+        rest.data = advance(dtype, rest.data, first * rest.line_stride);
+        int64_t lines = SMI_MIN(LANES, count - first), done = 0;
+        if (lines == LANES && rest.step == 1 && depth >= CHUNK_LANES) {
+            transpose(to, PANEL_WIDTH, dtype, rest.data, rest.line_stride, depth);
+            continue;
         }
+        if (rest.line_stride == 1)
+            done = WITH_DTYPE(dtype, pack_vectors, to, rest.data, rest.step, lines, depth);
+        if (done == depth)
+            continue;
+        for (int64_t k = done; k < depth; k++)
+            store(to + k * PANEL_WIDTH, (vector){0});
+        rest.data = advance(dtype, rest.data, done * rest.step);
+        copy_elements(to + done * PANEL_WIDTH, 1, PANEL_WIDTH, &rest, 0, lines, depth - done);
     }
 }
 

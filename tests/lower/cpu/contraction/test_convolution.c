@@ -100,6 +100,7 @@ Test(cpu_convolution, matches_plain_loops_for_any_window) {
 Test(cpu_convolution, crosses_every_kind_of_block) {
     const layer layers[] = {
         {1, {5, 4}, {3, 3}, 61, 141, PLAIN(1, 1, 1)},
+        {1, {6, 5}, {3, 3}, 61, 2, PLAIN(1, 1, 1)},
         {3, {19, 17}, {3, 3}, 1, 32, PLAIN(1, 1, 1)},
         {2, {23, 29}, {5, 5}, 3, 9, PLAIN(2, 2, 1)},
         {1, {1, 700}, {1, 3}, 8, 8, {{1, 1}, {0, 2}, {0, 0}, {1, 1}, 1}},
