@@ -2,7 +2,8 @@
  *
  * An op's number is part of every stored graph's hash, so it never changes. Primitives neither
  * broadcast nor promote: front ends insert the broadcasts and conversions. Every node rounds to its
- * dtype, and arithmetic on a half type is done in f32. Integers wrap.
+ * dtype, and arithmetic on a half type is done in f32. Integers wrap. A node with an empty result
+ * is never run, and so reports no index.
  */
 #ifndef SMI_IR_OP_H
 #define SMI_IR_OP_H

@@ -61,8 +61,7 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     run->position = position;
     run->node = smi_graph_at(run->graph, position);
     run->result = smi_ref_value(run, position);
-    /* A scatter into an empty base still has its indices to report. */
-    if (!run->result.data && smi_ops[run->node.op].op_class != SMI_CLASS_MOVE)
+    if (!run->result.data)
         return;
     const int64_t *attributes = run->node.attributes;
     switch (run->node.op) {
