@@ -13,7 +13,8 @@
  *   that is loaded through the same access.
  * - Two points never store to one element, except along axes that the store does not vary over;
  *   there it is made once, by one thread. A store that is made once for each row can overwrite an
- *   input too, if what is loaded from there feeds no reduction and nothing that varies along the row.
+ *   input too, if what is loaded from there feeds no reduction and nothing that varies along the
+ * row.
  * - Half types are only loaded, stored, selected, bit-cast and converted. Other work on them has
  *   become a conversion to f32, the op, and a conversion back.
  */

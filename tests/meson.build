@@ -1,6 +1,9 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
   'base/test_thread_pool.c',
+  'lower/box_test.c',
+  'lower/check_test.c',
+  'lower/commands_test.c',
   'lower/cpu/backend_test.c',
   'lower/cpu/contraction/harness.c',
   'lower/cpu/contraction/test_attention.c',
@@ -10,8 +13,11 @@ test_sources = files(
   'lower/cpu/elementwise_test.c',
   'lower/cpu/tile_test.c',
   'lower/decompose_test.c',
+  'lower/fusion_test.c',
+  'lower/lowered.c',
   'lower/ref/backend_test.c',
   'lower/ref/element_test.c',
+  'lower/simplify_test.c',
   'properties/attributes_test.c',
   'properties/graphs_test.c',
   'properties/operands.c',

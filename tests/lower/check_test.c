@@ -93,7 +93,8 @@ Test(check, catches_an_access_past_a_buffer) {
 }
 
 Test(check, catches_an_operand_that_comes_later) {
-    find(&commands[3], SMI_LOOP_REDUCE)->operands[0] = commands[3].kernel.loop.instruction_count - 1;
+    find(&commands[3], SMI_LOOP_REDUCE)->operands[0] =
+        commands[3].kernel.loop.instruction_count - 1;
     expect_fault("not an earlier instruction");
 }
 

@@ -87,7 +87,8 @@ smi_node *test_relu(smi_node *x) {
 smi_node *test_gelu(smi_node *x) {
     smi_node *cube = smi_multiply(build, x, smi_multiply(build, x, x));
     smi_node *inner = smi_add(build, x, smi_binary_constant(build, SMI_OP_MULTIPLY, cube, 0.04));
-    smi_node *gate = smi_binary_constant(build, SMI_OP_ADD, smi_unary(build, SMI_OP_TANH, inner), 1);
+    smi_node *gate =
+        smi_binary_constant(build, SMI_OP_ADD, smi_unary(build, SMI_OP_TANH, inner), 1);
     return smi_multiply(build, smi_binary_constant(build, SMI_OP_MULTIPLY, x, 0.5), gate);
 }
 

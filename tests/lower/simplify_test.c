@@ -48,10 +48,10 @@ Test(simplify, folds_only_what_every_back_end_computes_alike) {
 }
 
 Test(simplify, folds_to_the_bits_that_ref_computes) {
-    static const smi_op ops[] = {SMI_OP_NEGATE,   SMI_OP_ABS,      SMI_OP_NOT,       SMI_OP_FLOOR,
-                                 SMI_OP_SQRT,     SMI_OP_ADD,      SMI_OP_SUBTRACT,  SMI_OP_DIVIDE,
-                                 SMI_OP_MULTIPLY, SMI_OP_AND,      SMI_OP_OR,        SMI_OP_XOR,
-                                 SMI_OP_EQUAL,    SMI_OP_LESS,     SMI_OP_LESS_EQUAL, SMI_OP_CONVERT};
+    static const smi_op ops[] = {SMI_OP_NEGATE,   SMI_OP_ABS,  SMI_OP_NOT,        SMI_OP_FLOOR,
+                                 SMI_OP_SQRT,     SMI_OP_ADD,  SMI_OP_SUBTRACT,   SMI_OP_DIVIDE,
+                                 SMI_OP_MULTIPLY, SMI_OP_AND,  SMI_OP_OR,         SMI_OP_XOR,
+                                 SMI_OP_EQUAL,    SMI_OP_LESS, SMI_OP_LESS_EQUAL, SMI_OP_CONVERT};
     enum { COUNT = 3000 };
     static smi_node *roots[COUNT];
     test_generator generator = {1};
