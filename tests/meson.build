@@ -44,7 +44,8 @@ tests = executable(
   'stepmark-tests',
   'sanitizer_options.c',
   test_sources,
-  c_args: '-O1',
+  # One test emulates wide vectors, none of which crosses a call.
+  c_args: ['-O1', '-Wno-psabi'],
   link_with: [test_support, stepmark.get_static_lib()],
   dependencies: [criterion, library_dependencies],
   include_directories: private_include,

@@ -168,13 +168,11 @@ static void accumulate_across(const smi_product_kernels *kernels, const smi_prod
                      buffer + row * block.c_stride * kernels->element_size, block.columns);
 }
 
-/* All rows at once, by dots or by streaming. */
-static void run_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t column,
-                         int64_t columns) {
+/* Sums all rows at once, by dots or by streaming. */
+static void sum_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t column,
+                         smi_product product) {
     const smi_product_kernels *kernels = gemm->kernels;
     int64_t block_depth = gemm->by_dots ? DOT_BLOCK_DEPTH : smi_gemm_block_depth(gemm->depth);
-    smi_product product = {.rows = gemm->rows, .columns = columns};
-    aim(gemm, parts, 0, column, 0, &product);
     for (int64_t k = 0; k < gemm->depth; k += block_depth) {
         int64_t depth = SMI_MIN(block_depth, gemm->depth - k);
         product.depth = depth;
@@ -183,7 +181,7 @@ static void run_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t col
                                parts->left);
         product.b = smi_lines_from(gemm->b, column, k);
         if (gemm->by_dots) {
-            product.b = contiguous(kernels, product.b, columns, depth, depth, parts->right);
+            product.b = contiguous(kernels, product.b, product.columns, depth, depth, parts->right);
             kernels->dot(&product);
         } else if (gemm->b.line_stride != 1) {
             kernels->multiply_along(&product);
@@ -192,6 +190,20 @@ static void run_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t col
         } else {
             accumulate_across(kernels, &product, parts->right);
         }
+    }
+}
+
+static void run_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t column,
+                         int64_t columns) {
+    smi_product product = {.rows = gemm->rows, .columns = columns};
+    aim(gemm, parts, 0, column, 0, &product);
+    /* Lines that run along memory are read to their ends before the next are begun. */
+    smi_product part = product;
+    if (!gemm->by_dots && gemm->b.line_stride != 1 && gemm->depth > MOST_BLOCK_DEPTH)
+        part.columns = 2 * gemm->kernels->lanes;
+    for (int64_t first = 0; first < columns; first += part.columns) {
+        part.c = (char *)product.c + first * gemm->kernels->element_size;
+        sum_unpacked(gemm, parts, column + first, part);
     }
     deliver(gemm, &product, 0, column);
 }

@@ -10,6 +10,10 @@ enum {
     ACROSS_STEPS = 8,
     /* Independent sums that hide the latency of a multiply-add, where each needs two loads. */
     CHAINS = 4,
+    /* Lines a multiple of this apart overfill a set of the first cache, so multiply_along reads
+     * half of them some cache lines behind the others. */
+    ALIASING_BYTES = 2048,
+    ALIASING_LAG = 3 * 64 / ELEMENT_BYTES,
 };
 
 static void add(void *sums, const void *terms, int64_t count) {
@@ -150,34 +154,34 @@ static void multiply_across(const smi_product *product) {
     WITH_DTYPE(product->b.dtype, multiply_across_as, *product);
 }
 
-/* One row against two vectors' worth of lines, which are transposed in registers. */
+/* Continues the sums of LANES lines from step `k` by a chunk, transposing them in registers. */
+SMI_INLINE vector add_chunk(sm_dtype dtype, vector sum, const element *a, const void *lines,
+                            int64_t stride, int64_t k) {
+    lines = advance(dtype, lines, k);
+    __asm__("" : "+r"(lines)); /* or each line gets a pointer of its own, on the stack */
+    vector steps[CHUNK_LANES];
+    load_transposed(dtype, lines, stride, steps);
+    UNROLLED for (int index = 0; index < CHUNK_LANES; index++) {
+        sum = MULTIPLY_ADD(splat(a[k + index]), steps[index], sum);
+    }
+    return sum;
+}
+
+/* One row against two vectors' worth of lines. */
 SMI_INLINE void multiply_along_as(sm_dtype dtype, const smi_product *product, const element *a,
                                   const void *b, element *c) {
     const int64_t stride = product->b.line_stride, depth = product->depth;
+    const int64_t whole = depth - depth % CHUNK_LANES;
+    const void *later = advance(dtype, b, LANES * stride);
     vector sums[2] = {{0}, {0}};
-    int64_t k = 0;
-    /* So many short streams defeat the hardware's prefetcher. The next lines are fetched one after
-     * the other instead, as fast as these are used. */
-    const int64_t round = 2 * LANES * CHUNK_LANES,
-                  cache_line = 64 / (is_half(dtype) ? 2 : sizeof *a);
-    int64_t next_line = 2 * LANES * stride, ahead = 0;
-    for (; k + CHUNK_LANES <= depth; k += CHUNK_LANES) {
-        UNROLLED for (int64_t at = 0; at < round; at += cache_line) {
-            prefetch(dtype, b, next_line + ahead + at);
-        }
-        if ((ahead += round) >= depth) {
-            next_line += stride;
-            ahead = 0;
-        }
-        UNROLLED for (int64_t half = 0; half < 2; half++) {
-            vector steps[CHUNK_LANES];
-            load_transposed(dtype, advance(dtype, b, half * LANES * stride + k), stride, steps);
-            UNROLLED for (int index = 0; index < CHUNK_LANES; index++) {
-                sums[half] = MULTIPLY_ADD(splat(a[k + index]), steps[index], sums[half]);
-            }
-        }
+    const int64_t lag = stride * ELEMENT_BYTES % ALIASING_BYTES == 0 ? ALIASING_LAG : 0;
+    for (int64_t k = 0; k < whole + lag; k += CHUNK_LANES) {
+        if (k < whole)
+            sums[0] = add_chunk(dtype, sums[0], a, b, stride, k);
+        if (k >= lag)
+            sums[1] = add_chunk(dtype, sums[1], a, later, stride, k - lag);
     }
-    for (; k < depth; k++) {
+    for (int64_t k = whole; k < depth; k++) {
         element step[2 * LANES];
         smi_lines lines = {advance(dtype, b, k), dtype, 0, stride};
         copy_elements(step, 0, 1, &lines, 0, 1, SMI_COUNT(step));
@@ -190,7 +194,7 @@ SMI_INLINE void multiply_along_as(sm_dtype dtype, const smi_product *product, co
 
 static void multiply_along(const smi_product *product) {
     sm_dtype dtype = product->b.dtype;
-    for (int64_t column = 0; column < product->columns; column += (int64_t)2 * LANES)
+    for (int64_t column = 0; column < product->columns; column += 2 * LANES)
         for (int64_t row = 0; row < product->rows; row++)
             WITH_DTYPE(dtype, multiply_along_as, product,
                        (const element *)product->a.data + row * product->a.line_stride,

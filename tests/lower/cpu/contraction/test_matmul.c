@@ -82,12 +82,13 @@ Test(cpu_matmul, crosses_every_kind_of_block) {
 
 Test(cpu_matmul, streams_thin_products) {
     const product_shape shapes[] = {
-        {1, 1, 1, 67, 523}, {1, 1, 67, 1, 523},      {1, 1, 2, 35, 1027},     {1, 1, 4, 50, 530},
-        {1, 1, 1, 4211, 9}, {1, 3, 1, 40, 70, 0, 3}, {2, 2, 19, 1, 70, 0, 2}, {1, 1, 70, 3, 530}};
+        {1, 1, 1, 35, 512},      {1, 1, 1, 67, 523},      {1, 1, 67, 1, 523},
+        {1, 1, 2, 35, 1027},     {1, 1, 4, 50, 530},      {1, 1, 1, 4211, 9},
+        {1, 3, 1, 40, 70, 0, 3}, {2, 2, 19, 1, 70, 0, 2}, {1, 1, 70, 3, 530}};
     check_shapes(SM_F32, shapes, SMI_COUNT(shapes));
-    check_shapes(SM_F64, shapes, 3);
-    check_shapes(SM_F16, shapes, 2);
-    check_shapes(SM_BF16, shapes, 2);
+    check_shapes(SM_F64, shapes, 4);
+    check_shapes(SM_F16, shapes, 3);
+    check_shapes(SM_BF16, shapes, 3);
 }
 
 Test(cpu_matmul, slices_long_sums) {

@@ -1,6 +1,5 @@
 /* The product kernels with AVX-512's vectors and tiles, which the compiler emulates here, so that
  * those shapes are tested on any processor. */
-#pragma GCC diagnostic ignored "-Wpsabi" /* no vector crosses a call */
 #define ELEMENT_BYTES 4
 #define VECTOR_BYTES 64
 #define TILE_VECTORS 4
