@@ -40,6 +40,13 @@ static inline sm_status smi_report(const char *function, sm_status status) {
     return status;
 }
 
+/* Checks a user's array against its count or capacity. */
+static inline sm_status smi_require_array(const void *items, size_t count) {
+    if (items || count == 0)
+        return SM_OK;
+    return smi_fail(SM_ERROR_ARGUMENT, "got NULL; expected an array of %zu", count);
+}
+
 /* Returns the pending error as a failed status, and clears it; SM_OK if there is none. */
 sm_status smi_error_take_pending(void);
 

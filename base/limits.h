@@ -8,16 +8,18 @@
 #define SMI_MAX_ELEMENTS (INT64_C(1) << 48)
 
 enum {
-    SMI_MAX_DEVICES = 128,           /* contexts open at once */
-    SMI_MAX_HANDLES = 1 << 26,       /* tensor and node handles on one device */
-    SMI_MAX_GRAPH_NODES = 1 << 26,   /* nodes in one graph; positions then fit in 32 bits */
-    SMI_MAX_THREADS = 256,           /* in the CPU thread pool */
-    SMI_MAX_WAITING_CUTS = 64,       /* marked steps not yet synced */
-    SMI_MAX_QUEUED_RUNS = 4,         /* how far tracing may get ahead of running */
-    SMI_MAX_CACHED_PROGRAMS = 256,   /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
-    SMI_REMEMBERED_STEPS = 1024,     /* steps whose synced hashes are held */
-    SMI_MAX_MESSAGE_BYTES = 1024,    /* in an error message, with its terminator */
-    SMI_MAX_DIFFERENCE_ORDER = 1024, /* of sm_diff, which traces three nodes for each */
+    SMI_MAX_DEVICES = 128,         /* contexts open at once */
+    SMI_MAX_HANDLES = 1 << 26,     /* tensor and node handles on one device */
+    SMI_MAX_GRAPH_NODES = 1 << 26, /* nodes in one graph; positions then fit in 32 bits */
+    SMI_MAX_THREADS = 256,         /* in the CPU thread pool */
+    SMI_MAX_WAITING_CUTS = 64,     /* marked steps not yet synced */
+    SMI_MAX_QUEUED_RUNS = 4,       /* how far tracing may get ahead of running */
+    SMI_MAX_CACHED_PROGRAMS = 256, /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
+    SMI_REMEMBERED_STEPS = 1024,   /* steps whose synced hashes are held */
+    SMI_MAX_MESSAGE_BYTES = 1024,  /* in an error message, with its terminator */
+    SMI_REMEMBERED_ERRORS =
+        128, /* error tensors whose messages are held; older ones keep a status */
+    SMI_MAX_DIFFERENCE_ORDER = 1024,       /* of sm_diff, which traces three nodes for each */
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
 };
 

@@ -16,8 +16,9 @@ struct sm_device {
     pthread_mutex_t lock;
     unsigned number;
     bool is_open;
-    uint64_t opening; /* how many times this entry of the table has been opened */
-    size_t open_count;
+    uint64_t opening;  /* how many times this entry of the table has been opened */
+    size_t open_count; /* these two are guarded by the table's lock */
+    bool is_taken;
     size_t absent_calls; /* calls that have let go of the lock and will be back */
     pthread_cond_t calls_returned;
 
@@ -40,6 +41,7 @@ struct sm_device {
     struct smi_cache *cache;
     struct smi_hash_log *hash_log;
     struct smi_queue *queue;
+    struct smi_failure *run_failure, *index_failure; /* not yet reported */
     smi_counters counters;
 };
 

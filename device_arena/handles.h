@@ -32,12 +32,13 @@ typedef struct {
     uint32_t keeps;    /* of a live tensor */
     uint32_t lifetime; /* of a temporary: the depth of the lifetime scope that owns it */
     uint8_t kind;
-    bool watched; /* `node` is then its gradient leaf */
+    bool watched;  /* `node` is then its gradient leaf */
+    bool survives; /* working state while a lifetime scope ends */
 } smi_handle;
 
 typedef struct {
     SMI_VECTOR(smi_handle) entries;
-    uint32_t first_free;
+    uint32_t first_free, free_count;
     uint32_t first_generation; /* above any given out before the device was last closed */
 } smi_handles;
 
@@ -84,9 +85,14 @@ void smi_handle_free_list(sm_device *device, uint32_t list);
 /* The one way to change a tensor's node. Keeps host links and the fallback true. */
 void smi_handle_set_node(sm_device *device, smi_handle *handle, smi_node *node);
 
-/* Gives a tensor that is an alias of a node with a value that value as its own, so that a gradient
- * leaf no longer holds the history behind it. */
-void smi_handle_settle(sm_device *device, smi_handle *handle);
+/* A gradient leaf for a tensor, over the node that computes `value`; NULL if memory runs out. The
+ * caller releases it. */
+smi_node *smi_handle_make_leaf(sm_device *device, const smi_handle *handle, smi_node *value,
+                               uint64_t watched_serial);
+
+static inline bool smi_handle_is_tensor(const smi_handle *handle) {
+    return handle->kind == SMI_HANDLE_TEMPORARY || handle->kind == SMI_HANDLE_LIVE;
+}
 
 /* Replaces a tensor's fallback, which may be NULL. */
 void smi_handle_set_fallback(sm_device *device, smi_handle *handle, smi_value *value,

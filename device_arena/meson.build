@@ -1,2 +1,16 @@
 sources += files(
+  'bind.c',
+  'cache.c',
+  'context.c',
+  'cut.c',
+  'discard.c',
+  'failure.c',
+  'handles.c',
+  'hash_log.c',
+  'pool.c',
+  'query.c',
+  'queue.c',
+  'run.c',
+  'sync.c',
+  'value.c',
 )

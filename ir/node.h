@@ -16,6 +16,7 @@ typedef enum {
     SMI_NODE_BARRIER = 1 << 1, /* no gradient flows back through it */
     SMI_NODE_LEAF = 1 << 2,    /* an alias that is, or was, a watched tensor's gradient leaf */
     SMI_NODE_USED = 1 << 3,    /* has been an operand */
+    SMI_NODE_OUTPUT = 1 << 4,  /* of the graph being cut */
 } smi_node_flag;
 
 /* A gradient leaf's attributes. */
@@ -77,9 +78,10 @@ static inline smi_node *const *smi_node_operands(const smi_node *node) {
     return (smi_node *const *)(node->words + node->rank + node->attribute_count);
 }
 
-/* The node that has or will compute this one's value: itself, unless it is a pending alias. */
+/* The node that has or will compute this one's value: itself, unless it is an alias, which never
+ * has a value of its own. */
 static inline smi_node *smi_node_resolve(smi_node *node) {
-    while (node->op == SMI_OP_ALIAS && !node->value)
+    while (node->op == SMI_OP_ALIAS)
         node = smi_node_operands(node)[0];
     return node;
 }

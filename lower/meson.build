@@ -1,4 +1,5 @@
 sources += files(
+  'backend.c',
   'binder.c',
   'check/kernel.c',
   'check/plan.c',

@@ -39,6 +39,9 @@ bool smi_call_operands(smi_call *call, size_t count, const sm_tensor *tensors, s
 /* A tensor's entry, even if its value is an error. It is valid until the call makes a handle. */
 smi_handle *smi_call_handle(smi_call *call, sm_tensor tensor);
 
+/* The same for a node's handle. */
+smi_handle *smi_call_node_handle(smi_call *call, uint64_t id);
+
 /* Points each target at its new value as sm_assign does: all of them, or none. Nodes from
  * smi_call_operand must not be used afterwards. False after a failure. */
 bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
@@ -54,10 +57,17 @@ sm_status smi_call_return_all(smi_call *call, size_t count, smi_node *const *res
 /* or with a status alone. */
 sm_status smi_call_end(smi_call *call);
 
+/* Ends a call without telling the user of its failure, for a public function that has more to say.
+ */
+sm_status smi_call_end_quietly(smi_call *call);
+
 /* Unlocks the device for a user's callback, and locks it again. The builder keeps its nodes; any
  * other node that is needed afterwards must have been retained. The device stays open between. */
 void smi_call_suspend(smi_call *call);
 void smi_call_resume(smi_call *call);
+
+/* The node as a tensor may take it: in a no-gradient scope, without its history. */
+smi_node *smi_call_hand_on(smi_call *call, smi_node *node);
 
 /* A new temporary, in the middle of a call. A zeroed handle after a failure. */
 sm_tensor smi_call_wrap(smi_call *call, smi_node *node);
@@ -69,6 +79,12 @@ static inline sm_tensor smi_call_return_wrapped(smi_call *call, sm_tensor result
         return smi_call_return(call, NULL);
     smi_call_end(call);
     return result;
+}
+
+/* Ends a call that returns its argument, whatever happened; a failure becomes pending. */
+static inline sm_tensor smi_call_return_argument(smi_call *call, sm_tensor argument) {
+    (void)smi_call_return_wrapped(call, argument);
+    return argument;
 }
 
 #endif

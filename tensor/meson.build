@@ -1,5 +1,14 @@
 sources += files(
+  'assign.c',
+  'call.c',
+  'error_tensor.c',
+  'lifetime.c',
+  'node.c',
   'options.c',
+  'query.c',
+  'scalar.c',
+  'thread.c',
+  'transfer.c',
 )
 
 subdir('gradient')

@@ -28,6 +28,10 @@ SM_API sm_status sm_read(sm_tensor tensor, void *data, size_t bytes);
 /* As sm_read, for a tensor of one element and any dtype. */
 SM_API sm_status sm_item(sm_tensor tensor, double *value);
 
+/* The same value on a device. If that is another device, this blocks as sm_read does, and no
+ * gradient flows back through the copy. */
+SM_API sm_tensor sm_to_device(sm_tensor tensor, sm_device *device);
+
 /* Syncs what these tensors of one device need, marked or not, and no more. Blocks only while the
  * run queue is full. */
 SM_API sm_status sm_sync_tensors(size_t count, const sm_tensor *tensors);

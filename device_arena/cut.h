@@ -1,0 +1,60 @@
+/* Cuts. A cut is pending work closed into a flat graph, together with the values that it reads and
+ * promises. It waits on its device until it is synced, and then serves as the record of its run.
+ * Everything here needs the device's lock. */
+#ifndef SMI_DEVICE_ARENA_CUT_H
+#define SMI_DEVICE_ARENA_CUT_H
+
+#include "device_arena/value.h"
+
+typedef enum { SMI_CUT_BY_MARK, SMI_CUT_BY_READ, SMI_CUT_BY_SYNC } smi_cut_cause;
+
+/* A live tensor as it was when one of the cut's outputs became its value. */
+typedef struct {
+    uint64_t id, version;
+    uint32_t output;
+} smi_cut_host;
+
+typedef struct smi_cut {
+    struct smi_cut *previous, *next;
+    smi_cut_cause cause;
+    uint64_t step;
+    bool needed; /* working state of a read or an explicit sync */
+
+    smi_graph *graph;
+    smi_origin **origins;          /* of each node, or NULL */
+    smi_value **inputs, **outputs; /* referenced while waiting, and pinned once queued */
+    uint64_t *scalars;
+    size_t host_count;
+    smi_cut_host *hosts;
+
+    /* Set when the cut is queued. */
+    struct smi_program *program;
+    sm_buffer *buffers; /* the inputs', and then the outputs' */
+    sm_buffer workspace;
+    void *scratch; /* a larger block for the queue to take over, or NULL */
+
+    /* Set by the run. */
+    smi_failure *failure;
+    uint32_t index_fault;
+} smi_cut;
+
+/* The outputs follow the inputs in one array, of this length. */
+static inline size_t smi_cut_value_count(const smi_cut *cut) {
+    return (size_t)cut->graph->input_count + cut->graph->output_count;
+}
+
+/* Cuts the pending work of some nodes, and with it that of each live tensor whose node lies inside.
+ * All of these have values afterwards. Does nothing if no work is pending. */
+sm_status smi_cut_nodes(sm_device *device, smi_cut_cause cause, size_t count,
+                        smi_node *const *nodes);
+
+/* Cuts the pending work of all live tensors, ends their history, and advances the step. */
+sm_status smi_cut_step(sm_device *device);
+
+/* Takes a cut off the waiting list. Its outputs are no longer waiting. */
+void smi_cut_remove(sm_device *device, smi_cut *cut);
+
+/* Frees a cut that is in no list. */
+void smi_cut_free(sm_device *device, smi_cut *cut);
+
+#endif

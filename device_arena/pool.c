@@ -1,0 +1,162 @@
+/* The buffer pool: a list of idle buffers for each size class, most recently used first. */
+#include "device_arena/pool.h"
+
+#include "base/error.h"
+#include "base/hash_table.h"
+#include "device_arena/queue.h"
+
+enum {
+    CLASS_BITS = 3, /* eight classes per doubling waste an eighth at most */
+    CLASS_COUNT = 64 << CLASS_BITS,
+    /* A buffer that no step has wanted for this many ticks belongs to a phase that is over. */
+    IDLE_TICKS = 256,
+    /* Idle memory may reach the peak in use, and this much in any case. */
+    IDLE_ALLOWANCE = 16 << 20,
+};
+
+struct smi_pool {
+    smi_buffer *idle[CLASS_COUNT];
+    smi_buffer *workspace;
+    uint64_t clock, last_id;
+};
+
+/* Rounds `*bytes` up to its class. */
+static size_t size_class(size_t *bytes) {
+    size_t below = SMI_MAX(*bytes, SMI_ALIGNMENT) - 1;
+    int shift = 63 - __builtin_clzll(below) - CLASS_BITS;
+    size_t leading = below >> shift;
+    *bytes = (leading + 1) << shift;
+    return ((size_t)shift << CLASS_BITS) + leading;
+}
+
+static smi_buffer **idle_list(struct smi_pool *pool, size_t bytes) {
+    return &pool->idle[size_class(&bytes)];
+}
+
+static void leave_pool(sm_device *device, smi_buffer *buffer) {
+    smi_buffer **list = idle_list(device->pool, buffer->allocation.bytes);
+    DL_DELETE(*list, buffer);
+    smi_counter_add(&device->counters, SMI_COUNTER_BYTES_POOLED,
+                    -(int64_t)buffer->allocation.bytes);
+}
+
+/* Frees the buffers that have been idle for `ticks` or more and that no run is using. */
+static void trim(sm_device *device, uint64_t ticks) {
+    uint64_t finished = smi_queue_finished(device->queue);
+    for (size_t i = 0; i < CLASS_COUNT; i++) {
+        for (smi_buffer *buffer = device->pool->idle[i], *next; buffer; buffer = next) {
+            next = buffer->next;
+            if (buffer->last_run > finished || device->pool->clock - buffer->idle_since < ticks)
+                continue;
+            leave_pool(device, buffer);
+            if (device->backend->release)
+                device->backend->release(device->backend_device, buffer->allocation.memory);
+            else
+                smi_free(buffer->allocation.memory);
+            smi_free(buffer);
+        }
+    }
+}
+
+static sm_status allocate_memory(sm_device *device, size_t bytes, void **memory) {
+    if (device->backend->allocate)
+        return device->backend->allocate(device->backend_device, bytes, memory);
+    *memory = smi_allocate_aligned(bytes);
+    return *memory ? SM_OK : SM_ERROR_MEMORY;
+}
+
+static sm_status create_buffer(sm_device *device, size_t bytes, smi_buffer **buffer) {
+    size_class(&bytes);
+    int64_t idle = smi_counter_get(&device->counters, SMI_COUNTER_BYTES_POOLED);
+    if (idle > IDLE_ALLOWANCE && idle > smi_counter_get(&device->counters, SMI_COUNTER_BYTES_PEAK))
+        trim(device, 0);
+
+    smi_buffer *created = smi_allocate_zeroed(1, sizeof *created);
+    if (!created)
+        return SM_ERROR_MEMORY;
+    sm_status status = allocate_memory(device, bytes, &created->allocation.memory);
+    if (status == SM_ERROR_MEMORY && idle > 0) {
+        trim(device, 0);
+        status = allocate_memory(device, bytes, &created->allocation.memory);
+    }
+    if (status != SM_OK) {
+        smi_free(created);
+        return status;
+    }
+    created->allocation.id = ++device->pool->last_id;
+    created->allocation.bytes = bytes;
+    smi_counter_add(&device->counters, SMI_COUNTER_BUFFERS_ALLOCATED, 1);
+    *buffer = created;
+    return SM_OK;
+}
+
+static smi_buffer *find_idle(sm_device *device, size_t bytes, smi_buffer_writer writer) {
+    smi_buffer *newest = *idle_list(device->pool, bytes);
+    uint64_t finished = smi_queue_finished(device->queue);
+    if (!newest || writer == SMI_WRITTEN_BY_RUN || newest->last_run <= finished)
+        return newest;
+    smi_buffer *oldest = newest->prev;
+    return oldest->last_run <= finished ? oldest : NULL;
+}
+
+sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer writer,
+                        smi_buffer **buffer) {
+    if (bytes > PTRDIFF_MAX / 2)
+        return smi_fail(SM_ERROR_MEMORY, "out of memory, asking for %zu bytes", bytes);
+    *buffer = find_idle(device, bytes, writer);
+    if (*buffer)
+        leave_pool(device, *buffer);
+    else
+        SMI_TRY(create_buffer(device, bytes, buffer));
+    (*buffer)->bytes_in_use = bytes;
+    smi_counters *counters = &device->counters;
+    int64_t excess = smi_counter_add(counters, SMI_COUNTER_BYTES_IN_USE, (int64_t)bytes) -
+                     smi_counter_get(counters, SMI_COUNTER_BYTES_PEAK);
+    if (excess > 0)
+        smi_counter_add(counters, SMI_COUNTER_BYTES_PEAK, excess);
+    return SM_OK;
+}
+
+void smi_pool_give_back(sm_device *device, smi_buffer *buffer) {
+    smi_counter_add(&device->counters, SMI_COUNTER_BYTES_IN_USE, -(int64_t)buffer->bytes_in_use);
+    smi_counter_add(&device->counters, SMI_COUNTER_BYTES_POOLED, (int64_t)buffer->allocation.bytes);
+    buffer->idle_since = device->pool->clock;
+    smi_buffer **list = idle_list(device->pool, buffer->allocation.bytes);
+    DL_PREPEND(*list, buffer);
+}
+
+sm_status smi_pool_workspace(sm_device *device, size_t bytes, smi_buffer **buffer) {
+    struct smi_pool *pool = device->pool;
+    if (!pool->workspace || pool->workspace->bytes_in_use < bytes) {
+        if (pool->workspace) {
+            bool outgrown = pool->workspace->allocation.bytes < bytes;
+            smi_pool_give_back(device, pool->workspace);
+            pool->workspace = NULL;
+            if (outgrown) /* nothing else is likely to want a block of that size */
+                trim(device, 0);
+        }
+        SMI_TRY(smi_pool_take(device, bytes, SMI_WRITTEN_BY_RUN, &pool->workspace));
+    }
+    *buffer = pool->workspace;
+    return SM_OK;
+}
+
+void smi_pool_tick(sm_device *device) {
+    if (++device->pool->clock % IDLE_TICKS == 0)
+        trim(device, IDLE_TICKS);
+}
+
+sm_status smi_pool_open(sm_device *device) {
+    device->pool = smi_allocate_zeroed(1, sizeof *device->pool);
+    return device->pool ? SM_OK : SM_ERROR_MEMORY;
+}
+
+void smi_pool_close(sm_device *device) {
+    if (!device->pool)
+        return;
+    if (device->pool->workspace)
+        smi_pool_give_back(device, device->pool->workspace);
+    trim(device, 0);
+    smi_free(device->pool);
+    device->pool = NULL;
+}

@@ -1,0 +1,162 @@
+/* The run queue and its thread. */
+#include "device_arena/queue.h"
+
+#include "device_arena/cache.h"
+#include "device_arena/run.h"
+
+#include <signal.h>
+
+typedef struct {
+    smi_cut *first, *last;
+} cut_list;
+
+struct smi_queue {
+    sm_device *device;
+    uint64_t pushed;
+    size_t reserved_scratch;
+    smi_scratch scratch; /* belongs to whoever is executing */
+
+    pthread_mutex_t lock;
+    pthread_cond_t work_arrived, run_finished;
+    cut_list waiting, done;
+    _Atomic uint64_t finished;
+    bool executing, has_thread, closing;
+    pthread_t thread;
+};
+
+static void append(cut_list *list, smi_cut *cut) {
+    cut->next = NULL;
+    *(list->first ? &list->last->next : &list->first) = cut;
+    list->last = cut;
+}
+
+static bool can_execute(const smi_queue *queue) {
+    return queue->waiting.first && !queue->executing;
+}
+
+/* Called with the lock, which it lets go of meanwhile. */
+static void execute_next(smi_queue *queue) {
+    smi_cut *cut = queue->waiting.first;
+    queue->waiting.first = cut->next;
+    queue->executing = true;
+    pthread_mutex_unlock(&queue->lock);
+
+    if (cut->scratch)
+        smi_scratch_adopt(&queue->scratch, cut->scratch, cut->program->compilation.scratch_bytes);
+    smi_run(queue->device, cut, &queue->scratch);
+    smi_scratch_reset(&queue->scratch);
+
+    pthread_mutex_lock(&queue->lock);
+    queue->executing = false;
+    append(&queue->done, cut);
+    queue->finished++;
+    pthread_cond_broadcast(&queue->run_finished);
+}
+
+static void *serve(void *argument) {
+    smi_queue *queue = argument;
+    pthread_mutex_lock(&queue->lock);
+    while (!queue->closing) {
+        if (can_execute(queue))
+            execute_next(queue);
+        else
+            pthread_cond_wait(&queue->work_arrived, &queue->lock);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return NULL;
+}
+
+/* If no thread can be made, the runs are left to those who wait for them. */
+static void wake_thread(smi_queue *queue) {
+    if (!can_execute(queue))
+        return;
+    if (queue->has_thread) {
+        pthread_cond_signal(&queue->work_arrived);
+        return;
+    }
+    sigset_t all, callers; /* the process's signals are not this thread's to take */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    queue->has_thread = pthread_create(&queue->thread, NULL, serve, queue) == 0;
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+}
+
+void smi_queue_start(smi_queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    wake_thread(queue);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void smi_queue_wait(smi_queue *queue, uint64_t run) {
+    pthread_mutex_lock(&queue->lock);
+    while (queue->finished < run) {
+        if (can_execute(queue))
+            execute_next(queue);
+        else
+            pthread_cond_wait(&queue->run_finished, &queue->lock);
+    }
+    wake_thread(queue);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+uint64_t smi_queue_pushed(const smi_queue *queue) {
+    return queue->pushed;
+}
+
+uint64_t smi_queue_finished(const smi_queue *queue) {
+    return queue->finished;
+}
+
+sm_status smi_queue_reserve_scratch(smi_queue *queue, smi_cut *cut, size_t bytes) {
+    if (bytes <= queue->reserved_scratch)
+        return SM_OK;
+    cut->scratch = smi_allocate_aligned(bytes);
+    if (!cut->scratch)
+        return SM_ERROR_MEMORY;
+    queue->reserved_scratch = bytes;
+    return SM_OK;
+}
+
+void smi_queue_push(smi_queue *queue, smi_cut *cut) {
+    queue->pushed++;
+    pthread_mutex_lock(&queue->lock);
+    append(&queue->waiting, cut);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+smi_cut *smi_queue_take_finished(smi_queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    smi_cut *first = queue->done.first;
+    queue->done.first = NULL;
+    pthread_mutex_unlock(&queue->lock);
+    return first;
+}
+
+sm_status smi_queue_open(sm_device *device) {
+    device->queue = smi_allocate(1, sizeof *device->queue);
+    if (!device->queue)
+        return SM_ERROR_MEMORY;
+    *device->queue = (smi_queue){.device = device,
+                                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .work_arrived = PTHREAD_COND_INITIALIZER,
+                                 .run_finished = PTHREAD_COND_INITIALIZER};
+    return SM_OK;
+}
+
+void smi_queue_close(sm_device *device) {
+    smi_queue *queue = device->queue;
+    if (!queue)
+        return;
+    pthread_mutex_lock(&queue->lock);
+    queue->closing = true;
+    pthread_cond_signal(&queue->work_arrived);
+    pthread_mutex_unlock(&queue->lock);
+    if (queue->has_thread)
+        pthread_join(queue->thread, NULL);
+    pthread_cond_destroy(&queue->work_arrived);
+    pthread_cond_destroy(&queue->run_finished);
+    pthread_mutex_destroy(&queue->lock);
+    smi_scratch_free(&queue->scratch);
+    smi_free(queue);
+    device->queue = NULL;
+}

@@ -1,0 +1,127 @@
+/* From a waiting cut to a finished run: hash, look up, bind, queue, wait, report. */
+#include "device_arena/sync.h"
+
+#include "base/limits.h"
+#include "device_arena/bind.h"
+#include "device_arena/hash_log.h"
+#include "device_arena/queue.h"
+
+#include <inttypes.h>
+#include <stepmark/device.h>
+
+static smi_failure *describe_index_fault(const smi_cut *cut) {
+    smi_graph_node node = smi_graph_at(cut->graph, cut->index_fault);
+    smi_type indexed =
+        node.operand_count ? smi_graph_type(cut->graph, node.operands[0]) : node.type;
+    smi_error_set("in step %" PRIu64 ", an index into %s was out of range (%s)", cut->step,
+                  smi_type_name(indexed).text, smi_ops[node.op].name);
+    const smi_origin *origin = cut->origins ? cut->origins[cut->index_fault] : NULL;
+    if (origin && *origin->scope)
+        smi_error_set("%s, in scope %s", smi_error_text(), origin->scope);
+    if (origin && *origin->file)
+        smi_error_set("%s, at %s:%d", smi_error_text(), origin->file, origin->line);
+    return smi_failure_capture(SM_ERROR_INDEX);
+}
+
+static void clear_finished_runs(sm_device *device) {
+    for (smi_cut *cut = smi_queue_take_finished(device->queue), *next; cut; cut = next) {
+        next = cut->next;
+        if (cut->failure && !device->run_failure)
+            device->run_failure = smi_failure_retain(cut->failure);
+        if (cut->index_fault != SMI_NO_NODE && !device->index_failure)
+            device->index_failure = describe_index_fault(cut);
+        smi_cut_free(device, cut);
+    }
+}
+
+void smi_sync_wait(sm_device *device, uint64_t run) {
+    if (smi_queue_finished(device->queue) < run) {
+        smi_device_leave(device);
+        smi_queue_wait(device->queue, run);
+        smi_device_return(device);
+    }
+    clear_finished_runs(device);
+}
+
+sm_status smi_sync_take_report(sm_device *device, bool with_faults) {
+    smi_failure **report =
+        with_faults && !device->run_failure ? &device->index_failure : &device->run_failure;
+    sm_status status = *report ? smi_failure_raise(*report) : SM_OK;
+    smi_failure_release(*report);
+    *report = NULL;
+    return status;
+}
+
+/* Queues the cut, or else waits for room, after which the cut may be gone. */
+static sm_status advance(sm_device *device, smi_cut *cut) {
+    uint64_t pushed = smi_queue_pushed(device->queue);
+    if (pushed - smi_queue_finished(device->queue) >= SMI_MAX_QUEUED_RUNS) {
+        smi_sync_wait(device, pushed - SMI_MAX_QUEUED_RUNS + 1);
+        return SM_OK;
+    }
+    clear_finished_runs(device);
+    sm_hash hash = smi_graph_hash(cut->graph);
+    smi_counter_add(&device->counters, SMI_COUNTER_GRAPHS_HASHED, 1);
+    SMI_TRY(smi_hash_log_record(device, cut->step, hash));
+    smi_program *program;
+    SMI_TRY(smi_cache_get(device, cut->graph, hash, &program));
+    return smi_bind_and_queue(device, cut, program);
+}
+
+sm_status smi_sync_oldest(sm_device *device, size_t most_waiting) {
+    while (device->cut_count > most_waiting) {
+        SMI_TRY(advance(device, device->first_cut));
+        smi_queue_start(device->queue);
+    }
+    return SM_OK;
+}
+
+/* The oldest cut that one of the nodes waits for, directly or not; NULL if none is waiting. It is
+ * worked out afresh each time, since other threads may have acted while the queue was full. */
+static smi_cut *oldest_needed(sm_device *device, size_t count, smi_node *const *nodes) {
+    for (smi_cut *cut = device->first_cut; cut; cut = cut->next)
+        cut->needed = false;
+    for (size_t i = 0; i < count; i++)
+        if (smi_node_resolve(nodes[i])->value->cut)
+            smi_node_resolve(nodes[i])->value->cut->needed = true;
+    smi_cut *oldest = NULL;
+    for (smi_cut *cut = device->last_cut; cut; cut = cut->previous) {
+        if (!cut->needed)
+            continue;
+        oldest = cut;
+        for (uint32_t i = 0; i < cut->graph->input_count; i++)
+            if (cut->inputs[i]->cut)
+                cut->inputs[i]->cut->needed = true;
+    }
+    return oldest;
+}
+
+sm_status smi_sync_nodes(sm_device *device, smi_cut_cause cause, size_t count,
+                         smi_node *const *nodes) {
+    SMI_TRY(smi_cut_nodes(device, cause, count, nodes));
+    sm_status status = SM_OK;
+    for (smi_cut *cut; status == SM_OK && (cut = oldest_needed(device, count, nodes));)
+        status = advance(device, cut);
+    /* A reader is about to wait, and will execute the runs itself. */
+    if (cause != SMI_CUT_BY_READ || status != SM_OK)
+        smi_queue_start(device->queue);
+    return status;
+}
+
+sm_status sm_sync(sm_device *device) {
+    SMI_TRY(smi_report("sync", smi_device_lock(device)));
+    clear_finished_runs(device);
+    sm_status status = smi_sync_oldest(device, 0);
+    if (status == SM_OK)
+        status = smi_sync_take_report(device, false);
+    smi_device_unlock(device);
+    return smi_report("sync", status);
+}
+
+sm_status sm_wait(sm_device *device) {
+    SMI_TRY(smi_report("wait", smi_device_lock(device)));
+    smi_sync_wait(device, smi_queue_pushed(device->queue));
+    sm_status status = smi_sync_take_report(device, true);
+    smi_device_unlock(device);
+    return smi_report("wait", status);
+}

@@ -1,0 +1,42 @@
+/* The messages of the process's most recent error tensors. */
+#include "tensor/error_tensor.h"
+
+#include "base/limits.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum { STATUS_BITS = 8 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t last_ticket;
+static struct {
+    uint64_t id;
+    char message[SMI_MAX_MESSAGE_BYTES];
+} recent[SMI_REMEMBERED_ERRORS];
+
+static size_t place_of(uint64_t id) {
+    return (id >> STATUS_BITS) % SMI_REMEMBERED_ERRORS;
+}
+
+sm_tensor smi_error_tensor_create(sm_status status) {
+    pthread_mutex_lock(&lock);
+    uint64_t id = (uint64_t)SMI_ERROR_DEVICE_NUMBER << SMI_DEVICE_SHIFT |
+                  ++last_ticket << STATUS_BITS | (uint8_t)status;
+    recent[place_of(id)].id = id;
+    memcpy(recent[place_of(id)].message, smi_error_text(), strlen(smi_error_text()) + 1);
+    pthread_mutex_unlock(&lock);
+    return (sm_tensor){id};
+}
+
+sm_status smi_error_tensor_raise(sm_tensor tensor) {
+    sm_status status = (sm_status)(uint8_t)tensor.id;
+    if (status == SM_OK || status > SM_ERROR_INTERNAL)
+        return smi_fail(SM_ERROR_HANDLE, "the handle is not a tensor's");
+    pthread_mutex_lock(&lock);
+    smi_error_set("%s", recent[place_of(tensor.id)].id == tensor.id
+                            ? recent[place_of(tensor.id)].message
+                            : "the tensor comes from an op that failed many errors ago");
+    pthread_mutex_unlock(&lock);
+    return status;
+}
