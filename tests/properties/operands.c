@@ -144,6 +144,9 @@ static uint64_t draw_element(test_graph *graph, sm_dtype dtype, bool plain) {
 }
 
 static smi_node *draw_input(test_graph *graph, smi_type type) {
+    if (graph->is_mostly_constant && !test_one_in(graph, 8))
+        return test_remember(
+            graph, smi_constant(graph->builder, type, draw_element(graph, type.dtype, false)));
     char *data = smi_allocate(smi_type_bytes(type), 1);
     bool plain = test_one_in(graph, 5);
     for (int64_t at = 0, size = smi_type_size(type); at < size; at++)

@@ -20,6 +20,7 @@ typedef struct {
     bool has_specials; /* inputs hold NaN, infinities and the extremes of their dtype */
     bool has_empties;
     bool has_bad_indices;
+    bool is_mostly_constant; /* so that there is much to fold */
     size_t value_count;
     smi_node *values[TEST_MAX_VALUES]; /* what later steps may use, oldest first */
 } test_graph;

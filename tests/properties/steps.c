@@ -340,7 +340,7 @@ static smi_node *attention(test_graph *graph) {
     k.dims[1] = test_draw_length(graph, 2 * reach);
     k.dims[2] = test_draw_length(graph, 2);
     q.dims[2] = k.dims[2] * test_draw_length(graph, 2);
-    q.dims[3] = k.dims[3] = test_draw_length(graph, 18);
+    q.dims[3] = k.dims[3] = test_one_in(graph, 20) ? 0 : test_draw_length(graph, 18);
     test_shape v = k, result = q, scores = {4, {q.dims[0], q.dims[2], q.dims[1], k.dims[1]}};
     v.dims[3] = result.dims[3] = test_draw_length(graph, 18);
 
@@ -386,6 +386,10 @@ static void draw_character(test_graph *graph) {
     graph->has_specials = test_one_in(graph, 3);
     graph->has_empties = test_one_in(graph, 12);
     graph->has_bad_indices = test_one_in(graph, 6);
+    graph->is_mostly_constant = test_one_in(graph, 10);
+    /* Only in a long run of seeds, enough to outgrow the caches. */
+    if (test_one_in(graph, 1000))
+        graph->budget = 2500000;
 }
 
 void test_graph_generate(test_graph *graph, uint64_t seed) {
