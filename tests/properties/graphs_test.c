@@ -16,7 +16,7 @@
 #include <string.h>
 
 enum {
-    SEEDS = 150,
+    SEEDS = 250,
     SELECTIONS = 3, /* of outputs, for each graph */
     MATH_ULPS = 4,  /* the documented bound of the vector math */
     MOST_SELECTED = 6,

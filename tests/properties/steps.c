@@ -373,7 +373,7 @@ static const struct {
              {reshape, 6},      {transpose, 6},        {broadcast, 4},       {slice, 4},
              {update_slice, 4}, {concatenate, 4},      {gather, 4},          {scatter, 4},
              {reduce, 6},       {normalize, 4},        {along_axis, 2},      {matmul, 5},
-             {convolution, 1},  {attention, 1}};
+             {convolution, 2},  {attention, 1}};
 
 static void draw_character(test_graph *graph) {
     static const int64_t budgets[] = {6, 24, 64, 300, 300, 1100, 5000};
