@@ -23,4 +23,11 @@ enum {
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
 };
 
+/* Weight files. */
+enum {
+    SMI_MAX_NPY_HEADER_BYTES = 1 << 16,
+    SMI_MAX_SAFETENSORS_HEADER_BYTES = 100000000, /* as in the format's own library */
+    SMI_MAX_SAFETENSORS_HEADER_VALUES = 1 << 21,  /* JSON values: 7 and the rank for each tensor */
+};
+
 #endif

@@ -11,6 +11,7 @@ sources += files(
   'transfer.c',
 )
 
+subdir('files')
 subdir('gradient')
 subdir('nn')
 subdir('ops')

@@ -24,7 +24,7 @@ SM_API sm_status sm_safetensors_save(const char *path, size_t count, const char 
                                      const char *const *keys, const char *const *values);
 
 /* Loads all of a file's tensors, or none. The caller owns `*file`, which is NULL after a failure.
- * It keeps the tensors live across marks, until sm_safetensors_free. */
+ * It keeps the tensors live, and the device open, until sm_safetensors_free. */
 SM_API sm_status sm_safetensors_load(sm_device *device, const char *path, sm_safetensors **file);
 
 /* Frees the strings and lets go of the tensors. Tensors taken from it stay valid. May come before

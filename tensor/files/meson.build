@@ -1,0 +1,10 @@
+sources += files(
+  'message.c',
+  'npy.c',
+  'npy_header.c',
+  'reader.c',
+  'safetensors_header.c',
+  'safetensors_load.c',
+  'safetensors_save.c',
+  'writer.c',
+)
