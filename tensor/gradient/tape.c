@@ -19,8 +19,13 @@ static uint32_t *slot_of(const smi_tape *tape, const smi_node *node) {
     return &tape->table[slot];
 }
 
+/* Counted from 1; 0 if the node has no entry. */
+static uint32_t number_of(const smi_tape *tape, const smi_node *node) {
+    return tape->table ? *slot_of(tape, node) : 0;
+}
+
 smi_tape_entry *smi_tape_find(const smi_tape *tape, const smi_node *node) {
-    uint32_t number = tape->table ? *slot_of(tape, node) : 0;
+    uint32_t number = number_of(tape, node);
     return number ? &tape->entries.items[number - 1] : NULL;
 }
 
@@ -47,15 +52,14 @@ static sm_status make_room(smi_tape *tape) {
 smi_tape_entry *smi_tape_enter(smi_tape *tape, smi_node *node) {
     if (tape->builder->status != SM_OK)
         return NULL;
-    smi_tape_entry *entry = smi_tape_find(tape, node);
-    if (entry)
-        return entry;
-    if (!smi_build_try(tape->builder, make_room(tape)))
-        return NULL;
-    entry = &tape->entries.items[tape->entries.count++];
-    *entry = (smi_tape_entry){.node = smi_node_retain(node)};
-    *slot_of(tape, node) = (uint32_t)tape->entries.count;
-    return entry;
+    uint32_t number = number_of(tape, node);
+    if (number == 0) {
+        if (!smi_build_try(tape->builder, make_room(tape)))
+            return NULL;
+        tape->entries.items[tape->entries.count] = (smi_tape_entry){.node = smi_node_retain(node)};
+        number = *slot_of(tape, node) = (uint32_t)++tape->entries.count;
+    }
+    return &tape->entries.items[number - 1];
 }
 
 void smi_tape_add(smi_tape *tape, smi_tape_entry *entry, smi_node *gradient) {
