@@ -196,10 +196,8 @@ static int64_t adamw_kernels(size_t count) {
 }
 
 Test(optimizer, a_parameters_adamw_update_is_one_kernel_in_place) {
-    int64_t one = adamw_kernels(1);
-    cr_expect_leq(one, 2, "%lld kernels; expected the update and the shared factors",
-                  (long long)one);
-    cr_expect_eq(adamw_kernels(3), one + 2);
+    cr_expect_eq(adamw_kernels(1), 1);
+    cr_expect_eq(adamw_kernels(3), 4, "one for each parameter, and one for the shared factors");
 }
 
 Test(clipping, scales_to_the_joint_norm_only_when_above_it) {
