@@ -1,6 +1,10 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
   'base/test_thread_pool.c',
+  'conformance/array.c',
+  'conformance/cases.c',
+  'conformance/conformance_test.c',
+  'conformance/coverage_test.c',
   'lower/box_test.c',
   'lower/check_test.c',
   'lower/commands_test.c',
@@ -33,6 +37,7 @@ test_sources = files(
   'tensor/gradient/rules_test.c',
   'tensor/nn/derivatives_test.c',
   'tensor/nn/structure_test.c',
+  'tensor/ops/structure_test.c',
   'tensor/optimizer/optimizer_test.c',
   'tensor/random/draw_test.c',
 )
@@ -49,7 +54,7 @@ tests = executable(
   'sanitizer_options.c',
   test_sources,
   # One test emulates wide vectors, none of which crosses a call.
-  c_args: ['-O1', '-Wno-psabi'],
+  c_args: ['-O1', '-Wno-psabi', '-DTEST_SOURCE_ROOT="@0@"'.format(meson.project_source_root())],
   link_with: [test_support, stepmark.get_static_lib()],
   dependencies: [criterion, library_dependencies],
   include_directories: private_include,
