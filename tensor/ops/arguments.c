@@ -1,11 +1,10 @@
-/* Checks of a user's axes, lists and numbers. */
+/* Checks of a user's axes and lists. */
 #include "tensor/ops/arguments.h"
 
 #include "base/limits.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 /* A bad axis is easier to find when the message shows the tensor. */
 static bool try_on(smi_builder *builder, const smi_node *x, sm_status status) {
@@ -111,23 +110,4 @@ int64_t smi_size_along(const smi_node *x, smi_axes axes) {
         if (smi_axes_has(axes, axis))
             size *= smi_node_dims(x)[axis];
     return size;
-}
-
-static bool holds(sm_dtype dtype, double value) {
-    if (smi_dtype_in(dtype, SMI_FLOAT))
-        return true;
-    /* The greatest 64-bit integers round up to a power of two, which adding 1 leaves as it is. */
-    return value == floor(value) && value >= smi_bits_to_double(dtype, smi_bits_lowest(dtype)) &&
-           value < smi_bits_to_double(dtype, smi_bits_highest(dtype)) + 1;
-}
-
-smi_node *smi_number(smi_builder *builder, sm_dtype dtype, double value) {
-    if (builder->status != SM_OK ||
-        !smi_build_try(builder, smi_dtype_require(dtype, SMI_ANY_DTYPE)))
-        return NULL;
-    if (dtype != SM_BOOL && !holds(dtype, value))
-        return smi_build_fail(builder, SM_ERROR_ARGUMENT,
-                              "got %.17g; expected a whole number in the range of %s", value,
-                              sm_dtype_name(dtype));
-    return smi_scalar(builder, dtype, smi_bits_from_double(dtype, value), SMI_ROLE_USER);
 }
