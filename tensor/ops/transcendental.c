@@ -13,6 +13,10 @@
 /* Past this, exp(-x) is far below an ulp of exp(x), which is still finite in f32. */
 #define LARGE_EXPONENT 80.0
 
+/* Comes off a large exponent exactly, and leaves one for which expm1 and exp still agree in f64. */
+#define EXPONENT_SHIFT 32.0
+#define EXP_OF_SHIFT 78962960182680.695
+
 /* Past this, 1 is below half an ulp of x * x, which is still finite in f32. */
 #define LARGE_SQUARE_ROOT 0x1p28
 
@@ -133,12 +137,12 @@ static smi_node *arc_tangent(smi_builder *builder, smi_node *x) {
 }
 
 /* sinh or cosh of x >= 0. With t = expm1(x) and r = t / (t + 1), they are (t + r) / 2 and
- * 1 + t r / 2. For a large x both are exp(x) / 2, taken as the square of exp(x / 2). */
+ * 1 + t r / 2. For a large x both are exp(x) / 2, taken as exp(x - s) (exp(s) / 2). */
 static smi_node *hyperbolic(smi_builder *builder, smi_node *x, bool cosine) {
     smi_node *large = exceeds(builder, x, LARGE_EXPONENT);
-    smi_node *grown =
-        smi_unary(builder, SMI_OP_EXPM1, smi_select(builder, large, times(builder, x, 0.5), x));
-    smi_node *far = smi_multiply(builder, times(builder, grown, 0.5), grown);
+    smi_node *grown = smi_unary(builder, SMI_OP_EXPM1,
+                                smi_select(builder, large, plus(builder, x, -EXPONENT_SHIFT), x));
+    smi_node *far = times(builder, grown, EXP_OF_SHIFT / 2);
 
     smi_node *t = smi_replace_where(builder, large, 0, grown);
     smi_node *r = smi_divide(builder, t, plus(builder, t, 1));

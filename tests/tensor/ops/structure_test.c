@@ -66,6 +66,14 @@ Test(ops, many_values_are_found_in_a_long_vector) {
     test_close(device);
 }
 
+Test(ops, positions_past_32_bits_are_exact) {
+    sm_device *device = test_open("cpu");
+    sm_tensor range = sm_arange(device, SM_I64, 0, 0x1p40, 1);
+    EXPECT_VALUES(sm_slice(range, SM_ALL_AXES, SM_DIMS(-2), SM_DIMS(INT64_MAX), SM_NO_DIMS),
+                  0x1p40 - 2, 0x1p40 - 1);
+    test_close(device);
+}
+
 Test(ops, operands_on_two_devices_are_refused) {
     sm_device *first = test_open("ref:0"), *second = test_open("ref:1");
     sm_tensor pair[] = {sm_zeros(first, SM_F32, SM_DIMS(1)), sm_zeros(second, SM_F32, SM_DIMS(1))};
