@@ -8,6 +8,10 @@
 #include "lower/commands/overwrites.h"
 #include "lower/commands/passes.h"
 
+/* A result this small counts as taking nothing. A few numbers, such as an optimizer's bias
+ * corrections, would otherwise hold back every command that needs them, and all that those free. */
+enum { NEGLIGIBLE_BYTES = 256 };
+
 typedef struct {
     uint32_t unmet;      /* dependencies that have not run */
     uint32_t awaited;    /* readers, yet to run, of what it could overwrite */
@@ -70,7 +74,9 @@ static uint32_t take_next(scheduler *state) {
 }
 
 static int64_t workspace_bytes(const smi_plan *plan, uint32_t slot) {
-    return plan->slots[slot].space == SMI_SPACE_WORKSPACE ? (int64_t)plan->slots[slot].bytes : 0;
+    const smi_slot *own = &plan->slots[slot];
+    bool counts = own->space == SMI_SPACE_WORKSPACE && own->bytes > NEGLIGIBLE_BYTES;
+    return counts ? (int64_t)own->bytes : 0;
 }
 
 /* Before slots are merged, all of a slot's writers come before all of its readers. */

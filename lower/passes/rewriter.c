@@ -62,7 +62,7 @@ static uint32_t retype(smi_rewriter *rewriter, smi_op op, uint32_t operand, smi_
     smi_graph_node inner = smi_rewriter_at(rewriter, operand);
     if (inner.op == SMI_OP_CONSTANT)
         return smi_rewrite_constant(rewriter, type, (uint64_t)inner.attributes[0]);
-    if (inner.op == op)
+    if (inner.operand_count == 1 && inner.op == op)
         operand = inner.operands[0];
     if (smi_same_shape(smi_rewriter_at(rewriter, operand).type, type))
         return operand;

@@ -18,8 +18,8 @@ typedef struct {
 
 /* A written node; it borrows until the next write. After a failure, a node that is no op. */
 static inline smi_graph_node smi_rewriter_at(const smi_rewriter *rewriter, uint32_t position) {
-    return rewriter->writer.status == SM_OK ? smi_graph_at(&rewriter->written, position)
-                                            : (smi_graph_node){0};
+    bool exists = rewriter->writer.status == SM_OK && position < rewriter->written.node_count;
+    return exists ? smi_graph_at(&rewriter->written, position) : (smi_graph_node){0};
 }
 
 /* Each returns the position of a node with that value. Arguments must not borrow from `rewriter`.

@@ -201,7 +201,7 @@ static sm_status write_outputs(smi_rewriter *rewriter, const smi_graph *graph,
 
 static sm_status rewrite_graph(smi_rewriter *rewriter, const smi_graph *graph) {
     uint32_t *positions =
-        smi_allocate((size_t)graph->node_count + graph->operand_count, sizeof *positions);
+        smi_allocate_zeroed((size_t)graph->node_count + graph->operand_count, sizeof *positions);
     if (!positions)
         return SM_ERROR_MEMORY;
     uint32_t *operands = positions + graph->node_count;

@@ -94,12 +94,13 @@ Test(commands, what_frees_memory_runs_as_soon_as_it_can) {
     enum { DEPTH = 20 };
     smi_node *roots[DEPTH];
     smi_node *x = INPUT(64, 16);
+    smi_node *rate = smi_unary(build, SMI_OP_EXP, test_scalar());
     for (int i = DEPTH; i-- > 0;) {
         x = smi_matmul(build, x, INPUT(16, 16));
-        roots[i] = smi_matmul(build, TRANSPOSE(x, 1, 0), x);
+        roots[i] = smi_multiply(build, smi_matmul(build, TRANSPOSE(x, 1, 0), x), rate);
     }
     test_lower(DEPTH, roots);
-    cr_expect_eq(lowered.plan->workspace_bytes, 2 * sizeof(float[64][16]));
+    cr_expect_eq(lowered.plan->workspace_bytes, 2 * sizeof(float[64][16]) + SMI_ALIGNMENT);
 }
 
 static size_t allocations_left;
