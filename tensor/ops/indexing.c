@@ -8,12 +8,14 @@
 #include <stepmark/ops.h>
 
 smi_node *smi_wrap_indices(smi_builder *builder, smi_node *indices, int64_t length) {
-    if (indices && !smi_dtype_in(indices->dtype, SMI_INTEGER))
+    if (!indices)
+        return NULL;
+    if (!smi_dtype_in(indices->dtype, SMI_INTEGER))
         return smi_build_fail(builder, SM_ERROR_DTYPE, "the indices are %s; expected integers",
                               SMI_TYPE_OF(indices));
     smi_node *wide = smi_convert(builder, indices, SM_I64);
     /* A u64 that turns negative here was out of range, and stays so. */
-    if (!wide || smi_dtype_in(indices->dtype, SMI_UNSIGNED))
+    if (smi_dtype_in(indices->dtype, SMI_UNSIGNED))
         return wide;
     return smi_select(builder, smi_sign_bit(builder, wide),
                       smi_binary_constant(builder, SMI_OP_ADD, wide, (double)length), wide);
