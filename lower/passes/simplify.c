@@ -91,7 +91,8 @@ static uint32_t reduction(smi_rewriter *rewriter, const smi_graph_node *node) {
     if (size == 0)
         return identity;
     uint32_t operands[] = {identity, node->operands[0]};
-    return elementwise(rewriter, &(smi_graph_node){combiner, node->type, 2, operands, 0, NULL});
+    return smi_rewrite_node(rewriter,
+                            &(smi_graph_node){combiner, node->type, 2, operands, 0, NULL});
 }
 
 static uint32_t concatenation(smi_rewriter *rewriter, smi_graph_node node, uint32_t *parts) {
