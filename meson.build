@@ -63,7 +63,8 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx2 + ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq'],
   }
 elif host_machine.cpu_family() == 'aarch64'
-  instruction_sets += {'neon': []}
+  # gcc's early scheduling makes the matrix product's register tile spill.
+  instruction_sets += {'neon': cc.get_supported_arguments('-fno-schedule-insns')}
 endif
 
 simd_objects = []

@@ -45,7 +45,15 @@ typedef double element;
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
+/* For loops whose count is a constant after inlining. Given a number, clang would unroll them
+ * before that, and leave the sums in memory. It may decline in an instrumented build, which is
+ * harmless. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum {
     LANES = VECTOR_BYTES / ELEMENT_BYTES,
@@ -88,18 +96,20 @@ SMI_INLINE void prefetch(sm_dtype dtype, const void *source, int64_t count) {
 }
 
 SMI_INLINE vector widen(sm_dtype dtype, vector_halves halves) {
-    vector_bits bits = __builtin_convertvector(halves, vector_bits);
 #if defined(SMI_ISA_IS_AVX512) && ELEMENT_BYTES == 4
     if (dtype == SM_F16)
         return _mm512_cvtph_ps((__m256i)halves);
 #elif defined(SMI_ISA_IS_AVX2) && ELEMENT_BYTES == 4
     if (dtype == SM_F16)
         return _mm256_cvtph_ps((__m128i)halves);
-    bits = (vector_bits)_mm256_cvtepu16_epi32((__m128i)halves); /* gcc would go by halves */
+    /* gcc would convert the two halves of the vector apart. */
+    if (dtype == SM_BF16)
+        return (vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32((__m128i)halves), 16);
 #elif defined(SMI_ISA_IS_NEON) && ELEMENT_BYTES == 4
     if (dtype == SM_F16)
         return vcvt_f32_f16((float16x4_t)halves);
 #endif
+    vector_bits bits = __builtin_convertvector(halves, vector_bits);
     if (dtype == SM_BF16)
         return (vector)(bits << 16);
     /* Scaling corrects the exponent's bias, for subnormals too; the top exponent stays the top. */
