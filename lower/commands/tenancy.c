@@ -19,7 +19,8 @@ sm_status smi_tenancy_begin(smi_tenancy *tenancy, const smi_plan *plan) {
     if (!cuts || !tenancy->run_starts || !tenancy->tenants || !tenancy->evicted)
         return SM_ERROR_MEMORY;
     size_t count = 0;
-    for (const smi_slot *slot = plan->slots; slot < plan->slots + plan->slot_count; slot++) {
+    for (size_t i = 0; i < plan->slot_count; i++) {
+        const smi_slot *slot = &plan->slots[i];
         if (slot->space != SMI_SPACE_WORKSPACE)
             continue;
         cuts[count++] = slot->offset;

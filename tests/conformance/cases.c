@@ -7,6 +7,7 @@
 #define D SM_DIMS
 #define ALL SM_ALL_AXES
 #define NONE SM_NO_DIMS
+#define OPTIONS(of, ...) (&(sm_##of##_options){sizeof(sm_##of##_options), __VA_ARGS__})
 #define LIST(...) ((const sm_tensor[]){__VA_ARGS__})
 
 /* One result of an op that writes several to `parts`. */
@@ -45,7 +46,7 @@ static wide_integer whole_quotient(wide_integer a, wide_integer b) {
 
 #define JOIN_TOKENS(a, b) a##b
 #define JOIN(a, b) JOIN_TOKENS(a, b)
-#define OF_ROW(name) JOIN(name, __LINE__)
+#define OF_ROW(name) JOIN(JOIN(name, ROW_FILE), __LINE__)
 
 #define EVALUATOR(expression)                                                                      \
     static sm_tensor OF_ROW(evaluate_)(sm_device * device, const sm_tensor *operands) {            \
@@ -68,11 +69,12 @@ static wide_integer whole_quotient(wide_integer a, wide_integer b) {
 #undef REAL_ROW
 #undef WHOLE_ROW
 
-#define LITERAL_ROW(text, expression, ...) {__LINE__, text, OF_ROW(evaluate_), __VA_ARGS__},
+#define LITERAL_ROW(text, expression, ...)                                                         \
+    {__FILE__, __LINE__, text, OF_ROW(evaluate_), __VA_ARGS__},
 #define REAL_ROW(text, expression, formula, ...)                                                   \
-    {__LINE__, text, OF_ROW(evaluate_), .real = OF_ROW(oracle_), __VA_ARGS__},
+    {__FILE__, __LINE__, text, OF_ROW(evaluate_), .real = OF_ROW(oracle_), __VA_ARGS__},
 #define WHOLE_ROW(text, expression, formula, ...)                                                  \
-    {__LINE__, text, OF_ROW(evaluate_), .whole = OF_ROW(oracle_), __VA_ARGS__},
+    {__FILE__, __LINE__, text, OF_ROW(evaluate_), .whole = OF_ROW(oracle_), __VA_ARGS__},
 
 const conformance_case conformance_cases[] = {
 #include "tests/conformance/cases.def"

@@ -10,6 +10,7 @@ enum { CASE_OPERANDS = 4 };
 __extension__ typedef __int128 wide_integer;
 
 typedef struct {
+    const char *file;
     int line;
     const char *text; /* of the expression */
     sm_tensor (*evaluate)(sm_device *device, const sm_tensor *operands);

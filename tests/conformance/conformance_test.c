@@ -22,8 +22,8 @@ typedef struct {
 } trial;
 
 #define FAIL(attempt, format, ...)                                                                 \
-    cr_expect_fail("cases.def:%d: %s on %s: " format, (attempt)->row->line, (attempt)->row->text,  \
-                   sm_device_name((attempt)->device), __VA_ARGS__)
+    cr_expect_fail("%s:%d: %s on %s: " format, (attempt)->row->file, (attempt)->row->line,         \
+                   (attempt)->row->text, sm_device_name((attempt)->device), __VA_ARGS__)
 
 static bool is_float(const host_array *array) {
     return smi_dtype_in(array->dtype, SMI_FLOAT);
@@ -57,7 +57,7 @@ static bool download(const trial *attempt, sm_tensor tensor, sm_status expected,
     const char *name = sm_device_name(attempt->device);
     bool complete = !strncmp(name, "ref:", 4) || !strncmp(name, "cpu:", 4);
     if (status == SM_ERROR_UNSUPPORTED && !complete)
-        cr_log_warn("cases.def:%d: unsupported on %s: %s", attempt->row->line, name,
+        cr_log_warn("%s:%d: unsupported on %s: %s", attempt->row->file, attempt->row->line, name,
                     sm_error_message());
     else if (status != expected)
         FAIL(attempt, "status %d, expected %d: %s", status, expected,
@@ -296,7 +296,7 @@ Test(conformance, gradients_agree_with_finite_differences) {
 static void check_failure(trial *attempt) {
     const conformance_case *row = attempt->row;
     if (row->message)
-        test_expect_status((test_place){"cases.def", row->line}, sm_check(evaluate(attempt)),
+        test_expect_status((test_place){row->file, row->line}, sm_check(evaluate(attempt)),
                            row->status, row->message);
 }
 
@@ -308,7 +308,7 @@ static void check_bad_operands(trial *attempt) {
     const conformance_case *row = attempt->row;
     if (row->arity > 0)
         shape_sweep(attempt, row->real ? SM_F32 : SM_I32, 1);
-    test_place place = {"cases.def", row->line};
+    test_place place = {row->file, row->line};
     for (size_t which = 0; !row->message && which < attempt->count; which++) {
         sm_tensor tensors[CASE_OPERANDS];
         upload(attempt, tensors);
