@@ -46,14 +46,9 @@ SMI_INLINE void copy_line(char *restrict to, int64_t to_stride, const char *rest
 
 SMI_INLINE smi_floats pattern_of(const char *element, int64_t size) {
     typedef uint64_t pairs __attribute__((vector_size(VECTOR_BYTES)));
-    if (size == sizeof(uint64_t)) {
-        uint64_t pair;
-        memcpy(&pair, element, sizeof pair);
-        return (smi_floats)((pairs){0} + pair);
-    }
-    uint32_t word;
-    copy_line((char *)&word, 1, element, 0, (int64_t)sizeof word / size, size);
-    return (smi_floats)((smi_words){0} + word);
+    uint64_t pair;
+    copy_line((char *)&pair, 1, element, 0, (int64_t)sizeof pair / size, size);
+    return (smi_floats)((pairs){0} + pair);
 }
 
 SMI_INLINE void transpose_square(char *to, int64_t to_line, const char *from, int64_t from_stride) {
