@@ -1,0 +1,137 @@
+/* Many threads, and small stacks. */
+#include "tests/device_arena/stepping.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { THREADS = 8, ROUNDS = 40 };
+
+typedef struct {
+    sm_device *device;
+    sm_tensor tensor;
+    int number;
+    bool right;
+} job;
+
+static void run_threads(size_t count, void *(*work)(void *), job *jobs, size_t stack_bytes) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    if (stack_bytes)
+        cr_assert_eq(pthread_attr_setstacksize(&attributes, stack_bytes), 0);
+    pthread_t threads[THREADS];
+    for (size_t i = 0; i < count; i++)
+        cr_assert_eq(pthread_create(&threads[i], &attributes, work, &jobs[i]), 0);
+    for (size_t i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+static bool reads_as(sm_tensor tensor, double expected) {
+    double value;
+    return sm_item(tensor, &value) == SM_OK && value == expected;
+}
+
+static void *trace_read_and_free(void *argument) {
+    job *mine = argument;
+    mine->right = true;
+    for (int round = 0; round < ROUNDS; round++) {
+        sm_tensor y =
+            sm_keep(sm_add(mine->tensor, test_number(mine->device, mine->number + round)));
+        if (mine->number == 0)
+            mine->right &= sm_mark_step(mine->device) == SM_OK && sm_sync(mine->device) == SM_OK;
+        mine->right &= reads_as(sm_negative(y), -(4 + mine->number + round));
+        sm_release(y);
+    }
+    return NULL;
+}
+
+Test(threads, eight_trace_read_and_free_on_one_device) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor shared = sm_keep(sm_square(VECTOR(device, 2)));
+        job jobs[THREADS];
+        for (int i = 0; i < THREADS; i++)
+            jobs[i] = (job){device, shared, i};
+        run_threads(THREADS, trace_read_and_free, jobs, 0);
+        for (int i = 0; i < THREADS; i++)
+            cr_expect(jobs[i].right, "thread %d", i);
+        cr_expect_eq(sm_live_tensors(device, NULL, 0), 1);
+    }
+}
+
+static void *step_on_own_device(void *argument) {
+    job *mine = argument;
+    char name[16];
+    (void)snprintf(name, sizeof name, "cpu:%d", mine->number);
+    sm_device *device;
+    mine->right = sm_device_open(name, &device) == SM_OK;
+    sm_tensor x = sm_keep(sm_zeros(device, SM_F32, SM_DIMS(1 << 17)));
+    for (int round = 0; round < ROUNDS; round++) {
+        sm_assign(x, sm_add(x, test_number(device, mine->number)));
+        mine->right &= sm_mark_step(device) == SM_OK && sm_sync(device) == SM_OK;
+    }
+    mine->right &= reads_as(sm_min(x, SM_ALL_AXES, false), ROUNDS * mine->number);
+    sm_device_close(device);
+    return NULL;
+}
+
+Test(threads, eight_step_on_devices_of_their_own) {
+    job jobs[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        jobs[i] = (job){.number = i};
+    run_threads(THREADS, step_on_own_device, jobs, 0);
+    for (int i = 0; i < THREADS; i++)
+        cr_expect(jobs[i].right, "thread %d", i);
+}
+
+static void *step_and_leave_a_temporary(void *argument) {
+    job *mine = argument;
+    sm_assign(mine->tensor, sm_square(mine->tensor));
+    mine->right = sm_mark_step(mine->device) == SM_OK && sm_sync(mine->device) == SM_OK;
+    mine->tensor = sm_negative(mine->tensor);
+    return NULL;
+}
+
+Test(threads, temporaries_outlive_another_threads_mark_and_end_with_their_own_thread) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor w = sm_keep(VECTOR(device, 3));
+        sm_tensor mine = sm_negative(w);
+        job other = {device, w};
+        run_threads(1, step_and_leave_a_temporary, &other, 0);
+        cr_expect(other.right);
+        EXPECT_VALUES(mine, -3);
+        EXPECT_VALUES(w, 9);
+        EXPECT_ERROR(other.tensor, SM_ERROR_HANDLE, "stale");
+    }
+}
+
+static sm_tensor long_chain(sm_tensor x, int length) {
+    sm_tensor end = sm_keep(sm_negative(x));
+    for (int i = 1; i < length; i++) {
+        sm_tensor next = sm_negative(end);
+        sm_assign(end, next);
+        sm_release(next);
+    }
+    return end;
+}
+
+static void *handle_a_long_chain(void *argument) {
+    job *mine = argument;
+    sm_release(long_chain(mine->tensor, mine->number));
+    sm_tensor end = long_chain(mine->tensor, mine->number), gradient;
+    char *text;
+    mine->right = sm_dump(1, &end, &text) == SM_OK && strstr(text, "outputs %1000000\n") &&
+                  sm_grad(end, 1, &mine->tensor, &gradient) == SM_OK &&
+                  sm_mark_step(mine->device) == SM_OK && sm_sync(mine->device) == SM_OK &&
+                  reads_as(end, 5);
+    sm_text_free(text);
+    return NULL;
+}
+
+Test(depth, a_million_ops_need_only_a_small_stack) {
+    FOR_EACH_DEVICE(device) {
+        job chain = {device, sm_watch(sm_keep(VECTOR(device, 5))), 1000000};
+        run_threads(1, handle_a_long_chain, &chain, 256 << 10);
+        cr_expect(chain.right, "on %s", sm_device_name(device));
+    }
+}
