@@ -101,6 +101,8 @@ static sm_status expand(rewriter *work, const smi_graph *graph, uint32_t positio
 }
 
 static sm_status rewrite(rewriter *work, smi_graph *graph, smi_graph **result) {
+    if (!smi_vector_reserve(&work->moved, (size_t)graph->node_count + 1))
+        return SM_ERROR_MEMORY;
     for (uint32_t position = 0; position < graph->node_count; position++) {
         if (is_composite(graph, position) && !is_claimed(work, graph, position))
             SMI_TRY(expand(work, graph, position));
