@@ -71,8 +71,7 @@ size_t smi_utf8_length(const char *string) {
     return length;
 }
 
-void smi_text_append_quoted(smi_text *text, const char *string) {
-    smi_text_append(text, "\"");
+void smi_text_append_escaped(smi_text *text, const char *string) {
     while (*string) {
         size_t length = smi_utf8_length(string);
         unsigned char byte = (unsigned char)*string;
@@ -88,6 +87,11 @@ void smi_text_append_quoted(smi_text *text, const char *string) {
             smi_text_append_bytes(text, string, length);
         string += SMI_MAX(length, 1);
     }
+}
+
+void smi_text_append_quoted(smi_text *text, const char *string) {
+    smi_text_append(text, "\"");
+    smi_text_append_escaped(text, string);
     smi_text_append(text, "\"");
 }
 

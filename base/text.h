@@ -22,6 +22,9 @@ void smi_text_append_real(smi_text *text, double value, int digits);
 /* Appends a user's string as a JSON string. A byte that is not UTF-8 becomes U+FFFD. */
 void smi_text_append_quoted(smi_text *text, const char *string);
 
+/* The same without the quotes around it, which keeps a user's string on one line. */
+void smi_text_append_escaped(smi_text *text, const char *string);
+
 /* The bytes in the character at the start of `string`, or 0 if that is not UTF-8. */
 size_t smi_utf8_length(const char *string);
 

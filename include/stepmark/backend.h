@@ -75,6 +75,11 @@ typedef struct {
     sm_status (*execute)(void *device, void *program, const sm_bindings *bindings,
                          sm_execution *execution);
     void (*destroy)(void *device, void *program);
+
+    /* Optional. Writes one terminated line about device `index`, such as its model, in at most
+     * `capacity` bytes, or returns false if the list has ended before it. It may be called from any
+     * thread, with no device open. NULL lists device 0 alone. */
+    bool (*describe)(void *user, uint32_t index, char *description, size_t capacity);
 } sm_backend;
 
 SM_BEGIN_DECLARATIONS

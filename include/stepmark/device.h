@@ -4,7 +4,18 @@
 
 #include <stepmark/core.h>
 
+/* A device that can be opened. */
+typedef struct {
+    char name[80];         /* for sm_device_open */
+    char description[256]; /* for people; may be empty */
+} sm_device_info;
+
 SM_BEGIN_DECLARATIONS
+
+/* The devices of every back end, open or not. Further contexts on the same hardware, such as
+ * "cpu:1", are not listed. Returns the full count and writes at most `capacity` entries. May block
+ * while a driver loads. */
+SM_API size_t sm_available_devices(sm_device_info *devices, size_t capacity);
 
 /* Opens a back end's device by name, such as "cpu" or "ref". With an index, as in "cpu:1", it is a
  * context of its own; "cpu" is "cpu:0". Opening a name again returns the same context, counted. */

@@ -14,6 +14,7 @@
 
 #include <stepmark/core.h>
 #include <stepmark/device.h>
+#include <stepmark/export.h>
 #include <stepmark/files.h>
 #include <stepmark/gradient.h>
 #include <stepmark/nn.h>

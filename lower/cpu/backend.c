@@ -4,6 +4,7 @@
 #include "lower/cpu/routine.h"
 
 #include <fenv.h>
+#include <stdio.h>
 #include <string.h>
 
 /* A copy's share for one task: tens of microseconds of work. */
@@ -200,6 +201,16 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
     return SM_OK;
 }
 
+static bool describe(void *user, uint32_t index, char *description, size_t capacity) {
+    (void)user;
+    smi_isa isa;
+    if (smi_isa_choose(&isa) == SM_OK)
+        snprintf(description, capacity, "the host's processor, with %s kernels", smi_isa_name(isa));
+    else
+        snprintf(description, capacity, "%s", smi_error_text());
+    return index == 0;
+}
+
 const sm_backend smi_cpu_backend = {
     .size = sizeof(sm_backend),
     .name = "cpu",
@@ -209,4 +220,5 @@ const sm_backend smi_cpu_backend = {
     .compile = compile,
     .execute = execute,
     .destroy = destroy,
+    .describe = describe,
 };

@@ -8,6 +8,7 @@
 #include "lower/ref/evaluate.h"
 
 #include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
 /* How many inputs of its size an output is offered. All of them would take quadratic time. */
@@ -257,9 +258,16 @@ static void destroy(void *device, void *compiled) {
     smi_free(compiled);
 }
 
+static bool describe(void *user, uint32_t index, char *description, size_t capacity) {
+    (void)user;
+    snprintf(description, capacity, "a plain interpreter on the host, for checking results");
+    return index == 0;
+}
+
 const sm_backend smi_ref_backend = {.size = sizeof(sm_backend),
                                     .name = "ref",
                                     .claims = claims,
                                     .compile = compile,
                                     .execute = execute,
-                                    .destroy = destroy};
+                                    .destroy = destroy,
+                                    .describe = describe};
