@@ -21,6 +21,7 @@ struct smi_cache {
 
 static void free_program(smi_program *program) {
     smi_compilation_free(&program->compilation);
+    smi_graph_record_release(program->record);
     smi_graph_release(program->claimed.flat);
     smi_graph_release(program->graph);
     smi_free(program->failures);
@@ -61,7 +62,10 @@ static sm_status build_program(sm_device *device, smi_program *program) {
         return smi_fail(status, "%s could not compile the graph: %s", device->name,
                         smi_error_text());
     program->matmul_count = count_matmuls(&program->compilation);
-    return SM_OK;
+    program->record = smi_graph_record_create(&program->compilation, NULL);
+    if (!program->record && backend->destroy)
+        backend->destroy(device->backend_device, program->executable);
+    return program->record ? SM_OK : SM_ERROR_MEMORY;
 }
 
 static sm_status compile(sm_device *device, smi_graph *graph, sm_hash hash, smi_program **result) {

@@ -13,6 +13,7 @@ typedef struct smi_program {
     smi_graph *graph; /* as traced */
     sm_graph claimed; /* as the back end was given it */
     sm_compilation compilation;
+    smi_graph_record *record;
     void *executable;
     int64_t matmul_count;
     struct smi_failure **failures; /* a place for each node, for the run in progress */

@@ -4,13 +4,9 @@
 
 #include "base/counters.h"
 #include "base/scratch.h"
-#include "ir/graph.h"
+#include "lower/graph_handle.h"
 
 #include <stepmark/backend.h>
-
-struct sm_graph {
-    smi_graph *flat;
-};
 
 /* An output that may be bound to an input's buffer. */
 typedef struct {

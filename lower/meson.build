@@ -19,6 +19,7 @@ sources += files(
   'fusion/fuse.c',
   'fusion/groups.c',
   'fusion/traits.c',
+  'graph_handle.c',
   'listing.c',
   'passes/fold.c',
   'passes/index_table.c',

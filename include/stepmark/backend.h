@@ -8,9 +8,7 @@
 #ifndef STEPMARK_BACKEND_H
 #define STEPMARK_BACKEND_H
 
-#include <stepmark/core.h>
-
-typedef struct sm_graph sm_graph;
+#include <stepmark/graph.h>
 
 /* What `compile` tells the library about a program. */
 typedef struct sm_compilation sm_compilation;
@@ -36,16 +34,6 @@ typedef struct {
     const uint64_t *scalars; /* host memory; each holds its element's bits, zero-extended */
     sm_buffer workspace;     /* zeroed if the program asked for none; its contents are undefined */
 } sm_bindings;
-
-/* One kernel of a program, for reports and profiles. */
-typedef struct {
-    size_t size; /* of this struct */
-    const char *name;
-    size_t node_count;
-    const uint32_t *nodes; /* the graph's nodes that the kernel computes */
-    uint64_t flops;
-    uint64_t bytes; /* read and written */
-} sm_kernel_info;
 
 /* A callback that fails returns what sm_backend_error returned. */
 typedef struct {

@@ -17,6 +17,7 @@
 #include <stepmark/export.h>
 #include <stepmark/files.h>
 #include <stepmark/gradient.h>
+#include <stepmark/graph.h>
 #include <stepmark/nn.h>
 #include <stepmark/node.h>
 #include <stepmark/ops.h>

@@ -1,0 +1,46 @@
+/* What is behind an sm_graph. Handles and records are counted atomically and need no lock. */
+#ifndef SMI_LOWER_GRAPH_HANDLE_H
+#define SMI_LOWER_GRAPH_HANDLE_H
+
+#include "ir/graph.h"
+#include "ir/origin.h"
+
+#include <stepmark/backend.h>
+#include <stepmark/graph.h>
+
+/* What a graph was compiled to, shared by the program and its handles. It holds no user pointer. */
+typedef struct smi_graph_record {
+    atomic_size_t references;
+    size_t kernel_count;
+    sm_kernel_info *kernels; /* their nodes are those of the graph as traced */
+    uint64_t flops, planned_bytes;
+    /* The first program of the same hash, if this is not it. It keeps the next two for both. */
+    struct smi_graph_record *first;
+    _Atomic uint64_t run_count;
+    _Atomic sm_cause cause;
+} smi_graph_record;
+
+/* One that is only lent, as to a back end, has no references and borrows its members. */
+struct sm_graph {
+    smi_graph *flat;
+    smi_origin **origins;     /* of each node, or NULL */
+    smi_graph_record *record; /* or NULL */
+    atomic_size_t references;
+};
+
+/* Retains `flat` and each of `origins`, which may be NULL. */
+sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, sm_graph **handle);
+
+/* As sm_graph_release, but leaves destructors for later, and so is safe under a lock. */
+void smi_graph_handle_release(sm_graph *handle);
+
+/* Takes the kernels out of a compilation. `first` may be NULL. NULL if memory runs out. */
+smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first);
+smi_graph_record *smi_graph_record_retain(smi_graph_record *record);
+void smi_graph_record_release(smi_graph_record *record); /* ignores NULL */
+
+static inline smi_graph_record *smi_graph_record_tally(smi_graph_record *record) {
+    return record->first ? record->first : record;
+}
+
+#endif
