@@ -8,3 +8,12 @@ executable(
   include_directories: include_directories('../examples'),
   dependencies: [stepmark_dep, libm],
 )
+
+executable(
+  'matmul-sweep',
+  '../examples/support/cli.c',
+  'data.c',
+  'matmul_sweep.c',
+  include_directories: include_directories('../examples'),
+  dependencies: [stepmark_dep, libm],
+)
