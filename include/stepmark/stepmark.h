@@ -12,6 +12,7 @@
 #ifndef STEPMARK_STEPMARK_H
 #define STEPMARK_STEPMARK_H
 
+#include <stepmark/capture.h>
 #include <stepmark/core.h>
 #include <stepmark/device.h>
 #include <stepmark/export.h>
