@@ -80,6 +80,9 @@ sm_hash smi_graph_hash(const smi_graph *graph);
 /* Checks the order of nodes, every op's rule, and the numbers of inputs, scalars and outputs. */
 sm_status smi_graph_verify(const smi_graph *graph);
 
+/* The same, and gives the node at fault, or SMI_NO_NODE if it is none. */
+sm_status smi_graph_find_fault(const smi_graph *graph, uint32_t *faulty);
+
 /* Writes a graph, node by node. A zeroed writer is empty. A failure is kept until the finish. */
 typedef struct {
     SMI_VECTOR(smi_graph_head) heads;

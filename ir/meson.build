@@ -1,7 +1,9 @@
 sources += files(
+  'alignment.c',
   'build.c',
   'build_structure.c',
   'decompose.c',
+  'difference.c',
   'dtype.c',
   'flatten.c',
   'graph.c',
@@ -10,6 +12,8 @@ sources += files(
   'origin.c',
   'print.c',
   'rules.c',
+  'text/parse.c',
+  'text/scanner.c',
   'type.c',
   'verify.c',
 )

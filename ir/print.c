@@ -24,13 +24,69 @@ static void print_value(smi_text *text, sm_dtype dtype, uint64_t bits) {
         smi_text_append(text, isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
 }
 
+static void print_list(smi_text *text, const char *lead, const int64_t *values, int count) {
+    for (int i = 0; i < count; i++)
+        smi_text_format(text, "%s%" PRId64, i == 0 ? lead : ",", values[i]);
+}
+
+static bool is_argument(const smi_graph_node *node) {
+    return node->op == SMI_OP_INPUT || node->op == SMI_OP_SCALAR;
+}
+
+void smi_print_title(smi_text *text, const smi_graph_node *node) {
+    smi_text_append(text, smi_ops[node->op].name);
+    if (is_argument(node))
+        print_list(text, " ", node->attributes, 1);
+}
+
+static void print_axes(smi_text *text, smi_axes axes) {
+    int64_t listed[SM_MAX_RANK];
+    int count = 0;
+    for (int axis = 0; axis < SM_MAX_RANK; axis++)
+        if (smi_axes_has(axes, axis))
+            listed[count++] = axis;
+    print_list(text, count == 1 ? "axis " : "axes ", listed, count);
+}
+
+static void print_convolution(smi_text *text, smi_convolution convolution) {
+    print_list(text, "stride ", convolution.stride, 2);
+    print_list(text, " padding ", convolution.pad_before, 2);
+    print_list(text, " and ", convolution.pad_after, 2);
+    print_list(text, " dilation ", convolution.dilation, 2);
+    print_list(text, " groups ", &convolution.groups, 1);
+}
+
+void smi_print_settings(smi_text *text, const smi_graph_node *node) {
+    const int64_t *attributes = node->attributes;
+    smi_op op = node->op;
+    smi_op_class op_class = smi_ops[op].op_class;
+    if (op == SMI_OP_CONSTANT) {
+        print_value(text, node->type.dtype, (uint64_t)attributes[0]);
+    } else if (op == SMI_OP_SLICE || op == SMI_OP_UPDATE_SLICE) {
+        print_list(text, "start ", attributes, node->type.rank);
+        print_list(text, " step ", attributes + node->type.rank, node->type.rank);
+    } else if (op == SMI_OP_CONCATENATE || op_class == SMI_CLASS_ALONG_AXIS) {
+        print_list(text, "axis ", attributes, 1);
+        if (op == SMI_OP_ARGSORT)
+            smi_text_append(text, attributes[1] ? " descending" : " ascending");
+    } else if (op_class == SMI_CLASS_REDUCE || op_class == SMI_CLASS_MOVE) {
+        print_axes(text, (smi_axes)attributes[0]);
+    } else if (op == SMI_OP_ATTENTION || op == SMI_OP_ATTENTION_GRADIENT) {
+        smi_text_append(text, attributes[0] ? "a causal mask" : "no causal mask");
+    } else if (op >= SMI_OP_CONVOLUTION && op <= SMI_OP_CONVOLUTION_FILTER_GRADIENT) {
+        print_convolution(text, smi_convolution_from(attributes));
+    } else if (!is_argument(node)) {
+        print_list(text, op == SMI_OP_TRANSPOSE ? "axes " : "attributes ", attributes,
+                   node->attribute_count);
+    }
+}
+
 static void print_attributes(smi_text *text, const smi_graph_node *node) {
     if (node->op == SMI_OP_CONSTANT) {
         smi_text_format(text, " {0x%" PRIx64 "}", (uint64_t)node->attributes[0]);
         return;
     }
-    for (int i = 0; i < node->attribute_count; i++)
-        smi_text_format(text, "%s%" PRId64, i == 0 ? " {" : ",", node->attributes[i]);
+    print_list(text, " {", node->attributes, node->attribute_count);
     if (node->attribute_count > 0)
         smi_text_append(text, "}");
 }
@@ -53,8 +109,8 @@ static void print_origin(smi_text *text, const smi_origin *origin) {
 
 void smi_graph_print(smi_text *text, const smi_graph *graph, smi_origin *const *origins) {
     sm_hash hash = smi_graph_hash(graph);
-    smi_text_format(text, "stepmark graph 1\nhash %016" PRIx64 "%016" PRIx64 "\n", hash.high,
-                    hash.low);
+    smi_text_format(text, "stepmark graph %d\nhash %016" PRIx64 "%016" PRIx64 "\n",
+                    SMI_GRAPH_TEXT_VERSION, hash.high, hash.low);
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         smi_text_format(text, "%%%u = %s", position, smi_ops[node.op].name);

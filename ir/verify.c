@@ -44,11 +44,12 @@ static sm_status verify_node(verifier *state, uint32_t position) {
     return SM_OK;
 }
 
-static sm_status verify_all(verifier *state) {
+static sm_status verify_all(verifier *state, uint32_t *faulty) {
     const smi_graph *graph = state->graph;
     for (uint32_t position = 0; position < graph->node_count; position++) {
         sm_status status = verify_node(state, position);
         if (status != SM_OK) {
+            *faulty = position;
             unsigned op = graph->heads[position].op;
             const char *name = op < SMI_OP_END && smi_ops[op].name ? smi_ops[op].name : "unknown";
             return smi_fail(status, "node %u (%s): %s", position, name, smi_error_text());
@@ -60,12 +61,18 @@ static sm_status verify_all(verifier *state) {
     return SM_OK;
 }
 
-sm_status smi_graph_verify(const smi_graph *graph) {
+sm_status smi_graph_find_fault(const smi_graph *graph, uint32_t *faulty) {
+    *faulty = SMI_NO_NODE;
     verifier state = {graph};
     state.taken =
         smi_allocate_zeroed((size_t)graph->input_count + graph->scalar_count, sizeof *state.taken);
-    sm_status status = state.taken ? verify_all(&state) : SM_ERROR_MEMORY;
+    sm_status status = state.taken ? verify_all(&state, faulty) : SM_ERROR_MEMORY;
     smi_free(state.taken);
     smi_vector_free(&state.operand_types);
     return status;
+}
+
+sm_status smi_graph_verify(const smi_graph *graph) {
+    uint32_t faulty;
+    return smi_graph_find_fault(graph, &faulty);
 }
