@@ -24,6 +24,13 @@ enum {
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
 };
 
+/* Extensions. */
+enum {
+    SMI_MAX_BACKENDS = 64,
+    SMI_MAX_CUSTOM_OPS = 1024,
+    SMI_MAX_NAME_BYTES = 64, /* of a back end, a custom op or a step, with the terminator */
+};
+
 /* Weight files. */
 enum {
     SMI_MAX_NPY_HEADER_BYTES = 1 << 16,

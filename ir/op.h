@@ -121,6 +121,9 @@
     /* (q, k, v, scale, the result's gradient, perhaps bias) [causal] to the gradients of q, k and \
      * v, end to end along one axis. */                                                            \
     X(ATTENTION_GRADIENT, 89, "attention_gradient", COMPOSITE, SMI_WIDE_FLOAT)                     \
+    /* (1 to 8 operands, empty only if the result is) [a name in 8 words, then up to 8 integers]:  \
+     * an op that the user has registered under that name. */                                      \
+    X(CUSTOM, 90, "custom", CUSTOM, SMI_ANY_DTYPE)                                                 \
     /* Its first operand, under an identity of its own for gradients. Never in a flat graph. */    \
     X(ALIAS, 127, "alias", TRACE_ONLY, SMI_ANY_DTYPE)
 
@@ -146,6 +149,7 @@ typedef enum {
     SMI_CLASS_ALONG_AXIS,
     SMI_CLASS_CONTRACTION,
     SMI_CLASS_COMPOSITE, /* has a decomposition, for back ends that do not claim it */
+    SMI_CLASS_CUSTOM,
     SMI_CLASS_TRACE_ONLY,
 } smi_op_class;
 
@@ -173,6 +177,16 @@ smi_convolution smi_convolution_from(const int64_t *attributes);
 /* The length of y along spatial axis 0 or 1; negative if the filter does not fit. */
 int64_t smi_convolution_length(const smi_convolution *convolution, int axis, int64_t input,
                                int64_t filter);
+
+/* The name in the attributes of a custom node. */
+static inline const char *smi_custom_name(const int64_t *attributes) {
+    return (const char *)attributes;
+}
+
+/* What reports call a node: its op's name, or for a custom op the user's. */
+static inline const char *smi_op_label(smi_op op, const int64_t *attributes) {
+    return op == SMI_OP_CUSTOM ? smi_custom_name(attributes) : smi_ops[op].name;
+}
 
 static inline bool smi_op_compares(smi_op op) {
     return op == SMI_OP_EQUAL || op == SMI_OP_LESS || op == SMI_OP_LESS_EQUAL;

@@ -3,8 +3,10 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/registry.h"
 
 #include <inttypes.h>
+#include <stepmark/custom.h>
 #include <string.h>
 
 #define NAME(type) smi_type_name(type).text
@@ -288,6 +290,23 @@ static sm_status check_attention(const smi_signature *use) {
                     : SM_OK;
 }
 
+/* The op's own rule is the user's, and is run when the op is traced and when it is run. */
+static sm_status check_custom(const smi_signature *use) {
+    size_t operands = SMI_MIN(SMI_MAX(use->operand_count, 1), SM_MAX_CUSTOM_INPUTS);
+    int attributes = SMI_MAX(use->attribute_count, SM_CUSTOM_NAME_WORDS);
+    SMI_TRY(expect_counts(use, operands, SMI_MIN(attributes, SMI_MAX_ATTRIBUTES)));
+    const char *name = smi_custom_name(use->attributes);
+    SMI_TRY(smi_registry_check_name(name));
+    for (size_t at = strlen(name); at < SMI_MAX_NAME_BYTES; at++)
+        if (name[at] != '\0')
+            return smi_fail(SM_ERROR_ARGUMENT, "the name \"%s\" is not padded with zeros", name);
+    for (size_t i = 0; i < operands; i++)
+        if (smi_type_size(use->operands[i]) == 0 && smi_type_size(use->result) > 0)
+            return smi_fail(SM_ERROR_SHAPE, "input %zu is %s; expected it empty only if %s is", i,
+                            NAME(use->operands[i]), NAME(use->result));
+    return SM_OK;
+}
+
 sm_status smi_rules_check(const smi_signature *use) {
     if ((unsigned)use->op >= SMI_OP_END || !smi_ops[use->op].name)
         return smi_fail(SM_ERROR_ARGUMENT, "there is no op number %d", (int)use->op);
@@ -330,6 +349,7 @@ sm_status smi_rules_check(const smi_signature *use) {
     case SMI_OP_CONVOLUTION_FILTER_GRADIENT: return check_convolution(use);
     case SMI_OP_ATTENTION:
     case SMI_OP_ATTENTION_GRADIENT: return check_attention(use);
+    case SMI_OP_CUSTOM: return check_custom(use);
     case SMI_OP_ALIAS:
         SMI_TRY(expect_counts(use, SMI_MAX(use->operand_count, 1), use->attribute_count));
         return expect_type("the result", use->result, use->operands[0]);

@@ -53,6 +53,16 @@ static inline void smi_copy_words(int64_t *to, const int64_t *from, int count) {
     }
 }
 
+static inline sm_array smi_array_of(smi_type type, void *data) {
+    sm_array array = {.dtype = type.dtype, .rank = (size_t)type.rank, .data = data};
+    smi_copy_words(array.dims, type.dims, type.rank);
+    return array;
+}
+
+static inline smi_type smi_array_type(const sm_array *array) {
+    return (smi_type){array->dtype, (int)array->rank, array->dims};
+}
+
 /* Row-major strides, in elements. */
 void smi_type_strides(smi_type type, int64_t strides[SM_MAX_RANK]);
 

@@ -4,6 +4,7 @@
 
 #include "base/counters.h"
 #include "base/scratch.h"
+#include "base/tracer.h"
 #include "lower/graph_handle.h"
 
 #include <stepmark/backend.h>
@@ -25,6 +26,9 @@ struct sm_execution {
     smi_scratch *scratch;
     smi_counters *counters;
     _Atomic uint32_t index_fault; /* the earliest node to report one, or SMI_NO_NODE */
+    sm_tracer *tracer;            /* or NULL */
+    const char *step_name;        /* or NULL */
+    sm_status status;             /* of the last custom kernel, whose failure ends the run */
 };
 
 /* Frees what a compilation has collected. */

@@ -4,6 +4,7 @@
 
 #include "ir/decompose.h"
 #include "ir/flatten.h"
+#include "lower/custom.h"
 
 /* The operands of an attention gradient with a bias. */
 enum { MAX_COMPOSITE_OPERANDS = 6 };
@@ -27,8 +28,15 @@ static bool is_composite(const smi_graph *graph, uint32_t position) {
 
 static bool is_claimed(const rewriter *work, smi_graph *graph, uint32_t position) {
     if (!work->backend->claims)
-        return !is_composite(graph, position);
+        return !is_composite(graph, position) && graph->heads[position].op != SMI_OP_CUSTOM;
     return work->backend->claims(work->device, &(sm_graph){.flat = graph}, position);
+}
+
+static sm_status fail_declined(const rewriter *work, smi_graph_node node) {
+    return smi_fail(SM_ERROR_UNSUPPORTED, "the back end \"%s\" cannot run %s%s for %s%s",
+                    work->backend->name, node.op == SMI_OP_CUSTOM ? "the custom op " : "",
+                    smi_op_label(node.op, node.attributes), smi_type_name(node.type).text,
+                    smi_custom_is_known(&node) ? "" : ": no op of that name is registered");
 }
 
 /* Fails if a primitive is declined. */
@@ -39,9 +47,7 @@ static sm_status check_claims(const rewriter *work, smi_graph *graph, bool *clai
             continue;
         *claims_all = false;
         if (!is_composite(graph, position))
-            return smi_fail(SM_ERROR_UNSUPPORTED, "the back end \"%s\" cannot run %s for %s",
-                            work->backend->name, smi_ops[graph->heads[position].op].name,
-                            smi_type_name(smi_graph_type(graph, position)).text);
+            return fail_declined(work, smi_graph_at(graph, position));
     }
     return SM_OK;
 }

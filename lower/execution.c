@@ -11,6 +11,14 @@ void *sm_execution_allocate(sm_execution *execution, size_t bytes, size_t alignm
     return smi_scratch_allocate(execution->scratch, bytes, alignment);
 }
 
+sm_tracer *sm_execution_tracer(sm_execution *execution) {
+    return execution ? execution->tracer : NULL;
+}
+
+const char *sm_execution_step_name(sm_execution *execution) {
+    return execution && execution->step_name ? execution->step_name : "";
+}
+
 void sm_execution_report_index(sm_execution *execution, size_t node) {
     if (!execution)
         return;

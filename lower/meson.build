@@ -12,6 +12,7 @@ sources += files(
   'commands/share.c',
   'commands/tenancy.c',
   'compilation.c',
+  'custom.c',
   'decompose.c',
   'execution.c',
   'fusion/box.c',

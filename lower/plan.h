@@ -50,6 +50,7 @@ typedef struct {
     smi_loop loop;
     smi_op op;
     uint32_t node; /* the node of `op`, in the graph given to smi_lower */
+    int attribute_count;
     int64_t attributes[SMI_MAX_ATTRIBUTES];
     int operand_count;
     smi_strided *operands;

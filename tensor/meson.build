@@ -1,6 +1,7 @@
 sources += files(
   'assign.c',
   'call.c',
+  'custom_op.c',
   'error_tensor.c',
   'lifetime.c',
   'node.c',

@@ -1,14 +1,15 @@
 /* The interface between the library and a back end: memory, compile, execute, destroy.
  *
  * The library calls a back end with a device lock held, so a back end calls nothing of the
- * library's but the functions of this header and those that read an sm_graph. One device's calls
- * to `execute` come one at a time and in queue order, from any thread. Its other calls may come
- * meanwhile, but never concern the memory or the program that `execute` is using.
+ * library's but the functions of this header and tracer.h, and those that read an sm_graph. One
+ * device's calls to `execute` come one at a time and in queue order, from any thread. Its other
+ * calls may come meanwhile, but never concern the memory or the program that `execute` is using.
  */
 #ifndef STEPMARK_BACKEND_H
 #define STEPMARK_BACKEND_H
 
 #include <stepmark/graph.h>
+#include <stepmark/tracer.h>
 
 /* What `compile` tells the library about a program. */
 typedef struct sm_compilation sm_compilation;
@@ -38,7 +39,7 @@ typedef struct {
 /* A callback that fails returns what sm_backend_error returned. */
 typedef struct {
     size_t size;      /* of this struct */
-    const char *name; /* what sm_device_open takes */
+    const char *name; /* what sm_device_open takes: 1 to 63 letters, digits, '_', '-' or '.' */
     void *user;       /* passed to `open` */
 
     /* Optional. `*device` is passed to every other callback. */
@@ -53,7 +54,7 @@ typedef struct {
     sm_status (*read)(void *device, void *memory, size_t offset, void *data, size_t bytes);
 
     /* Whether the back end runs this node. A composite node that it declines is decomposed, and any
-     * other is an error. NULL claims every node but the composites. */
+     * other is an error. NULL claims every node but the composites and custom ops. */
     bool (*claims)(void *device, const sm_graph *graph, size_t node);
 
     /* Makes a program of a graph, which stays valid until `destroy`. */
@@ -71,6 +72,12 @@ typedef struct {
 } sm_backend;
 
 SM_BEGIN_DECLARATIONS
+
+/* Registers a back end for the life of the process. The table and its name are copied. `compile`
+ * and `execute` are required. A table from an older release lacks the later entries, which count as
+ * NULL; one from a newer release is refused only if it sets an entry that this one does not know.
+ * Fails with SM_ERROR_STATE if the name is taken. */
+SM_API sm_status sm_backend_register(const sm_backend *backend);
 
 /* Records why a callback fails, and returns `status`. The message is copied. */
 SM_API sm_status sm_backend_error(sm_status status, const char *message);
@@ -92,6 +99,13 @@ SM_API sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm
 /* Host memory that lasts until `execute` returns, or NULL if there is none. `alignment` is a power
  * of two. Not for concurrent calls. */
 SM_API void *sm_execution_allocate(sm_execution *execution, size_t bytes, size_t alignment);
+
+/* The run's event tracer, or NULL while no profile is recording. */
+SM_API sm_tracer *sm_execution_tracer(sm_execution *execution);
+
+/* The name that sm_set_step_name had given the step when it was cut, or "". It lasts until
+ * `execute` returns. */
+SM_API const char *sm_execution_step_name(sm_execution *execution);
 
 /* Reports that a gather or scatter node met an index out of range. Safe from any thread. */
 SM_API void sm_execution_report_index(sm_execution *execution, size_t node);

@@ -95,6 +95,14 @@ typedef enum {
     SM_F64 = 13
 } sm_dtype;
 
+/* A row-major array in host memory, or with NULL `data` only its type. It owns nothing. */
+typedef struct {
+    sm_dtype dtype;
+    size_t rank;
+    int64_t dims[SM_MAX_RANK];
+    void *data;
+} sm_array;
+
 typedef enum {
     SM_OK = 0,
     SM_ERROR_ARGUMENT = 1,     /* a NULL pointer, or a value that the call does not take */

@@ -1,5 +1,5 @@
 /* Stepmark: a lazy tensor IR and graph-capture library. This header includes the whole API but for
- * <stepmark/backend.h>.
+ * what extends the library: <stepmark/backend.h>, <stepmark/tracer.h> and <stepmark/custom.h>.
  *
  * Rules that hold for every function, unless its comment says otherwise:
  *

@@ -33,6 +33,8 @@ static uint64_t elements_of(const smi_strided *view, bool in_memory) {
 static uint64_t operation_flops(const smi_kernel *kernel) {
     const smi_strided *operands = kernel->operands;
     const smi_strided *result = &kernel->result;
+    if (kernel->op == SMI_OP_CUSTOM)
+        return 0; /* unknown */
     if (kernel->op == SMI_OP_MATMUL)
         return 2 * elements_of(result, false) * (uint64_t)operands[0].dims[operands[0].rank - 1];
     if (kernel->kind == SMI_KERNEL_CONTRACTION) {
@@ -101,12 +103,13 @@ static sm_status name_kernel(const describer *state, const smi_kernel *kernel, c
     bool named[SMI_OP_END] = {0};
     int count = 0;
     for (size_t i = 0; i < state->nodes.count && count <= MAX_NAMED_OPS; i++) {
-        uint8_t op = state->graph->heads[state->nodes.items[i]].op;
-        if (named[op])
+        smi_graph_node node = smi_graph_at(state->graph, state->nodes.items[i]);
+        if (named[node.op])
             continue;
-        named[op] = true;
+        named[node.op] = true;
         smi_text_append(&text, count ? "+" : "");
-        smi_text_append(&text, count++ < MAX_NAMED_OPS ? smi_ops[op].name : "...");
+        smi_text_append(&text,
+                        count++ < MAX_NAMED_OPS ? smi_op_label(node.op, node.attributes) : "...");
     }
     bool is_loop = kernel->kind == SMI_KERNEL_LOOP;
     int rank = is_loop ? kernel->loop.rank : kernel->result.rank;

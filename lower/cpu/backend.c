@@ -2,6 +2,7 @@
 #include "base/thread_pool.h"
 #include "lower/binder.h"
 #include "lower/cpu/routine.h"
+#include "lower/custom.h"
 
 #include <fenv.h>
 #include <stdio.h>
@@ -44,7 +45,9 @@ static void close_device(void *device) {
 static bool claims(void *device, const sm_graph *graph, size_t position) {
     (void)device;
     smi_graph_node node = smi_graph_at(graph->flat, (uint32_t)position);
-    return smi_ops[node.op].op_class != SMI_CLASS_COMPOSITE || node.type.dtype == SM_F32;
+    if (smi_ops[node.op].op_class == SMI_CLASS_COMPOSITE)
+        return node.type.dtype == SM_F32;
+    return smi_custom_is_known(&node);
 }
 
 static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
@@ -61,6 +64,7 @@ static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
         [SMI_OP_CONVOLUTION_FILTER_GRADIENT] = smi_cpu_prepare_convolution,
         [SMI_OP_ATTENTION] = smi_cpu_prepare_attention,
         [SMI_OP_ATTENTION_GRADIENT] = smi_cpu_prepare_attention,
+        [SMI_OP_CUSTOM] = smi_cpu_prepare_custom,
     };
     switch (kernel->kind) {
     case SMI_KERNEL_COPY: return SM_OK;
@@ -173,7 +177,10 @@ static void run_copy(const cpu_program *self, uint32_t index, sm_execution *exec
     copy_run run = {arguments[1], arguments[0], (int64_t)self->plan->slots[slot].bytes};
     if (run.to == run.from)
         return;
+    sm_event_info info = {.size = sizeof info, .name = "copy", .dispatch_id = index};
+    sm_event event = sm_tracer_begin(execution->tracer, &info);
     smi_parallel_for(smi_divide_up(run.bytes, COPY_TASK_BYTES), copy_share, &run);
+    sm_tracer_end(execution->tracer, event);
     smi_counter_add(execution->counters, SMI_COUNTER_BYTES_COPIED, run.bytes);
 }
 
@@ -189,16 +196,21 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
     }
     bind(self, bindings, execution);
     fenv_t previous = use_default_arithmetic();
-    for (uint32_t index = 0; index < self->plan->command_count; index++) {
+    for (uint32_t index = 0; index < self->plan->command_count && execution->status == SM_OK;
+         index++) {
         const cpu_command *command = &self->commands[index];
-        frame.arguments = command->arguments;
-        if (command->routine.run)
-            command->routine.run(command->routine.state, &frame);
-        else
+        if (!command->routine.run) {
             run_copy(self, index, execution);
+            continue;
+        }
+        frame.arguments = command->arguments;
+        sm_event event = smi_tracer_begin_kernel(execution->tracer,
+                                                 self->plan->commands[index].kernel_number, index);
+        command->routine.run(command->routine.state, &frame);
+        sm_tracer_end(execution->tracer, event);
     }
     fesetenv(&previous);
-    return SM_OK;
+    return execution->status;
 }
 
 static bool describe(void *user, uint32_t index, char *description, size_t capacity) {

@@ -10,6 +10,7 @@ sources += files(
   'contraction/patches.c',
   'contraction/routine.c',
   'contraction/scores.c',
+  'custom.c',
   'elementwise.c',
   'fold.c',
   'isa.c',

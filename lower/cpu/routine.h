@@ -20,8 +20,8 @@ typedef struct {
 } smi_cpu_frame;
 
 typedef struct {
-    /* Cannot fail and allocates nothing. It spreads its own work over the thread pool, and may be
-     * called on a thread with a small stack. */
+    /* Cannot fail and allocates nothing, unless it is a custom op's. It spreads its own work over
+     * the thread pool, and may be called on a thread with a small stack. */
     void (*run)(const void *state, const smi_cpu_frame *frame);
     void (*destroy)(void *state);
     void *state;
@@ -36,6 +36,7 @@ smi_cpu_prepare smi_cpu_prepare_loop;
 smi_cpu_prepare smi_cpu_prepare_scatter;
 smi_cpu_prepare smi_cpu_prepare_scan;
 smi_cpu_prepare smi_cpu_prepare_argsort;
+smi_cpu_prepare smi_cpu_prepare_custom;
 smi_cpu_prepare smi_cpu_prepare_matmul;      /* any dtype */
 smi_cpu_prepare smi_cpu_prepare_convolution; /* all three ops, in f32 */
 smi_cpu_prepare smi_cpu_prepare_attention;   /* and its gradient, in f32 */

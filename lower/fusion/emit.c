@@ -297,6 +297,7 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     kernel->kind = smi_is_contraction(node.op) ? SMI_KERNEL_CONTRACTION : SMI_KERNEL_OPAQUE;
     kernel->op = node.op;
     kernel->node = smi_graph_source(out->graph, position);
+    kernel->attribute_count = node.attribute_count;
     for (int i = 0; i < node.attribute_count; i++)
         kernel->attributes[i] = node.attributes[i];
     SMI_TRY(reserve(out));

@@ -255,6 +255,7 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     case SMI_CLASS_ALONG_AXIS:
     case SMI_CLASS_CONTRACTION:
     case SMI_CLASS_COMPOSITE:
+    case SMI_CLASS_CUSTOM:
     case SMI_CLASS_TRACE_ONLY:
         if (op != SMI_OP_GATHER && !smi_is_contraction(op))
             return place_unfused(grouping, position, op);

@@ -5,10 +5,12 @@
  * there once all else is done, so any output may share any input's buffer.
  */
 #include "base/error.h"
+#include "lower/custom.h"
 #include "lower/ref/evaluate.h"
+#include "lower/ref/inspect.h"
 
-#include <stdlib.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* How many inputs of its size an output is offered. All of them would take quadratic time. */
@@ -87,6 +89,7 @@ static uint64_t count_flops(const smi_graph *graph, const smi_graph_node *node) 
     case SMI_CLASS_LEAF:
     case SMI_CLASS_VIEW:
     case SMI_CLASS_MOVE:
+    case SMI_CLASS_CUSTOM:
     case SMI_CLASS_TRACE_ONLY: return 0;
     }
     if (node->op == SMI_OP_ATTENTION || node->op == SMI_OP_ATTENTION_GRADIENT) {
@@ -102,14 +105,16 @@ static uint64_t count_flops(const smi_graph *graph, const smi_graph_node *node) 
 }
 
 /* Leaves and views compute nothing, so they count as no kernel. */
+static bool is_kernel(const smi_graph *graph, uint32_t position) {
+    smi_op_class op_class = smi_ops[graph->heads[position].op].op_class;
+    return op_class != SMI_CLASS_LEAF && op_class != SMI_CLASS_VIEW;
+}
+
 static sm_status describe_kernel(const smi_graph *graph, uint32_t position,
                                  sm_compilation *compilation) {
     smi_graph_node node = smi_graph_at(graph, position);
-    smi_op_class op_class = smi_ops[node.op].op_class;
-    if (op_class == SMI_CLASS_LEAF || op_class == SMI_CLASS_VIEW)
-        return SM_OK;
     sm_kernel_info info = {.size = sizeof info,
-                           .name = smi_ops[node.op].name,
+                           .name = smi_op_label(node.op, node.attributes),
                            .node_count = 1,
                            .nodes = &position,
                            .flops = count_flops(graph, &node),
@@ -188,7 +193,8 @@ static sm_status plan(program *made, sm_compilation *compilation) {
     for (uint32_t position = 0; position < graph->node_count; position++) {
         size_t scratch_bytes = smi_ref_scratch_bytes(graph, position);
         made->scratch_bytes = SMI_MAX(made->scratch_bytes, scratch_bytes);
-        SMI_TRY(describe_kernel(graph, position, compilation));
+        if (is_kernel(graph, position))
+            SMI_TRY(describe_kernel(graph, position, compilation));
     }
     sm_compilation_set_workspace(compilation, workspace_bytes);
     sm_compilation_set_scratch(compilation, made->scratch_bytes);
@@ -196,8 +202,9 @@ static sm_status plan(program *made, sm_compilation *compilation) {
 }
 
 static bool claims(void *device, const sm_graph *graph, size_t node) {
-    (void)device, (void)graph, (void)node;
-    return true;
+    (void)device;
+    smi_graph_node claimed = smi_graph_at(graph->flat, (uint32_t)node);
+    return smi_custom_is_known(&claimed);
 }
 
 static sm_status compile(void *device, const sm_graph *graph, sm_compilation *compilation,
@@ -234,23 +241,60 @@ static void copy_outputs(const smi_ref_run *run) {
     }
 }
 
+static sm_status begin_run(const program *made, const sm_bindings *bindings,
+                           sm_execution *execution, smi_ref_run *run) {
+    *run = (smi_ref_run){.graph = made->graph,
+                         .offsets = made->offsets,
+                         .bindings = bindings,
+                         .execution = execution};
+    if (made->scratch_bytes == 0)
+        return SM_OK;
+    run->scratch = sm_execution_allocate(execution, made->scratch_bytes, sizeof(double));
+    return run->scratch ? SM_OK : smi_fail_memory();
+}
+
 static sm_status execute(void *device, void *compiled, const sm_bindings *bindings,
                          sm_execution *execution) {
     (void)device;
-    const program *made = compiled;
-    smi_ref_run run = {.graph = made->graph,
-                       .offsets = made->offsets,
-                       .bindings = bindings,
-                       .execution = execution};
-    if (made->scratch_bytes > 0) {
-        run.scratch = sm_execution_allocate(execution, made->scratch_bytes, sizeof(double));
-        if (!run.scratch)
-            return smi_fail_memory();
-    }
-    for (uint32_t position = 0; position < made->graph->node_count; position++)
+    smi_ref_run run;
+    SMI_TRY(begin_run(compiled, bindings, execution, &run));
+    for (uint32_t position = 0, kernel = 0; position < run.graph->node_count; position++) {
+        sm_event event = {0};
+        if (is_kernel(run.graph, position))
+            event = smi_tracer_begin_kernel(execution->tracer, kernel++, position);
         smi_ref_evaluate(&run, position);
+        sm_tracer_end(execution->tracer, event);
+        SMI_TRY(execution->status);
+    }
     copy_outputs(&run);
     return SM_OK;
+}
+
+static sm_status inspect(const program *made, size_t workspace_bytes, sm_bindings bindings,
+                         sm_execution *execution, smi_ref_visitor *visit, void *context) {
+    bindings.workspace.memory = sm_execution_allocate(execution, workspace_bytes, SMI_ALIGNMENT);
+    if (!bindings.workspace.memory)
+        return SM_ERROR_MEMORY;
+    smi_ref_run run;
+    SMI_TRY(begin_run(made, &bindings, execution, &run));
+    for (uint32_t position = 0; position < run.graph->node_count; position++) {
+        smi_ref_evaluate(&run, position);
+        SMI_TRY(execution->status);
+        SMI_TRY(visit(context, &run));
+    }
+    return SM_OK;
+}
+
+sm_status smi_ref_inspect(smi_graph *graph, const sm_bindings *bindings, sm_execution *execution,
+                          smi_ref_visitor *visit, void *context) {
+    sm_compilation compilation = {.graph = graph};
+    void *made = NULL;
+    sm_status status = compile(NULL, &(sm_graph){.flat = graph}, &compilation, &made);
+    if (status == SM_OK)
+        status = inspect(made, compilation.workspace_bytes, *bindings, execution, visit, context);
+    smi_free(made);
+    smi_compilation_free(&compilation);
+    return status;
 }
 
 static void destroy(void *device, void *compiled) {

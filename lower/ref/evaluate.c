@@ -1,6 +1,8 @@
 /* Sends each node to the loop that computes it, and computes leaves and elementwise ops. */
 #include "lower/ref/evaluate.h"
 
+#include "lower/custom.h"
+
 smi_ref_array smi_ref_value(const smi_ref_run *run, uint32_t position) {
     smi_graph_node node = smi_graph_at(run->graph, position);
     smi_ref_array array = {node.type, sm_dtype_size(node.type.dtype), NULL};
@@ -57,6 +59,17 @@ static void reshape(const smi_ref_run *run) {
     smi_ref_copy(&run->result, &operand);
 }
 
+static void custom(const smi_ref_run *run) {
+    const sm_custom_op *op = smi_custom_find(smi_custom_name(run->node.attributes));
+    sm_custom_call call = smi_custom_call(op, run->node.attribute_count, run->node.attributes);
+    for (uint32_t index = 0; index < run->node.operand_count; index++) {
+        smi_ref_array operand = smi_ref_operand(run, index);
+        call.inputs[call.input_count++] = smi_array_of(operand.type, operand.data);
+    }
+    sm_array result = smi_array_of(run->result.type, run->result.data);
+    smi_custom_run(op, &call, &result, run->execution);
+}
+
 void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     run->position = position;
     run->node = smi_graph_at(run->graph, position);
@@ -94,5 +107,6 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     case SMI_OP_CONVOLUTION_FILTER_GRADIENT: smi_ref_convolution(run); break;
     case SMI_OP_ATTENTION: smi_ref_attention(run); break;
     case SMI_OP_ATTENTION_GRADIENT: smi_ref_attention_gradient(run); break;
+    case SMI_OP_CUSTOM: custom(run); break;
     }
 }

@@ -64,7 +64,8 @@ static inline void smi_ref_advance(smi_type type, int64_t *point) {
 
 size_t smi_ref_scratch_bytes(const smi_graph *graph, uint32_t position);
 
-/* Computes the node at `position`, whose operands are computed. */
+/* Computes the node at `position`, whose operands are computed. Only a custom op can fail, and
+ * says so in the execution's status. */
 void smi_ref_evaluate(smi_ref_run *run, uint32_t position);
 
 /* move.c */

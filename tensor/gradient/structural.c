@@ -306,6 +306,10 @@ void smi_backward_primitive(const smi_backward *backward) {
         pass_convolution(backward, 1, SMI_OP_CONVOLUTION, x, gradient);
         break;
     case SMI_OP_ATTENTION: attention_rule(backward); break;
+    case SMI_OP_CUSTOM: /* one with a gradient lies behind the alias that carries its rule */
+        smi_build_fail(builder, SM_ERROR_GRADIENT, "the custom op \"%s\" has no gradient",
+                       smi_custom_name(attributes));
+        break;
     /* Always decomposed first; never a float; or without operands. */
     case SMI_OP_ATTENTION_GRADIENT:
     case SMI_OP_ARGSORT:

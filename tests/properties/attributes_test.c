@@ -146,6 +146,7 @@ Test(cache_key, cases_cover_every_op_with_attributes) {
         [SMI_OP_INPUT] = true,   [SMI_OP_SCALAR] = true,    [SMI_OP_IOTA] = true,
         [SMI_OP_RESHAPE] = true, [SMI_OP_BROADCAST] = true, [SMI_OP_MATMUL] = true,
         [SMI_OP_ALIAS] = true};
+    covered[SMI_OP_CUSTOM] = true; /* by the tests of custom ops */
     for (size_t index = 0; index < SMI_COUNT(cases); index++)
         covered[cases[index].op] = true;
     for (int op = 0; op < SMI_OP_END; op++)
