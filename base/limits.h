@@ -31,6 +31,13 @@ enum {
     SMI_MAX_NAME_BYTES = 64, /* of a back end, a custom op or a step, with the terminator */
 };
 
+/* The disk cache and native kernels. */
+enum {
+    SMI_DISK_CACHE_MEBIBYTES = 256, /* unless STEPMARK_CACHE_MIB says otherwise */
+    SMI_COMPILER_SECONDS = 60,      /* for a batch, unless STEPMARK_CC_SECONDS says otherwise */
+    SMI_MAX_NATIVE_KERNELS = 4096,  /* in a process; further loops stay on the tile executor */
+};
+
 /* Weight files. */
 enum {
     SMI_MAX_NPY_HEADER_BYTES = 1 << 16,

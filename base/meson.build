@@ -1,7 +1,9 @@
 sources += files(
   'counters.c',
+  'disk_cache.c',
   'environment.c',
   'error.c',
+  'file.c',
   'events.c',
   'memory.c',
   'registry.c',
