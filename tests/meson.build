@@ -1,6 +1,6 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
-  'base/test_thread_pool.c',
+  'base/thread_pool_test.c',
   'conformance/array.c',
   'conformance/cases.c',
   'conformance/conformance_test.c',
@@ -14,11 +14,11 @@ test_sources = files(
   'lower/check_test.c',
   'lower/commands_test.c',
   'lower/cpu/backend_test.c',
+  'lower/cpu/contraction/attention_test.c',
+  'lower/cpu/contraction/convolution_test.c',
   'lower/cpu/contraction/harness.c',
-  'lower/cpu/contraction/test_attention.c',
-  'lower/cpu/contraction/test_convolution.c',
-  'lower/cpu/contraction/test_matmul.c',
-  'lower/cpu/contraction/test_wide_tiles.c',
+  'lower/cpu/contraction/matmul_test.c',
+  'lower/cpu/contraction/wide_tiles_test.c',
   'lower/cpu/elementwise_test.c',
   'lower/cpu/tile_test.c',
   'lower/decompose_test.c',
