@@ -56,13 +56,16 @@ static sm_status allocate_the_rest(sm_device *device, smi_cut *cut, const smi_pr
             SMI_TRY(smi_pool_take(device, smi_type_bytes(value->type), SMI_WRITTEN_BY_RUN,
                                   &value->buffer));
     }
-    if (program->compilation.workspace_bytes > 0) {
-        smi_buffer *workspace;
+    smi_buffer *workspace = NULL;
+    if (program->compilation.workspace_bytes > 0)
         SMI_TRY(smi_pool_workspace(device, program->compilation.workspace_bytes, &workspace));
+    SMI_TRY(smi_queue_reserve_scratch(device->queue, cut, program->compilation.scratch_bytes));
+    /* Only now is the run sure to come. The pool would wait for ever for one that does not. */
+    if (workspace) {
         cut->workspace = workspace->allocation;
         workspace->last_run = smi_queue_pushed(device->queue) + 1;
     }
-    return smi_queue_reserve_scratch(device->queue, cut, program->compilation.scratch_bytes);
+    return SM_OK;
 }
 
 static void roll_back(sm_device *device, const smi_cut *cut, const sm_compilation *compilation) {

@@ -1,4 +1,5 @@
 /* Every failure has a way out. */
+#include "base/error.h"
 #include "base/memory.h"
 #include "device_arena/context.h"
 #include "tests/device_arena/stepping.h"
@@ -165,5 +166,51 @@ Test(failure, a_mark_that_runs_out_of_memory_loses_nothing) {
         }
         cr_expect_gt(failures, 1);
         EXPECT_VALUES(w, 9);
+    }
+}
+
+/* Opens a device, trains for two steps with a read in each, and closes it. */
+static sm_status train_briefly(const char *name, double *loss_value) {
+    sm_device *device;
+    SMI_TRY(sm_device_open(name, &device));
+    const float data[] = {1, 2, 3, 4};
+    sm_tensor w = sm_watch(sm_keep(sm_from_host(device, SM_F32, SM_DIMS(2, 2), data)));
+    sm_optimizer *optimizer;
+    sm_adamw_create(1, &w, NULL, &optimizer);
+    sm_status status = sm_mark_step(device);
+    for (int step = 0; step < 2 && status == SM_OK; step++) {
+        sm_tensor logits = sm_linear(sm_dropout(w, 0.25, true), w, SM_NO_TENSOR), gradient;
+        sm_tensor loss = sm_cross_entropy(logits, sm_arange(device, SM_I32, 0, 2, 1), NULL);
+        sm_item(loss, loss_value);
+        sm_grad(loss, 1, &w, &gradient);
+        sm_optimizer_step(optimizer, 1, &gradient, test_number(device, 0.5));
+        sm_sync_tensors(1, &w);
+        sm_wait(device);
+        status = sm_mark_step(device); /* which returns the first error of the step */
+    }
+    sm_optimizer_destroy(optimizer);
+    sm_device_close(device);
+    return status;
+}
+
+Test(failure, any_one_allocation_from_open_to_close_may_fail) {
+    for (size_t index = 0; test_device_name(index); index++) {
+        double expected, loss = 0;
+        REQUIRE_OK(train_briefly(test_device_name(index), &expected));
+        long failures = 0;
+        for (long sound_ones = 0;; sound_ones++) {
+            allocations_left = sound_ones;
+            smi_memory_set_gate(fail_one_allocation);
+            sm_status status = train_briefly(test_device_name(index), &loss);
+            smi_memory_set_gate(NULL);
+            failures += status != SM_OK;
+            if (status == SM_OK)
+                cr_expect_eq(loss, expected);
+            else
+                EXPECT_STATUS(status, SM_ERROR_MEMORY, "memory");
+            if (allocations_left >= 0)
+                break;
+        }
+        cr_expect_gt(failures, 50);
     }
 }
