@@ -177,7 +177,10 @@ smi_node *smi_bitcast(smi_builder *builder, smi_node *x, sm_dtype dtype) {
 }
 
 smi_node *smi_stop_gradient(smi_builder *builder, smi_node *x) {
-    smi_node *alias = x ? make(builder, SMI_OP_ALIAS, smi_node_type(x), 1, &x, 0, NULL) : NULL;
+    if (!x)
+        return NULL;
+    x = smi_node_skip_aliases(x);
+    smi_node *alias = make(builder, SMI_OP_ALIAS, smi_node_type(x), 1, &x, 0, NULL);
     if (alias)
         alias->flags = SMI_NODE_BARRIER;
     return alias;

@@ -22,7 +22,7 @@ typedef enum {
 /* A gradient leaf's attributes. */
 enum {
     SMI_LEAF_OWNER,   /* the watched tensor's id */
-    SMI_LEAF_WATCHED, /* the serial of the used node that sm_watch covered with it, or else 0 */
+    SMI_LEAF_WATCHED, /* the serial of the node that the tensor was used as before, or else 0 */
     SMI_LEAF_ATTRIBUTES
 };
 
@@ -82,6 +82,14 @@ static inline smi_node *const *smi_node_operands(const smi_node *node) {
  * has a value of its own. */
 static inline smi_node *smi_node_resolve(smi_node *node) {
     while (node->op == SMI_OP_ALIAS)
+        node = smi_node_operands(node)[0];
+    return node;
+}
+
+/* What a new alias that hides the history of `node` should stand on, so that aliases never pile up
+ * and resolving one stays cheap. A leaf is kept, as the sole holder of the history under it. */
+static inline smi_node *smi_node_skip_aliases(smi_node *node) {
+    while (node->op == SMI_OP_ALIAS && !(node->flags & SMI_NODE_LEAF))
         node = smi_node_operands(node)[0];
     return node;
 }

@@ -64,7 +64,7 @@ static smi_node *user_alias(smi_call *call, sm_tensor value, size_t count,
     smi_node **operands = smi_build_allocate(builder, count + 1, sizeof *operands);
     if (!operands)
         return NULL;
-    operands[0] = node;
+    operands[0] = smi_node_skip_aliases(node);
     smi_node *alias = NULL;
     if (smi_call_operands(call, count, inputs, operands + 1))
         alias = smi_build(builder, SMI_OP_ALIAS, smi_node_type(node), count + 1, operands, 0, NULL);

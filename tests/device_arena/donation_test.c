@@ -132,3 +132,36 @@ Test(growth, released_memory_is_counted_out_and_idle_memory_is_freed) {
         EXPECT_COUNTER(device, "bytes_pooled", 0);
     }
 }
+
+Test(growth, stopping_a_gradient_again_and_again_stays_flat) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = sm_keep(sm_square(sm_watch(VECTOR(device, 3))));
+        size_t nodes = 0;
+        for (int round = 0; round < 20; round++) {
+            sm_tensor stopped = sm_stop_gradient(x);
+            sm_assign(x, stopped);
+            sm_release(stopped);
+            if (round == 0)
+                nodes = device->nodes.node_count;
+        }
+        cr_expect_eq(device->nodes.node_count, nodes);
+        EXPECT_VALUES(x, 9);
+    }
+}
+
+Test(growth, an_update_from_a_stopped_parameter_with_no_marks_stays_flat) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor w = sm_watch(sm_keep(VECTOR(device, 1)));
+        size_t nodes = 0;
+        for (int step = 0; step < 20; step++) {
+            sm_lifetime_begin();
+            sm_assign(w, sm_add(w, sm_stop_gradient(w)));
+            sm_lifetime_end(0, NULL);
+            test_item(w);
+            if (step == 3)
+                nodes = device->nodes.node_count;
+        }
+        cr_expect_eq(device->nodes.node_count, nodes);
+        EXPECT_VALUES(w, 0x1p20);
+    }
+}
