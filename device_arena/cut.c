@@ -129,6 +129,7 @@ static void end_history(sm_device *device, smi_handle *handle) {
     smi_node *node = smi_node_resolve(handle->node);
     node->flags &= (uint8_t) ~(SMI_NODE_TRACKED | SMI_NODE_USED);
     smi_node_drop_history(&device->nodes, node);
+    handle->used_serial = 0;
     if (handle->node != node && !handle->watched)
         smi_handle_set_node(device, handle, node);
     if (handle->fallback && smi_node_is_computed(node))

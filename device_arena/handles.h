@@ -26,6 +26,9 @@ typedef struct {
     /* For sm_discard: the last computed value, held while the present one is not yet queued. */
     smi_value *fallback;
     uint64_t version, fallback_version; /* counts of assignments */
+    /* The serial of the node it had when a call last took it in this step, or 0. Tensors can share
+     * a node, so the node alone cannot tell which of them was used. */
+    uint64_t used_serial;
     uint32_t generation;
     uint32_t previous, next;
     uint32_t previous_host, next_host;

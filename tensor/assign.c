@@ -52,8 +52,9 @@ sm_status sm_assign(sm_tensor target, sm_tensor value) {
 static sm_status watch(sm_device *device, smi_handle *handle) {
     const smi_node *node = handle->node;
     SMI_TRY(smi_dtype_require((sm_dtype)node->dtype, SMI_FLOAT));
-    smi_node *leaf = smi_handle_make_leaf(device, handle, handle->node,
-                                          node->flags & SMI_NODE_USED ? node->serial : 0);
+    bool only_queried = handle->used_serial == node->serial && !(node->flags & SMI_NODE_USED);
+    smi_node *leaf =
+        smi_handle_make_leaf(device, handle, handle->node, only_queried ? 0 : handle->used_serial);
     if (!leaf)
         return SM_ERROR_MEMORY;
     smi_handle_set_node(device, handle, leaf);

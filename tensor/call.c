@@ -93,6 +93,7 @@ smi_node *smi_call_operand(smi_call *call, sm_tensor tensor) {
     smi_handle *handle = find(call, tensor.id, true);
     if (!handle)
         return NULL;
+    handle->used_serial = handle->node->serial;
     const smi_value *value = smi_node_resolve(handle->node)->value;
     return !value || smi_build_try(&call->builder, smi_value_check(value)) ? handle->node : NULL;
 }

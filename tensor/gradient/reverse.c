@@ -134,7 +134,7 @@ static void walk(reversal *pass, smi_node *output) {
     }
 }
 
-/* The serial of the node that was already in use when this step's sm_watch covered it, or 0. */
+/* The serial of the node that a tensor was used as before this step's sm_watch, or 0. */
 static uint64_t covered_serial(const reversal *pass, const smi_node *leaf) {
     if (leaf->serial <= pass->call.device->mark_serial)
         return 0;

@@ -181,6 +181,42 @@ Test(gradient, refuses_an_input_watched_after_its_use) {
     }
 }
 
+Test(gradient, refuses_an_input_that_was_used_then_assigned_and_then_watched) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = sm_keep(number(device, 3)), early = sm_square(x);
+        REQUIRE_OK(sm_assign(x, number(device, 4)));
+        sm_watch(x);
+        EXPECT_ERROR(grad(early, x), SM_ERROR_GRADIENT, "was watched after the loss used it");
+        EXPECT_ERROR(grad(sm_add(early, x), x), SM_ERROR_GRADIENT, "was watched after");
+        EXPECT_VALUES(grad(sm_square(x), x), 8);
+    }
+}
+
+Test(gradient, a_use_of_one_tensor_is_no_use_of_its_copy) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = number(device, 3), early = sm_square(x), assigned = number(device, 0);
+        REQUIRE_OK(sm_assign(assigned, x));
+        sm_tensor converted = sm_watch(sm_astype(x, SM_F32));
+        sm_watch(assigned);
+        EXPECT_VALUES(grad(sm_multiply(early, converted), converted), 9);
+        EXPECT_VALUES(grad(sm_multiply(early, assigned), assigned), 9);
+        EXPECT_VALUES(grad(early, assigned), 0);
+    }
+}
+
+Test(gradient, a_query_or_a_use_in_an_earlier_step_does_not_make_a_watch_late) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor used = sm_keep(number(device, 3)), queried = sm_keep(number(device, 3));
+        sm_square(used);
+        REQUIRE_OK(sm_assign(used, number(device, 4)));
+        REQUIRE_OK(sm_mark_step(device));
+        cr_expect_eq(sm_size(queried), 1);
+        sm_tensor loss = sm_square(parameter(device, 2));
+        EXPECT_VALUES(grad(loss, sm_watch(used)), 0);
+        EXPECT_VALUES(grad(loss, sm_watch(queried)), 0);
+    }
+}
+
 Test(gradient, vjp_weighs_several_outputs) {
     FOR_EACH_DEVICE(device) {
         sm_tensor x = sm_watch(TENSOR(device, SM_F32, SM_DIMS(2), 2, 3)), gradient;
