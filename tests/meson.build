@@ -5,6 +5,7 @@ test_sources = files(
   'conformance/cases.c',
   'conformance/conformance_test.c',
   'conformance/coverage_test.c',
+  'device_arena/constants_test.c',
   'device_arena/donation_test.c',
   'device_arena/failure_test.c',
   'device_arena/step_test.c',
