@@ -10,6 +10,10 @@
     X(COMPILES, "compiles")                                                                        \
     X(CACHE_HITS, "cache_hits")                                                                    \
     X(CACHE_EVICTIONS, "cache_evictions")                                                          \
+    X(VALUES_SPECULATED, "values_speculated")                                                      \
+    X(SPECULATIONS_USED, "speculations_used")                                                      \
+    X(NODES_RECOMPUTED, "nodes_recomputed")                                                        \
+    X(REPLAYS, "replays")                                                                          \
     X(EXECUTIONS, "executions")                                                                    \
     X(KERNELS_RUN, "kernels_run")                                                                  \
     X(MATMULS_RUN, "matmuls_run")                                                                  \

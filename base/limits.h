@@ -38,6 +38,16 @@ enum {
     SMI_MAX_NATIVE_KERNELS = 4096,  /* in a process; further loops stay on the tile executor */
 };
 
+/* A loop that never marks. */
+enum {
+    /* Nodes traced and still held since the last mark, unless STEPMARK_MAX_UNMARKED_NODES says
+     * otherwise. They take about 1 GiB, and are far more than any real step has. */
+    SMI_MAX_UNMARKED_NODES = 1 << 23,
+    /* From this many on, also the data taken on since the mark: 1 / this of the host's memory. */
+    SMI_MANY_UNMARKED_NODES = 1 << 17,
+    SMI_UNMARKED_MEMORY_DIVISOR = 4,
+};
+
 /* Weight files. */
 enum {
     SMI_MAX_NPY_HEADER_BYTES = 1 << 16,

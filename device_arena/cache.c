@@ -3,128 +3,115 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/hash_table.h"
 #include "base/limits.h"
-#include "lower/decompose.h"
 
-typedef struct entry {
+#include <inttypes.h>
+
+smi_cache_entry *smi_cache_find(const sm_device *device, sm_hash hash) {
+    smi_cache_entry *entry;
+    HASH_FIND(hh, device->cache->table, &hash, sizeof hash, entry);
+    return entry;
+}
+
+sm_status smi_cache_require(const sm_device *device, sm_hash hash, smi_cache_entry **entry) {
+    *entry = smi_cache_find(device, hash);
+    if (*entry)
+        return SM_OK;
+    return smi_fail(SM_ERROR_ARGUMENT,
+                    "graph %016" PRIx64 "%016" PRIx64
+                    " is not in the cache of %s: it was never compiled there, or has been evicted",
+                    hash.high, hash.low, device->name);
+}
+
+static void remove_entry(sm_device *device, smi_cache_entry *entry) {
+    HASH_DEL(device->cache->table, entry);
+    DL_DELETE(device->cache->by_use, entry);
+    smi_program_release(device, entry->plain);
+    smi_program_release(device, entry->widened);
+    smi_graph_handle_release(entry->trace);
+    smi_free(entry->wanted);
+    smi_free(entry);
+}
+
+static void evict(sm_device *device, smi_cache_entry *entry) {
+    int64_t count = smi_counter_add(&device->counters, SMI_COUNTER_CACHE_EVICTIONS, 1);
+    device->cache->evicted[count % SMI_REMEMBERED_EVICTIONS] = entry->hash;
+    remove_entry(device, entry);
+}
+
+/* An entry with no program yet; NULL if memory runs out. */
+static smi_cache_entry *add_entry(sm_device *device, sm_hash hash, sm_graph *trace) {
+    smi_cache *cache = device->cache;
+    smi_cache_entry *entry = smi_allocate_zeroed(1, sizeof *entry);
+    if (!entry)
+        return NULL;
+    entry->hash = hash;
+    HASH_ADD(hh, cache->table, hash, sizeof hash, entry);
+    if (!entry->hh.tbl) {
+        smi_free(entry);
+        return NULL;
+    }
+    DL_APPEND(cache->by_use, entry);
+    entry->trace = sm_graph_retain(trace);
+    entry->serial = ++cache->last_serial;
+    for (size_t i = 0; i < SMI_REMEMBERED_EVICTIONS; i++)
+        entry->was_evicted |= smi_same_hash(cache->evicted[i], hash);
+    return entry;
+}
+
+static sm_status compile(sm_device *device, smi_cache_entry *entry, smi_graph *graph,
+                         smi_program **slot) {
     smi_program *program;
-    struct entry *prev, *next;
-    UT_hash_handle hh;
-} entry;
-
-struct smi_cache {
-    entry *table;
-    entry *by_use; /* least recent first */
-    int64_t capacity;
-};
-
-static void free_program(smi_program *program) {
-    smi_compilation_free(&program->compilation);
-    smi_graph_record_release(program->record);
-    smi_graph_release(program->claimed.flat);
-    smi_graph_release(program->graph);
-    smi_free(program->failures);
-    smi_free(program);
-}
-
-void smi_program_release(sm_device *device, smi_program *program) {
-    if (--program->references > 0)
-        return;
-    if (device->backend->destroy)
-        device->backend->destroy(device->backend_device, program->executable);
-    free_program(program);
-}
-
-static int64_t count_matmuls(const sm_compilation *compilation) {
-    int64_t count = 0;
-    for (size_t i = 0; i < compilation->kernels.count; i++) {
-        const sm_kernel_info *kernel = &compilation->kernels.items[i];
-        for (size_t j = 0; j < kernel->node_count; j++)
-            count += compilation->graph->heads[kernel->nodes[j]].op == SMI_OP_MATMUL;
-    }
-    return count;
-}
-
-static sm_status build_program(sm_device *device, smi_program *program) {
-    const sm_backend *backend = device->backend;
-    program->failures = smi_allocate(program->graph->node_count, sizeof(struct smi_failure *));
-    if (!program->failures)
-        return SM_ERROR_MEMORY;
-    SMI_TRY(smi_graph_verify(program->graph));
-    SMI_TRY(smi_graph_decompose(backend, device->backend_device, program->graph,
-                                &program->claimed.flat));
-    program->compilation.graph = program->claimed.flat;
-    smi_error_set("no reason was given");
-    sm_status status = backend->compile(device->backend_device, &program->claimed,
-                                        &program->compilation, &program->executable);
-    if (status != SM_OK)
-        return smi_fail(status, "%s could not compile the graph: %s", device->name,
-                        smi_error_text());
-    program->matmul_count = count_matmuls(&program->compilation);
-    program->record = smi_graph_record_create(&program->compilation, NULL);
-    if (!program->record && backend->destroy)
-        backend->destroy(device->backend_device, program->executable);
-    return program->record ? SM_OK : SM_ERROR_MEMORY;
-}
-
-static sm_status compile(sm_device *device, smi_graph *graph, sm_hash hash, smi_program **result) {
-    smi_program *program = smi_allocate(1, sizeof *program);
-    if (!program)
-        return SM_ERROR_MEMORY;
-    *program = (smi_program){.references = 1, .hash = hash, .graph = smi_graph_retain(graph)};
-    sm_status status = build_program(device, program);
-    if (status == SM_OK)
-        *result = program;
-    else
-        free_program(program);
-    return status;
-}
-
-static void evict(sm_device *device, entry *old) {
-    HASH_DEL(device->cache->table, old);
-    DL_DELETE(device->cache->by_use, old);
-    smi_program_release(device, old->program);
-    smi_free(old);
-}
-
-/* Takes over the program's reference, even if it fails. */
-static sm_status insert(sm_device *device, smi_program *program) {
-    struct smi_cache *cache = device->cache;
-    entry *added = smi_allocate_zeroed(1, sizeof *added);
-    if (added) {
-        added->program = program;
-        HASH_ADD_KEYPTR(hh, cache->table, &program->hash, sizeof program->hash, added);
-    }
-    if (!added || !added->hh.tbl) {
-        smi_free(added);
-        smi_program_release(device, program);
-        return SM_ERROR_MEMORY;
-    }
-    DL_APPEND(cache->by_use, added);
-    if (HASH_COUNT(cache->table) > cache->capacity) {
-        evict(device, cache->by_use);
-        smi_counter_add(&device->counters, SMI_COUNTER_CACHE_EVICTIONS, 1);
-    }
+    SMI_TRY(
+        smi_program_compile(device, graph, entry->plain ? entry->plain : entry->widened, &program));
+    smi_program_release(device, *slot);
+    *slot = program;
+    device->cache->last_compiled = entry->hash;
+    smi_counter_add(&device->counters, SMI_COUNTER_COMPILES, 1);
     return SM_OK;
 }
 
-sm_status smi_cache_get(sm_device *device, smi_graph *graph, sm_hash hash, smi_program **program) {
-    struct smi_cache *cache = device->cache;
-    entry *found;
-    HASH_FIND(hh, cache->table, &hash, sizeof hash, found);
-    if (found && smi_graph_equal(found->program->graph, graph)) {
-        DL_DELETE(cache->by_use, found);
-        DL_APPEND(cache->by_use, found);
-        smi_counter_add(&device->counters, SMI_COUNTER_CACHE_HITS, 1);
-        *program = found->program;
-        return SM_OK;
+static void note_use(smi_cache *cache, smi_cache_entry *entry, sm_graph *trace) {
+    DL_DELETE(cache->by_use, entry);
+    DL_APPEND(cache->by_use, entry);
+    if (trace->origins || entry->trace->origins) {
+        sm_graph *old = entry->trace;
+        entry->trace = sm_graph_retain(trace);
+        smi_graph_handle_release(old);
     }
-    if (found) /* another graph with the same hash */
-        evict(device, found);
-    SMI_TRY(compile(device, graph, hash, program));
-    SMI_TRY(insert(device, *program));
-    smi_counter_add(&device->counters, SMI_COUNTER_COMPILES, 1);
+}
+
+sm_status smi_cache_get(sm_device *device, sm_sync_event *event, sm_graph *trace, smi_graph *graph,
+                        smi_program **program) {
+    smi_cache *cache = device->cache;
+    smi_cache_entry *entry = smi_cache_find(device, event->hash);
+    if (entry && !smi_graph_equal(entry->trace->flat, trace->flat)) { /* a collision */
+        remove_entry(device, entry);
+        entry = NULL;
+    }
+    if (!entry && !(entry = add_entry(device, event->hash, trace)))
+        return SM_ERROR_MEMORY;
+
+    bool is_plain = graph == trace->flat;
+    smi_program **slot = is_plain ? &entry->plain : &entry->widened;
+    event->compiled = !*slot || (!is_plain && !smi_graph_equal((*slot)->graph, graph));
+    sm_status status = event->compiled ? compile(device, entry, graph, slot) : SM_OK;
+    if (status != SM_OK && !entry->plain && !entry->widened)
+        remove_entry(device, entry);
+    SMI_TRY(status);
+
+    *program = *slot;
+    if (event->compiled)
+        entry->compile = *event;
+    if (event->cause != SM_CAUSE_NONE) {
+        smi_counter_add(&device->counters, SMI_COUNTER_CACHE_HITS, !event->compiled);
+        smi_graph_record_tally((*slot)->record)->cause = event->cause;
+        cache->counted_graphs += !entry->counted;
+        entry->counted = true;
+    }
+    note_use(cache, entry, trace);
+    if (HASH_COUNT(cache->table) > cache->capacity)
+        evict(device, cache->by_use);
     return SM_OK;
 }
 
@@ -139,7 +126,7 @@ sm_status smi_cache_open(sm_device *device) {
 
 void smi_cache_close(sm_device *device) {
     while (device->cache && device->cache->by_use)
-        evict(device, device->cache->by_use);
+        remove_entry(device, device->cache->by_use);
     smi_free(device->cache);
     device->cache = NULL;
 }

@@ -1,30 +1,56 @@
-/* A device's compiled programs, of which the least recently used are evicted. A cache serves one
- * opening of one back end, so the graph is its whole key. Everything here needs the device's lock.
- */
+/* What a device knows of the graphs that it has met, by synced hash; the least recently used are
+ * evicted. A cache serves one opening of one back end, so the graph that runs is a program's whole
+ * key. Everything here needs the device's lock. */
 #ifndef SMI_DEVICE_ARENA_CACHE_H
 #define SMI_DEVICE_ARENA_CACHE_H
 
-#include "device_arena/context.h"
+#include "base/hash_table.h"
+#include "device_arena/program.h"
 
-/* Holds no user pointer. Counted: the cache has one reference, and each queued run another. */
-typedef struct smi_program {
-    size_t references;
+typedef struct smi_cache_entry {
     sm_hash hash;
-    smi_graph *graph; /* as traced */
-    sm_graph claimed; /* as the back end was given it */
-    sm_compilation compilation;
-    smi_graph_record *record;
-    void *executable;
-    int64_t matmul_count;
-    struct smi_failure **failures; /* a place for each node, for the run in progress */
-} smi_program;
+    sm_graph *trace; /* the latest */
+    /* Of the graph as it is, and with the outputs that speculation adds. One may be NULL. */
+    smi_program *plain, *widened;
+    bool *wanted; /* for each node, whether speculation is to keep it; or NULL */
+
+    sm_sync_event compile; /* the latest of either program */
+    uint64_t serial;       /* order of first compile */
+    bool was_evicted;      /* and then compiled again */
+    bool counted;          /* against strict mode's number of graphs */
+
+    struct smi_cache_entry *prev, *next;
+    UT_hash_handle hh;
+} smi_cache_entry;
+
+enum { SMI_REMEMBERED_EVICTIONS = 256 };
+
+typedef struct smi_cache {
+    smi_cache_entry *table;
+    smi_cache_entry *by_use; /* least recent first */
+    int64_t capacity;
+    uint64_t last_serial;
+    sm_hash last_compiled;
+    size_t counted_graphs; /* synced since strict mode was last set */
+    sm_hash evicted[SMI_REMEMBERED_EVICTIONS];
+} smi_cache;
+
+static inline bool smi_same_hash(sm_hash a, sm_hash b) {
+    return a.low == b.low && a.high == b.high;
+}
 
 sm_status smi_cache_open(sm_device *device);
 void smi_cache_close(sm_device *device);
 
-/* Finds or compiles a graph's program, borrowed until the next call. A failure leaves no entry. */
-sm_status smi_cache_get(sm_device *device, smi_graph *graph, sm_hash hash, smi_program **program);
+/* NULL if the hash is not there. Does not count as a use. */
+smi_cache_entry *smi_cache_find(const sm_device *device, sm_hash hash);
 
-void smi_program_release(sm_device *device, smi_program *program);
+/* The same, for a hash from the user. */
+sm_status smi_cache_require(const sm_device *device, sm_hash hash, smi_cache_entry **entry);
+
+/* Finds or compiles the program of `graph`, which is that of `trace` or a widening of it, and sets
+ * `event->compiled`. The program is borrowed until the next call. A failure changes nothing. */
+sm_status smi_cache_get(sm_device *device, sm_sync_event *event, sm_graph *trace, smi_graph *graph,
+                        smi_program **program);
 
 #endif

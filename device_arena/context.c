@@ -5,6 +5,7 @@
 #include "device_arena/cache.h"
 #include "device_arena/hash_log.h"
 #include "device_arena/queue.h"
+#include "device_arena/settings.h"
 #include "device_arena/sync.h"
 
 #include <stdio.h>
@@ -69,6 +70,8 @@ static void tear_down(sm_device *device) {
         smi_cut_remove(device, cut);
         smi_cut_free(device, cut);
     }
+    smi_free(device->recording);
+    device->recording = NULL;
     smi_handles_close(device);
     smi_node_pool_free(&device->nodes);
     smi_flattener_free(&device->flattener);
@@ -84,6 +87,7 @@ static void tear_down(sm_device *device) {
 }
 
 static sm_status open_parts(sm_device *device) {
+    SMI_TRY(smi_settings_open(device));
     SMI_TRY(smi_queue_open(device));
     SMI_TRY(smi_pool_open(device));
     SMI_TRY(smi_cache_open(device));
@@ -99,6 +103,8 @@ static sm_status set_up(sm_device *device, const sm_backend *backend, uint32_t i
         SMI_TRY(backend->open(backend->user, index, &device->backend_device));
     device->nodes.release_value = release_value;
     device->step = device->mark_serial = device->random_seed = device->random_counter = 0;
+    device->bytes_at_mark = 0;
+    device->early_reads = (smi_early_reads){0};
     device->counters = (smi_counters){0};
     sm_status status = open_parts(device);
     if (status != SM_OK) {

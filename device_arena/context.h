@@ -9,8 +9,27 @@
 #include "lower/backend.h"
 
 #include <pthread.h>
+#include <stepmark/capture.h>
 
-enum { SMI_DEVICE_NAME_BYTES = 80 };
+enum {
+    SMI_DEVICE_NAME_BYTES = 80,
+    SMI_REMEMBERED_READS = 16, /* early reads of one step that speculation can learn from */
+};
+
+/* What the user has chosen, through <stepmark/capture.h> or the environment. */
+typedef struct {
+    bool speculates, explains;
+    sm_strict_options strict;
+    sm_sync_callback sync_callback;
+    void *sync_context;
+    int64_t max_unmarked_nodes;
+} smi_settings;
+
+/* The early reads of the step being traced. */
+typedef struct {
+    uint32_t last_number, count;
+    sm_hash hashes[SMI_REMEMBERED_READS]; /* by number, round and round */
+} smi_early_reads;
 
 struct sm_device {
     pthread_mutex_t lock;
@@ -32,10 +51,16 @@ struct sm_device {
 
     uint64_t step;
     uint64_t mark_serial; /* the last node made before this step */
+    int64_t bytes_at_mark;
     uint64_t random_seed, random_counter;
 
     struct smi_cut *first_cut, *last_cut; /* waiting for a sync, oldest first */
     size_t cut_count;
+    uint64_t cuts_made;
+
+    smi_settings settings;
+    smi_early_reads early_reads;
+    struct smi_recording *recording; /* of a capture in progress; one allocation */
 
     struct smi_pool *pool;
     struct smi_cache *cache;

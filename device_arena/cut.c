@@ -2,7 +2,8 @@
  * values in place, so metadata and host links stay where they are. */
 #include "device_arena/cut.h"
 
-#include "device_arena/cache.h"
+#include "device_arena/program.h"
+#include "device_arena/speculation.h"
 
 static void add_output(smi_flattener *flattener, smi_node *node) {
     node = smi_node_resolve(node);
@@ -17,31 +18,119 @@ static smi_handle *handle_at(sm_device *device, uint32_t place) {
     return &device->handles.entries.items[place];
 }
 
+static void finish_outputs(smi_flattener *flattener) {
+    for (size_t i = 0; i < flattener->writer.outputs.count; i++)
+        flattener->nodes.items[flattener->writer.outputs.items[i]]->flags &=
+            (uint8_t)~SMI_NODE_OUTPUT;
+}
+
+void smi_cut_flatten_nodes(sm_device *device, size_t count, smi_node *const *nodes) {
+    smi_flattener *flattener = &device->flattener;
+    smi_flatten_begin(flattener, &device->nodes);
+    for (size_t i = 0; i < count; i++)
+        add_output(flattener, nodes[i]);
+    for (size_t position = 0; position < flattener->nodes.count; position++)
+        if (flattener->nodes.items[position]->first_host)
+            add_output(flattener, flattener->nodes.items[position]);
+    finish_outputs(flattener);
+}
+
+void smi_cut_flatten_step(sm_device *device) {
+    smi_flatten_begin(&device->flattener, &device->nodes);
+    for (const smi_handle *handle = NULL; (handle = smi_handle_next_live(device, handle));)
+        add_output(&device->flattener, handle->node);
+    finish_outputs(&device->flattener);
+}
+
+sm_status smi_cut_trace(sm_device *device, sm_graph **trace) {
+    smi_graph *graph;
+    SMI_TRY(smi_graph_snapshot(&device->flattener.writer, &graph));
+    sm_status status = smi_graph_handle_create(graph, NULL, trace);
+    smi_graph_release(graph);
+    if (status == SM_OK)
+        status = smi_flatten_origins(&device->flattener, &(*trace)->origins);
+    if (status != SM_OK) {
+        smi_graph_handle_release(*trace);
+        *trace = NULL;
+    }
+    return status;
+}
+
 static void *carve(char **unused, size_t count, size_t size) {
     void *start = *unused;
     *unused += count * size;
     return start;
 }
 
-static smi_cut *allocate_cut(const smi_graph *graph, size_t host_count) {
+sm_status smi_cut_create(sm_device *device, sm_cause cause, sm_graph *trace, smi_graph *graph,
+                         size_t host_capacity, smi_cut **result) {
     size_t value_count = (size_t)graph->input_count + graph->output_count;
     smi_cut *cut = smi_allocate_zeroed(
         sizeof *cut + value_count * (sizeof(smi_value *) + sizeof(sm_buffer)) +
-            graph->scalar_count * sizeof(uint64_t) + host_count * sizeof(smi_cut_host),
+            graph->scalar_count * sizeof(uint64_t) + host_capacity * sizeof(smi_cut_host),
         1);
     if (!cut)
-        return NULL;
+        return SM_ERROR_MEMORY;
     char *unused = (char *)(cut + 1);
     cut->inputs = carve(&unused, graph->input_count, sizeof(smi_value *));
     cut->outputs = carve(&unused, graph->output_count, sizeof(smi_value *));
     cut->buffers = carve(&unused, value_count, sizeof(sm_buffer));
     cut->scalars = carve(&unused, graph->scalar_count, sizeof(uint64_t));
-    cut->hosts = carve(&unused, host_count, sizeof(smi_cut_host));
+    cut->hosts = carve(&unused, host_capacity, sizeof(smi_cut_host));
+    cut->cause = cause;
+    cut->step = device->step;
+    cut->trace = sm_graph_retain(trace);
+    cut->graph = smi_graph_retain(graph);
+    cut->origins = trace->origins;
     cut->index_fault = SMI_NO_NODE;
-    return cut;
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        cut->outputs[i] = smi_value_create(smi_graph_type(graph, graph->outputs[i]));
+        if (!cut->outputs[i]) {
+            smi_cut_free(device, cut);
+            return SM_ERROR_MEMORY;
+        }
+        cut->outputs[i]->cut = cut;
+    }
+    *result = cut;
+    return SM_OK;
 }
 
-static sm_status fill_cut(sm_device *device, smi_cut *cut) {
+void smi_cut_add_host(sm_device *device, smi_cut *cut, const smi_handle *host, uint32_t output) {
+    cut->hosts[cut->host_count++] =
+        (smi_cut_host){smi_handle_id(device, host), host->version, output};
+}
+
+void smi_cut_append(sm_device *device, smi_cut *cut) {
+    cut->previous = device->last_cut;
+    *(device->last_cut ? &device->last_cut->next : &device->first_cut) = cut;
+    device->last_cut = cut;
+    device->cut_count++;
+    device->cuts_made++;
+}
+
+static sm_hash hash_trace(sm_device *device, const sm_graph *trace) {
+    smi_counter_add(&device->counters, SMI_COUNTER_GRAPHS_HASHED, 1);
+    return smi_graph_hash(trace->flat);
+}
+
+sm_hash smi_cut_hash(sm_device *device, smi_cut *cut) {
+    if (!cut->has_hash)
+        cut->hash = hash_trace(device, cut->trace);
+    cut->has_hash = true;
+    return cut->hash;
+}
+
+static size_t count_hosts(sm_device *device, const smi_graph *graph) {
+    size_t count = 0;
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        for (uint32_t place = device->flattener.nodes.items[graph->outputs[i]]->first_host; place;
+             place = handle_at(device, place)->next_host)
+            count++;
+    return count;
+}
+
+/* Connects a cut to the nodes that it was flattened from, most of which this frees. */
+static void attach_to_nodes(sm_device *device, smi_cut *cut) {
     const smi_flattener *flattener = &device->flattener;
     const smi_graph *graph = cut->graph;
     for (uint32_t i = 0; i < graph->input_count; i++)
@@ -50,77 +139,55 @@ static sm_status fill_cut(sm_device *device, smi_cut *cut) {
         cut->scalars[i] =
             (uint64_t)smi_node_attributes(flattener->scalars.items[i])[SMI_SCALAR_BITS];
     for (uint32_t i = 0; i < graph->output_count; i++) {
-        const smi_node *node = flattener->nodes.items[graph->outputs[i]];
-        cut->outputs[i] = smi_value_create(smi_node_type(node));
-        if (!cut->outputs[i])
-            return SM_ERROR_MEMORY;
-        cut->outputs[i]->cut = cut;
-        for (uint32_t place = node->first_host; place;) {
-            const smi_handle *host = handle_at(device, place);
-            cut->hosts[cut->host_count++] =
-                (smi_cut_host){smi_handle_id(device, host), host->version, i};
-            place = host->next_host;
-        }
-    }
-    return smi_flatten_origins(flattener, &cut->origins);
-}
-
-static void give_values(sm_device *device, const smi_cut *cut) {
-    /* Each output is held by a tensor, so none is freed when another drops its history. */
-    for (uint32_t i = 0; i < cut->graph->output_count; i++) {
-        smi_node *node = device->flattener.nodes.items[cut->graph->outputs[i]];
+        smi_node *node = smi_node_retain(flattener->nodes.items[graph->outputs[i]]);
         node->value = smi_value_retain(cut->outputs[i]);
+        for (uint32_t place = node->first_host; place; place = handle_at(device, place)->next_host)
+            smi_cut_add_host(device, cut, handle_at(device, place), i);
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        smi_node *node = flattener->nodes.items[graph->outputs[i]];
         if (!(node->flags & SMI_NODE_TRACKED))
             smi_node_drop_history(&device->nodes, node);
+        smi_node_release(&device->nodes, node);
     }
 }
 
-/* Makes a cut of what the flattener holds, and appends it to the waiting list. */
-static sm_status close_cut(sm_device *device, smi_cut_cause cause) {
-    smi_graph_writer *writer = &device->flattener.writer;
-    size_t host_count = 0;
-    for (size_t i = 0; i < writer->outputs.count; i++) {
-        smi_node *node = device->flattener.nodes.items[writer->outputs.items[i]];
-        node->flags &= (uint8_t)~SMI_NODE_OUTPUT;
-        for (uint32_t place = node->first_host; place; place = handle_at(device, place)->next_host)
-            host_count++;
-    }
-    if (writer->status != SM_OK || writer->outputs.count == 0)
-        return writer->status;
-
-    smi_graph *graph;
-    SMI_TRY(smi_graph_finish(writer, &graph));
-    smi_cut *cut = allocate_cut(graph, host_count);
-    if (!cut) {
-        smi_graph_release(graph);
-        return SM_ERROR_MEMORY;
-    }
-    cut->graph = graph;
-    cut->cause = cause;
-    cut->step = device->step;
-    sm_status status = fill_cut(device, cut);
-    if (status != SM_OK) {
-        smi_cut_free(device, cut);
-        return status;
-    }
-
-    give_values(device, cut);
-    cut->previous = device->last_cut;
-    *(device->last_cut ? &device->last_cut->next : &device->first_cut) = cut;
-    device->last_cut = cut;
-    device->cut_count++;
+static sm_status cut_trace(sm_device *device, sm_cause cause, sm_graph *trace) {
+    /* An early cut is synced at once, so it can as well be hashed here, for speculation. */
+    bool early = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
+    sm_hash hash = early ? hash_trace(device, trace) : (sm_hash){0, 0};
+    smi_graph *widened = NULL;
+    if (early && smi_speculation_add_outputs(device, hash, trace->flat))
+        SMI_TRY(smi_graph_snapshot(&device->flattener.writer, &widened));
+    smi_cut *cut;
+    sm_status status = smi_cut_create(device, cause, trace, widened ? widened : trace->flat,
+                                      count_hosts(device, trace->flat), &cut);
+    smi_graph_release(widened);
+    SMI_TRY(status);
+    cut->hash = hash;
+    cut->has_hash = early;
+    smi_speculation_learn(device, cut->graph);
+    if (early)
+        smi_speculation_remember(device, hash, cut->graph, trace->flat->output_count);
+    attach_to_nodes(device, cut);
+    smi_cut_append(device, cut);
     return SM_OK;
 }
 
-sm_status smi_cut_nodes(sm_device *device, smi_cut_cause cause, size_t count,
-                        smi_node *const *nodes) {
-    smi_flattener *flattener = &device->flattener;
-    smi_flatten_begin(flattener, &device->nodes);
-    for (size_t i = 0; i < count; i++)
-        add_output(flattener, nodes[i]);
-    for (size_t position = 0; position < flattener->nodes.count; position++)
-        if (flattener->nodes.items[position]->first_host)
-            add_output(flattener, flattener->nodes.items[position]);
+/* Makes a waiting cut of what the flattener holds. */
+static sm_status close_cut(sm_device *device, sm_cause cause) {
+    SMI_TRY(device->flattener.writer.status);
+    if (device->flattener.writer.outputs.count == 0)
+        return SM_OK;
+    sm_graph *trace;
+    SMI_TRY(smi_cut_trace(device, &trace));
+    sm_status status = cut_trace(device, cause, trace);
+    smi_graph_handle_release(trace);
+    return status;
+}
+
+sm_status smi_cut_nodes(sm_device *device, sm_cause cause, size_t count, smi_node *const *nodes) {
+    smi_cut_flatten_nodes(device, count, nodes);
     return close_cut(device, cause);
 }
 
@@ -137,14 +204,12 @@ static void end_history(sm_device *device, smi_handle *handle) {
 }
 
 sm_status smi_cut_step(sm_device *device) {
-    uint32_t first = handle_at(device, SMI_LIVE_LIST)->next;
-    smi_flatten_begin(&device->flattener, &device->nodes);
-    for (uint32_t place = first; place != SMI_LIVE_LIST; place = handle_at(device, place)->next)
-        add_output(&device->flattener, handle_at(device, place)->node);
-    SMI_TRY(close_cut(device, SMI_CUT_BY_MARK));
-
-    for (uint32_t place = first; place != SMI_LIVE_LIST; place = handle_at(device, place)->next)
-        end_history(device, handle_at(device, place));
+    smi_cut_flatten_step(device);
+    SMI_TRY(close_cut(device, SM_CAUSE_MARK));
+    for (smi_handle *handle = NULL; (handle = smi_handle_next_live(device, handle));)
+        end_history(device, handle);
+    device->early_reads.count = 0;
+    device->bytes_at_mark = smi_counter_get(&device->counters, SMI_COUNTER_BYTES_IN_USE);
     device->mark_serial = device->nodes.last_serial;
     device->step++;
     smi_pool_tick(device);
@@ -170,7 +235,7 @@ void smi_cut_free(sm_device *device, smi_cut *cut) {
     if (cut->program)
         smi_program_release(device, cut->program);
     smi_failure_release(cut->failure);
-    smi_origins_free(cut->origins, cut->graph->node_count);
+    smi_graph_handle_release(cut->trace);
     smi_graph_release(cut->graph);
     smi_free(cut);
 }

@@ -6,8 +6,6 @@
 
 #include "device_arena/value.h"
 
-typedef enum { SMI_CUT_BY_MARK, SMI_CUT_BY_READ, SMI_CUT_BY_SYNC } smi_cut_cause;
-
 /* A live tensor as it was when one of the cut's outputs became its value. */
 typedef struct {
     uint64_t id, version;
@@ -16,12 +14,15 @@ typedef struct {
 
 typedef struct smi_cut {
     struct smi_cut *previous, *next;
-    smi_cut_cause cause;
+    sm_cause cause;
     uint64_t step;
     bool needed; /* working state of a read or an explicit sync */
 
-    smi_graph *graph;
-    smi_origin **origins;          /* of each node, or NULL */
+    sm_graph *trace; /* the graph that is hashed, with its annotations */
+    sm_hash hash;
+    bool has_hash;
+    smi_graph *graph; /* the one that runs: the trace's, but for outputs that speculation adds */
+    smi_origin **origins;          /* the trace's */
     smi_value **inputs, **outputs; /* referenced while waiting, and pinned once queued */
     uint64_t *scalars;
     size_t host_count;
@@ -45,11 +46,30 @@ static inline size_t smi_cut_value_count(const smi_cut *cut) {
 
 /* Cuts the pending work of some nodes, and with it that of each live tensor whose node lies inside.
  * All of these have values afterwards. Does nothing if no work is pending. */
-sm_status smi_cut_nodes(sm_device *device, smi_cut_cause cause, size_t count,
-                        smi_node *const *nodes);
+sm_status smi_cut_nodes(sm_device *device, sm_cause cause, size_t count, smi_node *const *nodes);
 
 /* Cuts the pending work of all live tensors, ends their history, and advances the step. */
 sm_status smi_cut_step(sm_device *device);
+
+/* These two leave in the flattener the graph that the two above would cut, and change nothing. */
+void smi_cut_flatten_nodes(sm_device *device, size_t count, smi_node *const *nodes);
+void smi_cut_flatten_step(sm_device *device);
+
+/* A handle on the flattener's graph. */
+sm_status smi_cut_trace(sm_device *device, sm_graph **trace);
+
+/* A cut with new values for its outputs, and room for the rest. It retains both graphs. */
+sm_status smi_cut_create(sm_device *device, sm_cause cause, sm_graph *trace, smi_graph *graph,
+                         size_t host_capacity, smi_cut **result);
+
+/* Lists a live tensor whose value is one of the outputs. */
+void smi_cut_add_host(sm_device *device, smi_cut *cut, const smi_handle *host, uint32_t output);
+
+/* Puts a complete cut at the end of the waiting list. */
+void smi_cut_append(sm_device *device, smi_cut *cut);
+
+/* Hashes a cut, unless that has been done. */
+sm_hash smi_cut_hash(sm_device *device, smi_cut *cut);
 
 /* Takes a cut off the waiting list. Its outputs are no longer waiting. */
 void smi_cut_remove(sm_device *device, smi_cut *cut);

@@ -27,6 +27,11 @@ smi_handle *smi_handle_find(sm_device *device, uint64_t id) {
     return handle->node && smi_handle_id(device, handle) == id ? handle : NULL;
 }
 
+smi_handle *smi_handle_next_live(sm_device *device, const smi_handle *handle) {
+    uint32_t place = (handle ? handle : at(device, SMI_LIVE_LIST))->next;
+    return place == SMI_LIVE_LIST ? NULL : at(device, place);
+}
+
 sm_status smi_handles_reserve(sm_device *device, size_t count) {
     smi_handles *handles = &device->handles;
     if (count <= handles->free_count)

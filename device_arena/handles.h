@@ -70,6 +70,9 @@ uint64_t smi_handle_id(const sm_device *device, const smi_handle *handle);
  * the table grows. */
 smi_handle *smi_handle_find(sm_device *device, uint64_t id);
 
+/* The live tensor after `handle`, or the first if that is NULL; NULL after the last. */
+smi_handle *smi_handle_next_live(sm_device *device, const smi_handle *handle);
+
 /* Makes sure that the next `count` entries can be made without growing the table. */
 sm_status smi_handles_reserve(sm_device *device, size_t count);
 

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "device_arena/cache.h"
 
 #include <stepmark/device.h>
 
@@ -37,7 +38,7 @@ sm_status smi_hash_log_record(sm_device *device, uint64_t step, sm_hash hash) {
         entry->hashes.count = 0;
     entry->step = step;
     for (size_t i = entry->hashes.count; i-- > 0;)
-        if (entry->hashes.items[i].low == hash.low && entry->hashes.items[i].high == hash.high)
+        if (smi_same_hash(entry->hashes.items[i], hash))
             return SM_OK;
     return smi_vector_push(&entry->hashes, hash) ? SM_OK : SM_ERROR_MEMORY;
 }

@@ -24,13 +24,10 @@ size_t sm_live_tensors(sm_device *device, sm_tensor *tensors, size_t capacity) {
     if (smi_report("live_tensors", smi_require_array(tensors, capacity)) != SM_OK ||
         smi_report("live_tensors", smi_device_lock(device)) != SM_OK)
         return 0;
-    const smi_handle *handles = device->handles.entries.items;
     size_t count = 0;
-    for (uint32_t place = handles[SMI_LIVE_LIST].next; place != SMI_LIVE_LIST; count++) {
+    for (const smi_handle *handle = NULL; (handle = smi_handle_next_live(device, handle)); count++)
         if (count < capacity)
-            tensors[count].id = smi_handle_id(device, &handles[place]);
-        place = handles[place].next;
-    }
+            tensors[count].id = smi_handle_id(device, handle);
     smi_device_unlock(device);
     return count;
 }

@@ -1,7 +1,7 @@
 /* The run queue and its thread. */
 #include "device_arena/queue.h"
 
-#include "device_arena/cache.h"
+#include "device_arena/program.h"
 #include "device_arena/run.h"
 
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* Calls the back end for one run, and spreads failures to what depends on them. */
 #include "device_arena/run.h"
 
-#include "device_arena/cache.h"
+#include "device_arena/program.h"
 
 #include <inttypes.h>
 

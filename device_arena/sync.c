@@ -3,8 +3,11 @@
 
 #include "base/limits.h"
 #include "device_arena/bind.h"
+#include "device_arena/cache.h"
+#include "device_arena/explain.h"
 #include "device_arena/hash_log.h"
 #include "device_arena/queue.h"
+#include "device_arena/settings.h"
 
 #include <inttypes.h>
 #include <stepmark/device.h>
@@ -52,6 +55,17 @@ sm_status smi_sync_take_report(sm_device *device, bool with_faults) {
     return status;
 }
 
+static void announce(sm_device *device, const sm_sync_event *event) {
+    if (event->compiled && device->settings.explains)
+        smi_explain_on_stderr(device, event->hash);
+    smi_settings settings = device->settings;
+    if (!settings.sync_callback)
+        return;
+    smi_device_leave(device);
+    settings.sync_callback(settings.sync_context, device, event);
+    smi_device_return(device);
+}
+
 /* Queues the cut, or else waits for room, after which the cut may be gone. */
 static sm_status advance(sm_device *device, smi_cut *cut) {
     uint64_t pushed = smi_queue_pushed(device->queue);
@@ -60,12 +74,14 @@ static sm_status advance(sm_device *device, smi_cut *cut) {
         return SM_OK;
     }
     clear_finished_runs(device);
-    sm_hash hash = smi_graph_hash(cut->graph);
-    smi_counter_add(&device->counters, SMI_COUNTER_GRAPHS_HASHED, 1);
-    SMI_TRY(smi_hash_log_record(device, cut->step, hash));
+    sm_sync_event event = {sizeof event, smi_cut_hash(device, cut), cut->step, cut->cause};
+    SMI_TRY(smi_hash_log_record(device, event.step, event.hash));
+    SMI_TRY(smi_strict_check_graph(device, event.hash, cut->trace));
     smi_program *program;
-    SMI_TRY(smi_cache_get(device, cut->graph, hash, &program));
-    return smi_bind_and_queue(device, cut, program);
+    SMI_TRY(smi_cache_get(device, &event, cut->trace, cut->graph, &program));
+    SMI_TRY(smi_bind_and_queue(device, cut, program));
+    announce(device, &event);
+    return SM_OK;
 }
 
 sm_status smi_sync_oldest(sm_device *device, size_t most_waiting) {
@@ -96,14 +112,14 @@ static smi_cut *oldest_needed(sm_device *device, size_t count, smi_node *const *
     return oldest;
 }
 
-sm_status smi_sync_nodes(sm_device *device, smi_cut_cause cause, size_t count,
-                         smi_node *const *nodes) {
+sm_status smi_sync_nodes(sm_device *device, sm_cause cause, size_t count, smi_node *const *nodes) {
+    SMI_TRY(smi_strict_check_read(device, count, nodes));
     SMI_TRY(smi_cut_nodes(device, cause, count, nodes));
     sm_status status = SM_OK;
     for (smi_cut *cut; status == SM_OK && (cut = oldest_needed(device, count, nodes));)
         status = advance(device, cut);
     /* A reader is about to wait, and will execute the runs itself. */
-    if (cause != SMI_CUT_BY_READ || status != SM_OK)
+    if (cause != SM_CAUSE_READ || status != SM_OK)
         smi_queue_start(device->queue);
     return status;
 }

@@ -9,8 +9,7 @@
 sm_status smi_sync_oldest(sm_device *device, size_t most_waiting);
 
 /* Cuts and syncs what these nodes need. The caller holds each by a reference of its own. */
-sm_status smi_sync_nodes(sm_device *device, smi_cut_cause cause, size_t count,
-                         smi_node *const *nodes);
+sm_status smi_sync_nodes(sm_device *device, sm_cause cause, size_t count, smi_node *const *nodes);
 
 /* Blocks until a run has finished, and clears away all that have. */
 void smi_sync_wait(sm_device *device, uint64_t run);

@@ -133,11 +133,17 @@ void smi_graph_writer_clear(smi_graph_writer *writer) {
     writer->status = SM_OK;
 }
 
+sm_status smi_graph_snapshot(const smi_graph_writer *writer, smi_graph **graph) {
+    *graph = NULL;
+    SMI_TRY(writer->status);
+    *graph = pack(writer);
+    return *graph ? SM_OK : SM_ERROR_MEMORY;
+}
+
 sm_status smi_graph_finish(smi_graph_writer *writer, smi_graph **graph) {
-    sm_status status = writer->status;
-    *graph = status == SM_OK ? pack(writer) : NULL;
+    sm_status status = smi_graph_snapshot(writer, graph);
     smi_graph_writer_clear(writer);
-    return status == SM_OK && !*graph ? SM_ERROR_MEMORY : status;
+    return status;
 }
 
 void smi_graph_writer_free(smi_graph_writer *writer) {

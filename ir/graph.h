@@ -104,6 +104,9 @@ uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head);
 /* The graph so far, for smi_graph_at. It borrows from the writer until the next write. */
 smi_graph smi_graph_written(const smi_graph_writer *writer);
 
+/* A graph of its own with what has been written so far, after which the writer can go on. */
+sm_status smi_graph_snapshot(const smi_graph_writer *writer, smi_graph **graph);
+
 /* Empties the writer either way, and keeps its memory for another graph. */
 sm_status smi_graph_finish(smi_graph_writer *writer, smi_graph **graph);
 void smi_graph_writer_clear(smi_graph_writer *writer);

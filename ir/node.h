@@ -17,6 +17,7 @@ typedef enum {
     SMI_NODE_LEAF = 1 << 2,    /* an alias that is, or was, a watched tensor's gradient leaf */
     SMI_NODE_USED = 1 << 3,    /* has been an operand */
     SMI_NODE_OUTPUT = 1 << 4,  /* of the graph being cut */
+    SMI_NODE_SPECULATED = 1 << 5, /* kept on a guess, and not used yet */
 } smi_node_flag;
 
 /* A gradient leaf's attributes. */
@@ -38,6 +39,8 @@ typedef struct smi_node {
     uint32_t first_host; /* the library's own slot: a weak list of live tensors, 0 if empty */
     uint32_t position;   /* in the graph of the flattening numbered `visit` */
     uint64_t visit;
+    /* The early read that computed it without keeping it, or 0, and its position in that graph. */
+    uint32_t read_number, read_position;
     uint64_t serial;  /* order of creation in its pool, from 1: operands come before their users */
     smi_value *value; /* if set, a graph takes the node as an input */
     smi_origin *origin;

@@ -2,6 +2,7 @@
  */
 #include "tensor/call.h"
 
+#include "device_arena/growth.h"
 #include "device_arena/value.h"
 #include "tensor/error_tensor.h"
 #include "tensor/thread.h"
@@ -127,6 +128,8 @@ static uint32_t reserve_temporaries(smi_call *call, size_t count) {
 
 sm_tensor smi_call_wrap(smi_call *call, smi_node *node) {
     node = smi_call_hand_on(call, node);
+    if (node && SMI_UNLIKELY(smi_growth_is_suspect(call->device)) && call->builder.status == SM_OK)
+        call->builder.status = smi_growth_check(call->device);
     uint32_t list = reserve_temporaries(call, 1);
     if (!list)
         return (sm_tensor){0};

@@ -1,6 +1,9 @@
 sources += files(
   'assign.c',
   'call.c',
+  'capture/inspect.c',
+  'capture/record.c',
+  'capture/replay.c',
   'custom_op.c',
   'error_tensor.c',
   'lifetime.c',

@@ -61,7 +61,7 @@ sm_tensor sm_from_host(sm_device *device, sm_dtype dtype, sm_dims shape, const v
 
 static sm_status compute_and_drain(sm_device *device, smi_node *node, smi_chunk_sink *sink,
                                    void *context) {
-    SMI_TRY(smi_sync_nodes(device, SMI_CUT_BY_READ, 1, &node));
+    SMI_TRY(smi_sync_nodes(device, SM_CAUSE_READ, 1, &node));
     smi_sync_wait(device, node->value->run);
     if (node->value->failure) {
         (void)smi_sync_take_report(device, false); /* this read says so */
@@ -140,7 +140,7 @@ sm_status sm_sync_tensors(size_t count, const sm_tensor *tensors) {
     if (nodes && smi_call_operands(&call, count, tensors, nodes) && count > 0) {
         for (size_t i = 0; i < count; i++)
             smi_node_retain(nodes[i]);
-        if (smi_build_try(builder, smi_sync_nodes(call.device, SMI_CUT_BY_SYNC, count, nodes)))
+        if (smi_build_try(builder, smi_sync_nodes(call.device, SM_CAUSE_SYNC, count, nodes)))
             smi_build_try(builder, smi_sync_take_report(call.device, false));
         for (size_t i = 0; i < count; i++)
             smi_node_release(builder->pool, nodes[i]);

@@ -1,0 +1,316 @@
+/* Turning a traced step into a replay.
+ *
+ * The graph says what is computed, but not where next time's inputs come from. For that, a capture
+ * begins by noting what each live tensor holds. At its end, a value that the step read is an
+ * argument, or was some live tensor's and will be read from that tensor, or else stays as it is.
+ */
+#include "tensor/capture/replay.h"
+
+#include "device_arena/cut.h"
+#include "tensor/call.h"
+
+#include <stepmark/device.h>
+
+typedef struct {
+    uint64_t tensor;
+    uint64_t node; /* a handle on what it held, so that the value keeps its identity */
+} holding;
+
+struct smi_recording {
+    uint64_t step, cuts_made, random_seed, random_counter;
+    size_t count;
+    holding holdings[];
+};
+
+static sm_status begin(sm_device *device) {
+    if (device->recording)
+        return smi_fail(SM_ERROR_STATE, "a capture is in progress on %s already", device->name);
+    size_t count = 0;
+    for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live)); count++)
+        if (!smi_node_resolve(live->node)->value)
+            return smi_fail(SM_ERROR_STATE,
+                            "live tensor %zu, %s, has unmarked work; mark that step first", count,
+                            smi_type_name(smi_node_type(live->node)).text);
+    SMI_TRY(smi_handles_reserve(device, count));
+    struct smi_recording *recording = smi_allocate(sizeof *recording + count * sizeof(holding), 1);
+    if (!recording)
+        return SM_ERROR_MEMORY;
+    *recording = (struct smi_recording){device->step, device->cuts_made, device->random_seed,
+                                        device->random_counter};
+    for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live));) {
+        const smi_handle *node = smi_handle_new_node(device, smi_node_resolve(live->node));
+        recording->holdings[recording->count++] =
+            (holding){smi_handle_id(device, live), smi_handle_id(device, node)};
+    }
+    device->recording = recording;
+    return SM_OK;
+}
+
+sm_status sm_capture_begin(sm_device *device) {
+    SMI_TRY(smi_report("capture_begin", smi_device_lock(device)));
+    sm_status status = begin(device);
+    smi_device_unlock(device);
+    return smi_report("capture_begin", status);
+}
+
+/* Who had a value when the step began. */
+typedef struct {
+    smi_source_kind kind;
+    uint64_t which;
+    size_t holders;
+    bool changed;  /* one of them holds something else by now */
+    bool released; /* all of them are gone */
+} claim;
+
+typedef struct {
+    sm_device *device;
+    const struct smi_recording *recording;
+    size_t argument_count;
+    const sm_tensor *arguments;
+    sm_replay *replay;
+    uint64_t visit; /* marks the values that have a claim */
+    SMI_VECTOR(claim) claims;
+} recorder;
+
+static smi_node *node_of(sm_device *device, uint64_t id) {
+    const smi_handle *handle = smi_handle_find(device, id);
+    return handle ? smi_node_resolve(handle->node) : NULL;
+}
+
+static bool is_argument(const recorder *state, uint64_t id) {
+    for (size_t i = 0; i < state->argument_count; i++)
+        if (state->arguments[i].id == id)
+            return true;
+    return false;
+}
+
+static smi_source make_source(smi_source_kind kind, uint64_t which, const smi_node *node) {
+    smi_source source = {kind, which, (sm_dtype)node->dtype, node->rank};
+    smi_copy_words(source.dims, smi_node_dims(node), node->rank);
+    return source;
+}
+
+static sm_status add_claim(recorder *state, smi_value *value, claim added) {
+    if (value->mark.visit != state->visit) {
+        value->mark = (smi_value_mark){state->visit, (uint32_t)state->claims.count};
+        return smi_vector_push(&state->claims, added) ? SM_OK : SM_ERROR_MEMORY;
+    }
+    claim *known = &state->claims.items[value->mark.position];
+    if (known->released)
+        *known = added;
+    else if (!added.released) {
+        known->holders++;
+        known->changed |= added.changed;
+    }
+    return SM_OK;
+}
+
+static sm_status record_argument(recorder *state, size_t index) {
+    smi_node *node = node_of(state->device, state->arguments[index].id);
+    if (!node->value && node->op != SMI_OP_SCALAR)
+        return smi_fail(SM_ERROR_ARGUMENT,
+                        "input %zu is the result of an op (%s); expected data or an sm_scalar",
+                        index, smi_ops[node->op].name);
+    for (size_t other = 0; other < index; other++)
+        if (node_of(state->device, state->arguments[other].id) == node)
+            return smi_fail(SM_ERROR_ARGUMENT, "inputs %zu and %zu are the same", other, index);
+    smi_replay_argument argument = {make_source(SMI_FROM_ARGUMENT, index, node), !node->value};
+    if (!smi_vector_push(&state->replay->arguments, argument))
+        return SM_ERROR_MEMORY;
+    state->replay->arguments.items[index].origin = smi_origin_retain(node->origin);
+    return node->value ? add_claim(state, node->value, (claim){SMI_FROM_ARGUMENT, index, 1})
+                       : SM_OK;
+}
+
+static sm_status record_claims(recorder *state) {
+    state->visit = ++state->device->nodes.last_visit;
+    for (size_t i = 0; i < state->argument_count; i++)
+        SMI_TRY(record_argument(state, i));
+    for (size_t i = 0; i < state->recording->count; i++) {
+        holding held = state->recording->holdings[i];
+        smi_value *value = node_of(state->device, held.node)->value;
+        const smi_node *now = node_of(state->device, held.tensor);
+        bool changed = now && now->value != value;
+        if (changed || !is_argument(state, held.tensor))
+            SMI_TRY(
+                add_claim(state, value, (claim){SMI_FROM_TENSOR, held.tensor, 1, changed, !now}));
+    }
+    return SM_OK;
+}
+
+static sm_status find_source(recorder *state, smi_node *node, smi_source *source) {
+    if (node->value->mark.visit != state->visit) {
+        if (!smi_vector_reserve(&state->replay->owned_nodes, 1))
+            return SM_ERROR_MEMORY;
+        SMI_TRY(smi_handles_reserve(state->device, 1));
+        uint64_t id = smi_handle_id(state->device, smi_handle_new_node(state->device, node));
+        state->replay->owned_nodes.items[state->replay->owned_nodes.count++] = id;
+        *source = make_source(SMI_FROM_CAPTURE, id, node);
+        return SM_OK;
+    }
+    claim found = state->claims.items[node->value->mark.position];
+    if (found.released)
+        return smi_fail(SM_ERROR_STATE,
+                        "the step read a live %s and then released it, so a replay could not read "
+                        "it; carry state over with sm_assign, or list it as an input",
+                        smi_type_name(smi_node_type(node)).text);
+    if (found.holders > 1 && found.changed)
+        return smi_fail(SM_ERROR_STATE,
+                        "several tensors began the step with one %s value and no longer share it, "
+                        "so the next step is another graph; capture a later step",
+                        smi_type_name(smi_node_type(node)).text);
+    *source = make_source(found.kind, found.which, node);
+    return SM_OK;
+}
+
+static sm_status find_scalar_source(const recorder *state, const smi_node *node,
+                                    smi_source *source) {
+    uint64_t bits = (uint64_t)smi_node_attributes(node)[SMI_SCALAR_BITS];
+    const struct smi_recording *recording = state->recording;
+    bool foreign_draw = false;
+    switch ((smi_scalar_role)smi_node_attributes(node)[SMI_SCALAR_ROLE]) {
+    case SMI_ROLE_USER:
+        *source = make_source(SMI_FROM_CAPTURE, bits, node);
+        for (size_t i = 0; i < state->argument_count; i++)
+            if (node_of(state->device, state->arguments[i].id) == node)
+                *source = make_source(SMI_FROM_ARGUMENT, i, node);
+        break;
+    case SMI_ROLE_RANDOM_SEED:
+        *source = make_source(SMI_FROM_SEED, 0, node);
+        foreign_draw = bits != recording->random_seed;
+        break;
+    case SMI_ROLE_RANDOM_COUNTER:
+        *source = make_source(SMI_FROM_COUNTER, bits - recording->random_counter, node);
+        foreign_draw = source->which >= state->replay->draw_count;
+        break;
+    }
+    if (foreign_draw)
+        return smi_fail(SM_ERROR_STATE, "the step uses a random draw from before the capture");
+    return SM_OK;
+}
+
+static sm_status record_graph(recorder *state) {
+    const smi_flattener *flattener = &state->device->flattener;
+    sm_replay *replay = state->replay;
+    if (!smi_vector_reserve(&replay->inputs, flattener->inputs.count) ||
+        !smi_vector_reserve(&replay->scalars, flattener->scalars.count))
+        return SM_ERROR_MEMORY;
+    for (size_t i = 0; i < flattener->inputs.count; i++)
+        SMI_TRY(find_source(state, flattener->inputs.items[i],
+                            &replay->inputs.items[replay->inputs.count++]));
+    for (size_t i = 0; i < flattener->scalars.count; i++)
+        SMI_TRY(find_scalar_source(state, flattener->scalars.items[i],
+                                   &replay->scalars.items[replay->scalars.count++]));
+    return SM_OK;
+}
+
+static sm_status add_update(recorder *state, uint64_t target, smi_source source) {
+    smi_replay_update update = {{target}, source};
+    return smi_vector_push(&state->replay->updates, update) ? SM_OK : SM_ERROR_MEMORY;
+}
+
+static sm_status record_outputs(recorder *state) {
+    sm_device *device = state->device;
+    const smi_graph *graph = state->replay->trace->flat;
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        const smi_node *node = device->flattener.nodes.items[graph->outputs[i]];
+        for (uint32_t place = node->first_host; place;) {
+            const smi_handle *host = &device->handles.entries.items[place];
+            uint64_t id = smi_handle_id(device, host);
+            /* An input that happens to be live is the caller's, not a result. */
+            if (!is_argument(state, id))
+                SMI_TRY(add_update(state, id, make_source(SMI_FROM_OUTPUT, i, node)));
+            place = host->next_host;
+        }
+    }
+    return SM_OK;
+}
+
+/* Tensors that the step pointed at a value that was there already. */
+static sm_status record_moves(recorder *state) {
+    sm_device *device = state->device;
+    const struct smi_recording *recording = state->recording;
+    size_t next = 0; /* the live list is the holdings that remain, and then the new tensors */
+    for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live));) {
+        uint64_t id = smi_handle_id(device, live);
+        while (next < recording->count && recording->holdings[next].tensor != id)
+            next++;
+        smi_node *node = smi_node_resolve(live->node);
+        bool is_new = next == recording->count;
+        if (!node->value || is_argument(state, id) ||
+            (is_new ? node->value->mark.visit != state->visit
+                    : node->value == node_of(device, recording->holdings[next].node)->value))
+            continue;
+        smi_source source;
+        SMI_TRY(find_source(state, node, &source));
+        SMI_TRY(add_update(state, id, source));
+        live = smi_handle_find(device, id); /* the table may have grown */
+    }
+    return SM_OK;
+}
+
+static sm_status record(recorder *state) {
+    sm_device *device = state->device;
+    const struct smi_recording *recording = state->recording;
+    if (recording->step != device->step || recording->cuts_made != device->cuts_made)
+        return smi_fail(SM_ERROR_STATE, "the step was split by a %s; read results after its end",
+                        recording->step != device->step ? "mark" : "read");
+    if (recording->random_seed != device->random_seed ||
+        recording->random_counter > device->random_counter)
+        return smi_fail(SM_ERROR_STATE, "the step set the random state, which a replay would not");
+    sm_replay *replay = state->replay = smi_allocate_zeroed(1, sizeof *replay);
+    if (!replay)
+        return SM_ERROR_MEMORY;
+    replay->device = device;
+    replay->opening = device->opening;
+    replay->draw_count = device->random_counter - recording->random_counter;
+    smi_cut_flatten_step(device);
+    SMI_TRY(smi_cut_trace(device, &replay->trace));
+    if (replay->trace->flat->output_count == 0)
+        return smi_fail(SM_ERROR_STATE, "the step left no work in any live tensor");
+    replay->hash = smi_graph_hash(replay->trace->flat);
+    SMI_TRY(record_claims(state));
+    SMI_TRY(record_graph(state));
+    SMI_TRY(record_outputs(state));
+    return record_moves(state);
+}
+
+static void end_recording(sm_device *device) {
+    for (size_t i = 0; i < device->recording->count; i++)
+        smi_handle_free(device, smi_handle_find(device, device->recording->holdings[i].node));
+    smi_free(device->recording);
+    device->recording = NULL;
+}
+
+sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor *inputs,
+                         sm_replay **replay) {
+    if (replay)
+        *replay = NULL;
+    smi_call call;
+    smi_builder *builder = smi_call_begin(&call, "capture_end");
+    if (!smi_call_device(&call, device))
+        return smi_call_end(&call);
+    if (smi_build_try(builder, smi_require_array(inputs, count)))
+        for (size_t i = 0; i < count; i++)
+            smi_call_operand(&call, inputs[i]);
+    if (!replay)
+        smi_build_fail(builder, SM_ERROR_ARGUMENT, "the result pointer is NULL");
+    if (!device->recording) {
+        smi_build_fail(builder, SM_ERROR_STATE, "no capture is in progress on %s", device->name);
+        return smi_call_end(&call);
+    }
+    recorder state = {device, device->recording, count, inputs};
+    if (builder->status == SM_OK)
+        builder->status = record(&state);
+    smi_vector_free(&state.claims);
+    end_recording(device);
+    smi_call_end(&call);
+
+    /* A failure above is pending by now, as is that of any op in the step, so this returns it. */
+    sm_status status = sm_mark_step(device);
+    if (status == SM_OK && replay)
+        *replay = state.replay;
+    else
+        sm_replay_destroy(state.replay);
+    return status;
+}
