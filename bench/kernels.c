@@ -73,6 +73,8 @@ static sm_tensor trace_matmul(workload_state *state, int64_t step) {
 }
 
 const workload workload_trace = {"trace", 300, false, prepare_trace, trace_trace};
+const workload workload_trace_replay = {"trace-replay", 300,         false,
+                                        prepare_trace,  trace_trace, .replays = true};
 const workload workload_adamw = {"adamw", 50, false, prepare_adamw, trace_adamw};
 const workload workload_norm = {"norm", 100, false, prepare_norm, trace_norm};
 const workload workload_matmul = {"matmul", 100, false, prepare_matmul, trace_matmul};

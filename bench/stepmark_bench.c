@@ -17,8 +17,8 @@
 enum { CORES = 2 };
 
 static const workload *const workloads[] = {
-    &workload_trace, &workload_mlp,   &workload_cnn,  &workload_gpt,
-    &workload_churn, &workload_adamw, &workload_norm, &workload_matmul,
+    &workload_trace, &workload_trace_replay, &workload_mlp,  &workload_cnn,    &workload_gpt,
+    &workload_churn, &workload_adamw,        &workload_norm, &workload_matmul,
 };
 
 typedef struct {
@@ -82,26 +82,47 @@ static void finish_step(sm_device *device) {
     check(sm_wait(device));
 }
 
+static void trace_step(const workload *job, workload_state *state, int64_t step, double *loss) {
+    sm_tensor output = job->trace(state, step);
+    bool has_output = output.id != SM_NO_TENSOR.id;
+    if (has_output)
+        sm_keep(output);
+    finish_step(state->device);
+    if (job->has_loss)
+        check(sm_item(output, loss));
+    if (has_output)
+        sm_release(output);
+}
+
+static void replay_step(const workload *job, workload_state *state, sm_replay **replay) {
+    if (*replay) {
+        check(sm_replay_run(*replay, 0, NULL));
+    } else {
+        check(sm_capture_begin(state->device));
+        job->trace(state, 0);
+        check(sm_capture_end(state->device, 0, NULL, replay));
+        check(sm_sync(state->device));
+    }
+    check(sm_wait(state->device));
+}
+
 static measurement measure(const workload *job, workload_state *state, int64_t steps,
                            double limit_seconds) {
     measurement result = {
         .milliseconds = allocate((size_t)steps, sizeof(double)),
         .losses = allocate((size_t)steps, sizeof(double)),
     };
+    sm_replay *replay = NULL;
     double deadline = now() + limit_seconds;
     do {
         double start = now();
-        sm_tensor output = job->trace(state, result.steps);
-        bool has_output = output.id != SM_NO_TENSOR.id;
-        if (has_output)
-            sm_keep(output);
-        finish_step(state->device);
-        if (job->has_loss)
-            check(sm_item(output, &result.losses[result.steps]));
-        if (has_output)
-            sm_release(output);
+        if (job->replays)
+            replay_step(job, state, &replay);
+        else
+            trace_step(job, state, result.steps, &result.losses[result.steps]);
         result.milliseconds[result.steps++] = (now() - start) * 1e3;
     } while (result.steps < steps && now() < deadline);
+    sm_replay_destroy(replay);
     return result;
 }
 

@@ -27,9 +27,11 @@ typedef struct {
     /* Traces one step, and returns the temporary that it computes, or SM_NO_TENSOR if it only
      * updates its state. */
     sm_tensor (*trace)(workload_state *state, int64_t step);
+    bool replays; /* the first step is captured, and the others replay it */
 } workload;
 
-extern const workload workload_trace, workload_adamw, workload_norm, workload_matmul;
+extern const workload workload_trace, workload_trace_replay, workload_adamw, workload_norm,
+    workload_matmul;
 extern const workload workload_mlp, workload_cnn, workload_gpt, workload_churn;
 
 /* Keeps a tensor as the next of `tensors`. */

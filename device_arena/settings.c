@@ -36,7 +36,7 @@ sm_status sm_set_sync_callback(sm_device *device, sm_sync_callback callback, voi
 
 sm_status sm_set_strict(sm_device *device, const sm_strict_options *options) {
     sm_strict_options strict;
-    SMI_TRY(smi_report("set_strict", smi_sized_read(&strict, sizeof strict, options)));
+    SMI_TRY(smi_report("set_strict", smi_sized_read(&strict, sizeof strict, options, "options")));
     SMI_TRY(smi_report("set_strict", smi_device_lock(device)));
     device->settings.strict = strict;
     device->cache->counted_graphs = 0;

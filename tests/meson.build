@@ -8,6 +8,8 @@ test_sources = files(
   'device_arena/constants_test.c',
   'device_arena/donation_test.c',
   'device_arena/failure_test.c',
+  'device_arena/reports_test.c',
+  'device_arena/speculation_test.c',
   'device_arena/step_test.c',
   'device_arena/threads_test.c',
   'ir/graph_test.c',
@@ -48,6 +50,7 @@ test_sources = files(
   'tensor/ops/structure_test.c',
   'tensor/optimizer/optimizer_test.c',
   'tensor/random/draw_test.c',
+  'tensor/replay_test.c',
 )
 
 test_support = static_library(

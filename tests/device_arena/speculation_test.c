@@ -1,0 +1,84 @@
+/* A loop that reads its loss before taking gradients. */
+#include "tests/device_arena/stepping.h"
+
+#include <string.h>
+
+enum { STEPS = 6, FORWARD_MATMULS = 2, BACKWARD_MATMULS = 3 };
+
+typedef struct {
+    double losses[STEPS], weights[8 * 3];
+    int64_t matmuls[STEPS], compiles[STEPS], recomputed[STEPS];
+    sm_hash read_hashes[STEPS];
+} history;
+
+static history train(const char *name, bool speculates) {
+    sm_device *device = test_open(name);
+    REQUIRE_OK(sm_set_speculation(device, speculates));
+    test_generator generator = {5};
+    sm_tensor w[] = {test_random_tensor(device, SM_F32, SM_DIMS(4, 8), &generator, -1, 1),
+                     test_random_tensor(device, SM_F32, SM_DIMS(8, 3), &generator, -1, 1)};
+    sm_watch(sm_keep(w[0])), sm_watch(sm_keep(w[1]));
+    history seen = {0};
+    for (int step = 0; step < STEPS; step++) {
+        sm_tensor x = test_random_tensor(device, SM_F32, SM_DIMS(2, 4), &generator, -1, 1);
+        sm_tensor hidden = sm_dropout(sm_gelu_tanh(sm_matmul(x, w[0])), 0.25, true), gradients[2];
+        sm_tensor loss = sm_cross_entropy(sm_matmul(hidden, w[1]),
+                                          TENSOR(device, SM_I32, SM_DIMS(2), 0, 2), NULL);
+        seen.losses[step] = test_item(loss);
+        REQUIRE_OK(sm_grad(loss, 2, w, gradients));
+        for (int i = 0; i < 2; i++)
+            sm_assign(w[i], sm_subtract(w[i], gradients[i]));
+        STEP(device);
+        seen.matmuls[step] = sm_counter(device, "matmuls_run");
+        seen.compiles[step] = sm_counter(device, "compiles");
+        seen.recomputed[step] = sm_counter(device, "nodes_recomputed");
+        cr_expect_eq(sm_synced_hashes(device, (uint64_t)step, &seen.read_hashes[step], 1), 2);
+    }
+    cr_expect_eq(sm_counter(device, "values_speculated") > 0, speculates);
+    EXPECT_COUNTER(device, "speculations_used", sm_counter(device, "values_speculated"));
+    test_read(w[1], 24, seen.weights);
+    test_close(device);
+    return seen;
+}
+
+Test(speculation, from_the_third_step_nothing_runs_twice_or_compiles_and_no_bit_changes) {
+    for (size_t i = 0; test_device_name(i); i++) {
+        history on = train(test_device_name(i), true), off = train(test_device_name(i), false);
+        for (int step = 2; step < STEPS; step++) {
+            cr_expect_eq(on.matmuls[step] - on.matmuls[step - 1],
+                         FORWARD_MATMULS + BACKWARD_MATMULS);
+            cr_expect_eq(off.matmuls[step] - off.matmuls[step - 1],
+                         2 * FORWARD_MATMULS + BACKWARD_MATMULS);
+            cr_expect_eq(on.compiles[step], on.compiles[1]);
+            cr_expect_eq(on.recomputed[step], on.recomputed[0]);
+            cr_expect(test_same_hash(on.read_hashes[step], off.read_hashes[0]));
+        }
+        for (int step = 0; step < STEPS; step++)
+            cr_expect_eq(on.losses[step], off.losses[step]);
+        for (int j = 0; j < 24; j++)
+            cr_expect_eq(on.weights[j], off.weights[j]);
+    }
+}
+
+Test(speculation, a_wrong_guess_costs_memory_only_until_the_mark) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = sm_keep(VECTOR(device, 1, 2, 3));
+        int64_t resting = 0;
+        for (int step = 0; step < 4; step++) {
+            sm_tensor inner = sm_square(x);
+            EXPECT_VALUES(sm_sum(inner, SM_ALL_AXES, false), 14);
+            if (step == 0)
+                sm_assign(x, sm_sqrt(inner));
+            STEP(device);
+            if (step == 1)
+                resting = sm_counter(device, "bytes_in_use");
+        }
+        EXPECT_COUNTER(device, "values_speculated", 3);
+        EXPECT_COUNTER(device, "speculations_used", 0);
+        EXPECT_COUNTER(device, "bytes_in_use", resting);
+        char *text;
+        REQUIRE_OK(sm_explain_compile(device, NULL, &text));
+        cr_expect(strstr(text, "speculative sync now keeps 1 more"), "%s", text);
+        sm_text_free(text);
+    }
+}

@@ -1,0 +1,192 @@
+/* A replay does what tracing would. */
+#include "tests/device_arena/stepping.h"
+
+enum { STEPS = 6 };
+
+typedef struct {
+    double losses[STEPS], weights[12];
+    sm_random_state random;
+} outcome;
+
+static outcome train(const char *name, bool replays) {
+    sm_device *device = test_open(name);
+    test_generator generator = {3};
+    sm_tensor w = test_random_tensor(device, SM_F32, SM_DIMS(4, 3), &generator, -1, 1);
+    sm_tensor loss = sm_keep(test_number(device, 0));
+    sm_optimizer *optimizer;
+    REQUIRE_OK(sm_adamw_create(1, (sm_tensor[]){sm_watch(sm_keep(w))}, NULL, &optimizer));
+    STEP(device);
+
+    outcome seen;
+    sm_replay *replay = NULL;
+    for (int step = 0; step < STEPS; step++) {
+        sm_tensor inputs[] = {test_random_tensor(device, SM_F32, SM_DIMS(5, 4), &generator, -1, 1),
+                              test_number(device, 0.1 / (step + 1))};
+        int64_t hashed = sm_counter(device, "graphs_hashed");
+        if (replay) {
+            REQUIRE_OK(sm_replay_run(replay, 2, inputs));
+            EXPECT_COUNTER(device, "graphs_hashed", hashed);
+        } else {
+            if (replays)
+                REQUIRE_OK(sm_capture_begin(device));
+            sm_tensor y = sm_dropout(sm_matmul(inputs[0], w), 0.5, true), gradient;
+            sm_assign(loss, sm_mean(sm_square(y), SM_ALL_AXES, false));
+            sm_grad(loss, 1, &w, &gradient);
+            sm_optimizer_step(optimizer, 1, &gradient, inputs[1]);
+            REQUIRE_OK(replays ? sm_capture_end(device, 2, inputs, &replay) : sm_mark_step(device));
+        }
+        seen.losses[step] = test_item(loss);
+    }
+    cr_expect_eq(sm_step_count(device), STEPS + 1);
+    cr_expect(!replay || test_same_hash(sm_replay_hash(replay), test_step_hash(device, STEPS)));
+    EXPECT_COUNTER(device, "compiles", 2);
+    EXPECT_COUNTER(device, "replays", replays ? STEPS - 1 : 0);
+    cr_expect_geq(sm_counter(device, "buffers_donated"), 3L * STEPS);
+    test_read(w, 12, seen.weights);
+    sm_random_get_state(device, &seen.random);
+    sm_optimizer_destroy(optimizer);
+    test_close(device);
+    sm_replay_destroy(replay);
+    return seen;
+}
+
+Test(replay, gives_the_same_bits_as_tracing) {
+    for (size_t i = 0; test_device_name(i); i++) {
+        outcome traced = train(test_device_name(i), false),
+                replayed = train(test_device_name(i), true);
+        for (int step = 0; step < STEPS; step++)
+            cr_expect_eq(traced.losses[step], replayed.losses[step]);
+        for (int j = 0; j < 12; j++)
+            cr_expect_eq(traced.weights[j], replayed.weights[j]);
+        cr_expect_eq(traced.random.counter, replayed.random.counter);
+    }
+}
+
+static sm_replay *capture_doubling(sm_device *device, sm_tensor *result) {
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_scope_begin("batch");
+    sm_tensor x = VECTOR(device, 0);
+    sm_scope_end();
+    *result = sm_keep(sm_multiply(x, VECTOR(device, 2)));
+    sm_replay *replay;
+    REQUIRE_OK(sm_capture_end(device, 1, &x, &replay));
+    return replay;
+}
+
+Test(replay, never_overwrites_an_earlier_result_that_is_held) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor result, held[3];
+        sm_replay *replay = capture_doubling(device, &result);
+        for (int i = 0; i < 3; i++) {
+            /* An input may be pending work too. */
+            REQUIRE_OK(sm_replay_run(replay, 1, (sm_tensor[]){sm_abs(VECTOR(device, -1 - i))}));
+            held[i] = sm_keep(sm_reshape(result, SM_DIMS(1)));
+        }
+        for (int i = 0; i < 3; i++)
+            EXPECT_VALUES(held[i], 2 * (i + 1));
+        sm_replay_destroy(replay);
+    }
+}
+
+Test(replay, draws_fresh_numbers_that_repeat_after_a_reseed) {
+    FOR_EACH_DEVICE(device) {
+        double draws[2][5];
+        sm_random_seed(device, 9);
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_tensor draw = sm_keep(sm_random_uniform(device, SM_F32, SM_NO_DIMS, 0, 1));
+        sm_replay *replay;
+        REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
+        for (int round = 0; round < 2; round++) {
+            for (int i = 0; i < 5; i++) {
+                if (round + i > 0)
+                    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+                draws[round][i] = test_item(draw);
+            }
+            sm_random_seed(device, 9);
+        }
+        for (int i = 0; i < 5; i++)
+            cr_expect(draws[0][i] == draws[1][i] && draws[0][i] != draws[0][(i + 1) % 5]);
+        EXPECT_COUNTER(device, "compiles", 1);
+        sm_replay_destroy(replay);
+    }
+}
+
+Test(replay, follows_moves_between_tensors_and_assignments_between_runs) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor a = sm_keep(VECTOR(device, 1)), b = sm_keep(VECTOR(device, 1));
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_tensor sum = sm_add(a, b);
+        sm_assign(a, b);
+        sm_assign(b, sum);
+        sm_replay *fibonacci;
+        REQUIRE_OK(sm_capture_end(device, 0, NULL, &fibonacci));
+        for (int i = 0; i < 7; i++)
+            REQUIRE_OK(sm_replay_run(fibonacci, 0, NULL));
+        EXPECT_VALUES(b, 55);
+        sm_assign(a, sm_negative(a));
+        REQUIRE_OK(sm_replay_run(fibonacci, 0, NULL));
+        EXPECT_VALUES(a, 55);
+        EXPECT_VALUES(b, 21);
+
+        sm_assign(a, VECTOR(device, 1, 2));
+        EXPECT_STATUS(sm_replay_run(fibonacci, 0, NULL), SM_ERROR_SHAPE, "is now f32[2]");
+        sm_release(a);
+        EXPECT_STATUS(sm_replay_run(fibonacci, 0, NULL), SM_ERROR_HANDLE, "released");
+        EXPECT_VALUES(b, 21);
+        sm_replay_destroy(fibonacci);
+    }
+}
+
+Test(replay, a_wrong_input_is_named_and_changes_nothing) {
+    sm_device *device = test_open("ref");
+    sm_tensor result, pair = VECTOR(device, 1, 2);
+    sm_keep(pair);
+    sm_replay *replay = capture_doubling(device, &result);
+    EXPECT_STATUS(sm_replay_run(replay, 1, &pair), SM_ERROR_SHAPE,
+                  "input 0 (batch) is f32[2]; expected f32[1]");
+    EXPECT_STATUS(sm_replay_run(replay, 1, (sm_tensor[]){TENSOR(device, SM_I32, SM_DIMS(1), 1)}),
+                  SM_ERROR_DTYPE, "is i32[1]");
+    EXPECT_STATUS(sm_replay_run(replay, 0, NULL), SM_ERROR_ARGUMENT, "the capture has 1");
+    EXPECT_STATUS(sm_replay_run(NULL, 0, NULL), SM_ERROR_ARGUMENT, "NULL");
+    cr_expect_eq(sm_step_count(device), 1);
+    EXPECT_VALUES(result, 0);
+    test_close(device);
+    EXPECT_STATUS(sm_replay_run(replay, 1, &pair), SM_ERROR_DEVICE, "not open");
+    sm_replay_destroy(replay);
+}
+
+static void expect_refusal(sm_device *device, size_t count, const sm_tensor *inputs,
+                           const char *reason) {
+    sm_replay *replay;
+    uint64_t step = sm_step_count(device);
+    EXPECT_STATUS(sm_capture_end(device, count, inputs, &replay),
+                  count ? SM_ERROR_ARGUMENT : SM_ERROR_STATE, reason);
+    cr_expect(!replay && sm_step_count(device) == step + 1);
+    REQUIRE_OK(sm_capture_begin(device));
+}
+
+Test(replay, a_step_that_would_not_replay_faithfully_is_refused_and_still_runs) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = sm_keep(sm_negative(VECTOR(device, 3)));
+    EXPECT_STATUS(sm_capture_begin(device), SM_ERROR_STATE, "unmarked work");
+    sm_tensor twin = sm_keep(sm_reshape(x, SM_DIMS(1)));
+    sm_mark_step(device);
+    REQUIRE_OK(sm_capture_begin(device));
+    EXPECT_STATUS(sm_capture_begin(device), SM_ERROR_STATE, "in progress");
+
+    sm_assign(x, sm_add(x, twin));
+    expect_refusal(device, 0, NULL, "no longer share it");
+    expect_refusal(device, 0, NULL, "no work");
+    test_item(sm_negative(x));
+    expect_refusal(device, 0, NULL, "split by a read");
+    sm_assign(x, sm_add(x, twin));
+    sm_release(twin);
+    expect_refusal(device, 0, NULL, "then released it");
+    sm_tensor pending = sm_negative(x);
+    sm_assign(x, pending);
+    expect_refusal(device, 1, &pending, "result of an op");
+    sm_random_seed(device, 1);
+    expect_refusal(device, 0, NULL, "random state");
+    EXPECT_VALUES(x, 9);
+    test_close(device);
+}
