@@ -29,6 +29,7 @@ enum {
     SMI_MAX_BACKENDS = 64,
     SMI_MAX_CUSTOM_OPS = 1024,
     SMI_MAX_NAME_BYTES = 64, /* of a back end, a custom op or a step, with the terminator */
+    SMI_MAX_VALUE_PREFIX_BYTES = 256, /* that chooses a profile's values, with the terminator */
 };
 
 /* The disk cache and native kernels. */

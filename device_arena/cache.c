@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "device_arena/profile/observer.h"
 
 #include <inttypes.h>
 
@@ -62,8 +63,10 @@ static smi_cache_entry *add_entry(sm_device *device, sm_hash hash, sm_graph *tra
 static sm_status compile(sm_device *device, smi_cache_entry *entry, smi_graph *graph,
                          smi_program **slot) {
     smi_program *program;
+    uint64_t start = smi_observe_start();
     SMI_TRY(
         smi_program_compile(device, graph, entry->plain ? entry->plain : entry->widened, &program));
+    smi_observe_compile(device, entry->hash, start);
     smi_program_release(device, *slot);
     *slot = program;
     device->cache->last_compiled = entry->hash;

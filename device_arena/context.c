@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "device_arena/cache.h"
 #include "device_arena/hash_log.h"
+#include "device_arena/profile/observer.h"
 #include "device_arena/queue.h"
 #include "device_arena/settings.h"
 #include "device_arena/sync.h"
@@ -79,6 +80,7 @@ static void tear_down(sm_device *device) {
     smi_cache_close(device);
     smi_pool_close(device);
     smi_queue_close(device);
+    smi_observer_close(device);
     smi_failure_release(device->run_failure);
     smi_failure_release(device->index_failure);
     device->run_failure = device->index_failure = NULL;
@@ -88,6 +90,7 @@ static void tear_down(sm_device *device) {
 
 static sm_status open_parts(sm_device *device) {
     SMI_TRY(smi_settings_open(device));
+    SMI_TRY(smi_observer_open(device));
     SMI_TRY(smi_queue_open(device));
     SMI_TRY(smi_pool_open(device));
     SMI_TRY(smi_cache_open(device));

@@ -4,12 +4,14 @@
 #ifndef SMI_DEVICE_ARENA_CONTEXT_H
 #define SMI_DEVICE_ARENA_CONTEXT_H
 
+#include "base/limits.h"
 #include "device_arena/handles.h"
 #include "ir/flatten.h"
 #include "lower/backend.h"
 
 #include <pthread.h>
 #include <stepmark/capture.h>
+#include <stepmark/profile.h>
 
 enum {
     SMI_DEVICE_NAME_BYTES = 80,
@@ -30,6 +32,12 @@ typedef struct {
     uint32_t last_number, count;
     sm_hash hashes[SMI_REMEMBERED_READS]; /* by number, round and round */
 } smi_early_reads;
+
+/* What the user has set for steps, and each cut takes a copy of. */
+typedef struct {
+    char name[SMI_MAX_NAME_BYTES];
+    sm_nan_check nan_check;
+} smi_step_settings;
 
 struct sm_device {
     pthread_mutex_t lock;
@@ -52,6 +60,7 @@ struct sm_device {
     uint64_t step;
     uint64_t mark_serial; /* the last node made before this step */
     int64_t bytes_at_mark;
+    smi_step_settings step_settings;
     uint64_t random_seed, random_counter;
 
     struct smi_cut *first_cut, *last_cut; /* waiting for a sync, oldest first */
@@ -66,6 +75,7 @@ struct sm_device {
     struct smi_cache *cache;
     struct smi_hash_log *hash_log;
     struct smi_queue *queue;
+    struct smi_observer *observer;
     struct smi_failure *run_failure, *index_failure; /* not yet reported */
     smi_counters counters;
 };

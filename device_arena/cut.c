@@ -2,6 +2,7 @@
  * values in place, so metadata and host links stay where they are. */
 #include "device_arena/cut.h"
 
+#include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
 #include "device_arena/speculation.h"
 
@@ -79,6 +80,7 @@ sm_status smi_cut_create(sm_device *device, sm_cause cause, sm_graph *trace, smi
     cut->hosts = carve(&unused, host_capacity, sizeof(smi_cut_host));
     cut->cause = cause;
     cut->step = device->step;
+    cut->settings = device->step_settings;
     cut->trace = sm_graph_retain(trace);
     cut->graph = smi_graph_retain(graph);
     cut->origins = trace->origins;
@@ -187,8 +189,11 @@ static sm_status close_cut(sm_device *device, sm_cause cause) {
 }
 
 sm_status smi_cut_nodes(sm_device *device, sm_cause cause, size_t count, smi_node *const *nodes) {
+    uint64_t start = smi_observe_start();
     smi_cut_flatten_nodes(device, count, nodes);
-    return close_cut(device, cause);
+    SMI_TRY(close_cut(device, cause));
+    smi_observe_span(device, "cut", device->step, start);
+    return SM_OK;
 }
 
 /* Makes a live tensor, which has a value by now, a constant to the next step's gradients. */
@@ -204,6 +209,7 @@ static void end_history(sm_device *device, smi_handle *handle) {
 }
 
 sm_status smi_cut_step(sm_device *device) {
+    uint64_t start = smi_observe_start();
     smi_cut_flatten_step(device);
     SMI_TRY(close_cut(device, SM_CAUSE_MARK));
     for (smi_handle *handle = NULL; (handle = smi_handle_next_live(device, handle));)
@@ -211,6 +217,7 @@ sm_status smi_cut_step(sm_device *device) {
     device->early_reads.count = 0;
     device->bytes_at_mark = smi_counter_get(&device->counters, SMI_COUNTER_BYTES_IN_USE);
     device->mark_serial = device->nodes.last_serial;
+    smi_observe_span(device, "mark", device->step, start);
     device->step++;
     smi_pool_tick(device);
     return SM_OK;

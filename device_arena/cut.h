@@ -16,6 +16,7 @@ typedef struct smi_cut {
     struct smi_cut *previous, *next;
     sm_cause cause;
     uint64_t step;
+    smi_step_settings settings;
     bool needed; /* working state of a read or an explicit sync */
 
     sm_graph *trace; /* the graph that is hashed, with its annotations */

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/hash_table.h"
+#include "device_arena/profile/observer.h"
 #include "device_arena/queue.h"
 
 enum {
@@ -114,12 +115,14 @@ sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer write
                      smi_counter_get(counters, SMI_COUNTER_BYTES_PEAK);
     if (excess > 0)
         smi_counter_add(counters, SMI_COUNTER_BYTES_PEAK, excess);
+    smi_observe_memory(device);
     return SM_OK;
 }
 
 void smi_pool_give_back(sm_device *device, smi_buffer *buffer) {
     smi_counter_add(&device->counters, SMI_COUNTER_BYTES_IN_USE, -(int64_t)buffer->bytes_in_use);
     smi_counter_add(&device->counters, SMI_COUNTER_BYTES_POOLED, (int64_t)buffer->allocation.bytes);
+    smi_observe_memory(device);
     buffer->idle_since = device->pool->clock;
     smi_buffer **list = idle_list(device->pool, buffer->allocation.bytes);
     DL_PREPEND(*list, buffer);

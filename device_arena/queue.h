@@ -1,8 +1,9 @@
 /* A device's run queue. Runs are numbered from 1 and execute one at a time, in order: on the
  * queue's own thread, or on a thread that is waiting for them anyway, which saves waking another.
  *
- * Whoever executes takes no device lock and frees nothing. Finished runs are handed back to calling
- * threads, so that is where users' destructors run. The queue has a lock of its own.
+ * Whoever executes frees nothing of a cut's, and takes the device's lock only to inspect a run's
+ * inputs. Finished runs are handed back to calling threads, so that is where users' destructors
+ * run. The queue has a lock of its own.
  */
 #ifndef SMI_DEVICE_ARENA_QUEUE_H
 #define SMI_DEVICE_ARENA_QUEUE_H

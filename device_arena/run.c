@@ -1,6 +1,7 @@
 /* Calls the back end for one run, and spreads failures to what depends on them. */
 #include "device_arena/run.h"
 
+#include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
 
 #include <inttypes.h>
@@ -58,9 +59,7 @@ void smi_run(sm_device *device, smi_cut *cut, smi_scratch *scratch) {
                             .workspace = cut->workspace};
     sm_execution execution = {
         .scratch = scratch, .counters = &device->counters, .index_fault = SMI_NO_NODE};
-    smi_error_set("no reason was given");
-    sm_status status = device->backend->execute(device->backend_device, program->executable,
-                                                &bindings, &execution);
+    sm_status status = smi_observe_execute(device, cut, &bindings, &execution);
     if (status != SM_OK) {
         fail(device, cut, status);
         return;

@@ -6,6 +6,7 @@
 #include "device_arena/cache.h"
 #include "device_arena/explain.h"
 #include "device_arena/hash_log.h"
+#include "device_arena/profile/observer.h"
 #include "device_arena/queue.h"
 #include "device_arena/settings.h"
 
@@ -18,11 +19,7 @@ static smi_failure *describe_index_fault(const smi_cut *cut) {
         node.operand_count ? smi_graph_type(cut->graph, node.operands[0]) : node.type;
     smi_error_set("in step %" PRIu64 ", an index into %s was out of range (%s)", cut->step,
                   smi_type_name(indexed).text, smi_ops[node.op].name);
-    const smi_origin *origin = cut->origins ? cut->origins[cut->index_fault] : NULL;
-    if (origin && *origin->scope)
-        smi_error_set("%s, in scope %s", smi_error_text(), origin->scope);
-    if (origin && *origin->file)
-        smi_error_set("%s, at %s:%d", smi_error_text(), origin->file, origin->line);
+    smi_origin_extend_error(cut->origins ? cut->origins[cut->index_fault] : NULL);
     return smi_failure_capture(SM_ERROR_INDEX);
 }
 
@@ -39,9 +36,11 @@ static void clear_finished_runs(sm_device *device) {
 
 void smi_sync_wait(sm_device *device, uint64_t run) {
     if (smi_queue_finished(device->queue) < run) {
+        uint64_t start = smi_observe_start();
         smi_device_leave(device);
         smi_queue_wait(device->queue, run);
         smi_device_return(device);
+        smi_observe_span(device, "wait", device->step, start);
     }
     clear_finished_runs(device);
 }
@@ -73,6 +72,7 @@ static sm_status advance(sm_device *device, smi_cut *cut) {
         smi_sync_wait(device, pushed - SMI_MAX_QUEUED_RUNS + 1);
         return SM_OK;
     }
+    uint64_t start = smi_observe_start();
     clear_finished_runs(device);
     sm_sync_event event = {sizeof event, smi_cut_hash(device, cut), cut->step, cut->cause};
     SMI_TRY(smi_hash_log_record(device, event.step, event.hash));
@@ -80,6 +80,7 @@ static sm_status advance(sm_device *device, smi_cut *cut) {
     smi_program *program;
     SMI_TRY(smi_cache_get(device, &event, cut->trace, cut->graph, &program));
     SMI_TRY(smi_bind_and_queue(device, cut, program));
+    smi_observe_span(device, "sync", event.step, start);
     announce(device, &event);
     return SM_OK;
 }

@@ -104,3 +104,10 @@ void *smi_origin_metadata(const smi_origin *origin, const char *key) {
             return origin->slots[i]->pointer;
     return NULL;
 }
+
+void smi_origin_extend_error(const smi_origin *origin) {
+    if (origin && *origin->scope)
+        smi_error_set("%s, in scope %s", smi_error_text(), origin->scope);
+    if (origin && *origin->file)
+        smi_error_set("%s, at %s:%d", smi_error_text(), origin->file, origin->line);
+}

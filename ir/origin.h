@@ -44,4 +44,7 @@ sm_status smi_origin_set_metadata(smi_origin **origin, const char *key, void *po
 
 void *smi_origin_metadata(const smi_origin *origin, const char *key);
 
+/* Adds the scope and the source location to the message of the failure now on its way out. */
+void smi_origin_extend_error(const smi_origin *origin);
+
 #endif

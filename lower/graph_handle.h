@@ -14,6 +14,7 @@ typedef struct smi_graph_record {
     size_t kernel_count;
     sm_kernel_info *kernels; /* their nodes are those of the graph as traced */
     uint64_t flops, planned_bytes;
+    struct smi_timings *_Atomic timings; /* NULL before the first profiled run */
     /* The first program of the same hash, if this is not it. It keeps the next two for both. */
     struct smi_graph_record *first;
     _Atomic uint64_t run_count;

@@ -28,6 +28,7 @@ sources += files(
   'passes/simplify.c',
   'plan.c',
   'print.c',
+  'timings.c',
 )
 
 subdir('cpu')

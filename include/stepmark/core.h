@@ -119,7 +119,8 @@ typedef enum {
     SM_ERROR_UNSUPPORTED = 12, /* the device cannot run this op or dtype */
     SM_ERROR_IO = 13,          /* a file could not be opened, read or written */
     SM_ERROR_FORMAT = 14,      /* a file or a text is malformed */
-    SM_ERROR_INTERNAL = 15     /* the library caught a fault of its own */
+    SM_ERROR_INTERNAL = 15,    /* the library caught a fault of its own */
+    SM_ERROR_NUMERIC = 16      /* the NaN check found an op that produced a NaN or an infinity */
 } sm_status;
 
 /* Frees a pointer that the user attached to something. It runs inside some later call into the

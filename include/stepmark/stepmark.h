@@ -23,6 +23,7 @@
 #include <stepmark/node.h>
 #include <stepmark/ops.h>
 #include <stepmark/optimizer.h>
+#include <stepmark/profile.h>
 #include <stepmark/random.h>
 #include <stepmark/tensor.h>
 

@@ -2,6 +2,7 @@ sources += files(
   'message.c',
   'npy.c',
   'npy_header.c',
+  'profile.c',
   'reader.c',
   'safetensors_header.c',
   'safetensors_load.c',

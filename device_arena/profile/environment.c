@@ -1,0 +1,48 @@
+/* STEPMARK_PROFILE: a profile of the whole process. Its file is opened at the start, while a
+ * failure still has a caller to go to, and written at the exit. */
+#include "base/environment.h"
+
+#include "device_arena/profile/recording.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static FILE *file;
+static pid_t owner; /* a forked child inherits the exit handler, and must leave the file alone */
+
+static sm_status write_trace(const sm_profile *profile) {
+    char *json;
+    SMI_TRY(smi_profile_chrome_trace(profile, &json));
+    bool written = fputs(json, file) != EOF && fflush(file) == 0;
+    sm_status status = written ? SM_OK : smi_fail(SM_ERROR_IO, "%m");
+    smi_free(json);
+    return status;
+}
+
+static void save_at_exit(void) {
+    if (!file || owner != getpid())
+        return;
+    sm_profile *profile = smi_recording_stop();
+    if (profile && write_trace(profile) != SM_OK)
+        (void)fprintf(stderr, "stepmark: STEPMARK_PROFILE was not written: %s\n", smi_error_text());
+    sm_profile_free(profile);
+    (void)fclose(file);
+}
+
+/* Devices open one at a time, so this needs no lock. */
+sm_status smi_profile_start_from_environment(void) {
+    const char *path = smi_environment_string("STEPMARK_PROFILE");
+    if (!path || file || smi_recording_is_on())
+        return SM_OK;
+    if (!owner && atexit(save_at_exit) != 0)
+        return smi_fail_memory();
+    owner = getpid();
+    SMI_TRY(smi_recording_start(NULL));
+    file = fopen(path, "we");
+    if (file)
+        return SM_OK;
+    smi_error_set("STEPMARK_PROFILE is \"%s\", which cannot be written: %m", path);
+    sm_profile_free(smi_recording_stop());
+    return SM_ERROR_IO;
+}

@@ -1,0 +1,207 @@
+/* The NaN check, and the logging of nodes' values.
+ *
+ * Each node gets a culprit: the earliest node that produced a NaN or an infinity which is still in
+ * its value. An elementwise op is judged element by element, so that a mask's infinities hide no
+ * overflow beside them. Any other op is judged by its operands as wholes.
+ */
+#include "device_arena/profile/inspection.h"
+
+#include "lower/custom.h"
+#include "lower/ref/inspect.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { HAS_NAN = 1, HAS_INFINITY = 2 };
+
+typedef struct {
+    uint32_t culprit; /* or SMI_NO_NODE */
+    uint8_t holds;    /* the kinds in its value */
+    uint8_t produced; /* those of them that no operand gave it */
+    int64_t element;  /* the first that it produced */
+} verdict;
+
+typedef struct {
+    const smi_cut *cut;
+    sm_tracer *tracer;
+    verdict *verdicts; /* by node; NULL without the check */
+} inspection;
+
+static unsigned kind_at(const smi_ref_array *array, int64_t at) {
+    if (!smi_dtype_in(array->type.dtype, SMI_FLOAT))
+        return 0;
+    double value = smi_ref_load_real(array, at);
+    return isnan(value) ? HAS_NAN : isinf(value) ? HAS_INFINITY : 0;
+}
+
+/* The kinds that the operands pass to an element. Their culprits become the node's. */
+static unsigned inherit(verdict *verdicts, const smi_ref_run *run, int64_t at) {
+    bool elementwise = smi_ops[run->node.op].op_class == SMI_CLASS_ELEMENTWISE;
+    uint32_t first = 0, end = run->node.operand_count;
+    if (run->node.op == SMI_OP_SELECT) {
+        smi_ref_array condition = smi_ref_operand(run, 0);
+        first = smi_ref_load(&condition, at) ? 1 : 2;
+        end = first + 1;
+    }
+    unsigned kinds = 0;
+    verdict *own = &verdicts[run->position];
+    for (uint32_t index = first; index < end; index++) {
+        const verdict *theirs = &verdicts[run->node.operands[index]];
+        smi_ref_array operand = smi_ref_operand(run, index);
+        unsigned given = elementwise ? kind_at(&operand, at) : theirs->holds;
+        if (given)
+            own->culprit = SMI_MIN(own->culprit, theirs->culprit);
+        kinds |= given;
+    }
+    return kinds;
+}
+
+static void judge(verdict *verdicts, const smi_ref_run *run) {
+    verdict *own = &verdicts[run->position];
+    *own = (verdict){.culprit = SMI_NO_NODE};
+    smi_op_class op_class = smi_ops[run->node.op].op_class;
+    unsigned inherited = HAS_NAN | HAS_INFINITY; /* a leaf produces nothing */
+    for (int64_t at = 0, size = smi_type_size(run->node.type); at < size; at++) {
+        unsigned kind = kind_at(&run->result, at);
+        if (!kind)
+            continue;
+        if (op_class == SMI_CLASS_ELEMENTWISE || (op_class != SMI_CLASS_LEAF && !own->holds))
+            inherited = inherit(verdicts, run, at);
+        own->holds |= (uint8_t)kind;
+        if (!(kind & inherited) && !own->produced) {
+            own->produced = (uint8_t)kind;
+            own->element = at;
+            own->culprit = SMI_MIN(own->culprit, run->position);
+        }
+    }
+}
+
+typedef struct {
+    char text[SMI_MAX_MESSAGE_BYTES];
+} value_name;
+
+static const smi_origin *origin_of(const smi_cut *cut, uint32_t position) {
+    return cut->origins ? cut->origins[position] : NULL;
+}
+
+static void name_value(const smi_cut *cut, uint32_t position, value_name *name) {
+    smi_graph_node node = smi_graph_at(cut->graph, position);
+    const smi_origin *origin = origin_of(cut, position);
+    const char *scope = origin ? origin->scope : "";
+    (void)snprintf(name->text, sizeof name->text, "%s%s%s", scope, *scope ? "/" : "",
+                   smi_op_label(node.op, node.attributes));
+}
+
+static bool wants_any_value(const smi_cut *cut, sm_tracer *tracer) {
+    if (!tracer || !tracer->value_prefix)
+        return false;
+    for (uint32_t position = 0; position < cut->graph->node_count; position++) {
+        value_name name;
+        name_value(cut, position, &name);
+        if (sm_tracer_wants_value(tracer, name.text))
+            return true;
+    }
+    return false;
+}
+
+static sm_status visit(void *context, const smi_ref_run *run) {
+    const inspection *state = context;
+    if (state->verdicts)
+        judge(state->verdicts, run);
+    if (state->tracer) {
+        value_name name;
+        name_value(state->cut, run->position, &name);
+        sm_array value = smi_array_of(run->result.type, run->result.data);
+        sm_tracer_log_value(state->tracer, name.text, &value);
+    }
+    return SM_OK;
+}
+
+/* Points `copies` at the inputs in host memory. A back end's `read` expects the device's lock, and
+ * nobody holds that while waiting for a run. */
+static sm_status fetch_inputs(sm_device *device, const smi_cut *cut, smi_scratch *scratch,
+                              sm_buffer *copies) {
+    for (uint32_t i = 0; i < cut->graph->input_count; i++) {
+        copies[i] = cut->buffers[i];
+        size_t bytes = smi_type_bytes(cut->inputs[i]->type);
+        if (!device->backend->read || bytes == 0)
+            continue;
+        copies[i].memory = smi_scratch_allocate(scratch, bytes, SMI_ALIGNMENT);
+        if (!copies[i].memory)
+            return SM_ERROR_MEMORY;
+        pthread_mutex_lock(&device->lock);
+        sm_status status = device->backend->read(device->backend_device, cut->buffers[i].memory, 0,
+                                                 copies[i].memory, bytes);
+        pthread_mutex_unlock(&device->lock);
+        SMI_TRY(status);
+    }
+    return SM_OK;
+}
+
+static sm_status interpret(sm_device *device, inspection *state, sm_bindings bindings,
+                           smi_scratch *scratch) {
+    const smi_cut *cut = state->cut;
+    smi_graph *graph = cut->graph;
+    for (uint32_t position = 0; position < graph->node_count; position++) {
+        smi_graph_node node = smi_graph_at(graph, position);
+        if (!smi_custom_is_known(&node))
+            return smi_fail(SM_ERROR_UNSUPPORTED, "the custom op \"%s\" is not registered",
+                            smi_custom_name(node.attributes));
+    }
+    if (cut->settings.nan_check != SM_NAN_CHECK_OFF) {
+        state->verdicts =
+            smi_scratch_allocate(scratch, graph->node_count * sizeof(verdict), _Alignof(verdict));
+        if (!state->verdicts)
+            return SM_ERROR_MEMORY;
+    }
+    sm_buffer *inputs =
+        smi_scratch_allocate(scratch, graph->input_count * sizeof *inputs, _Alignof(sm_buffer));
+    if (!inputs)
+        return SM_ERROR_MEMORY;
+    SMI_TRY(fetch_inputs(device, cut, scratch, inputs));
+    bindings.inputs = inputs;
+    sm_execution execution = {
+        .scratch = scratch, .index_fault = SMI_NO_NODE, .step_name = cut->settings.name};
+    return smi_ref_inspect(graph, &bindings, &execution, visit, state);
+}
+
+static sm_status report(const inspection *state) {
+    const smi_cut *cut = state->cut;
+    const smi_graph *graph = cut->graph;
+    bool all = cut->settings.nan_check == SM_NAN_CHECK_ALL;
+    uint32_t first = SMI_NO_NODE;
+    for (uint32_t i = 0; i < (all ? graph->node_count : graph->output_count); i++)
+        first = SMI_MIN(first, state->verdicts[all ? i : graph->outputs[i]].culprit);
+    if (first == SMI_NO_NODE)
+        return SM_OK;
+    smi_graph_node node = smi_graph_at(graph, first);
+    smi_error_set("in step %" PRIu64 ", %s produced %s at element %" PRId64 " of %s (node %u)",
+                  cut->step, smi_op_label(node.op, node.attributes),
+                  state->verdicts[first].produced == HAS_NAN ? "a NaN" : "an infinity",
+                  state->verdicts[first].element, smi_type_name(node.type).text, first);
+    smi_origin_extend_error(origin_of(cut, first));
+    return SM_ERROR_NUMERIC;
+}
+
+sm_status smi_inspect(sm_device *device, const smi_cut *cut, const sm_bindings *bindings,
+                      sm_tracer *tracer) {
+    inspection state = {cut, wants_any_value(cut, tracer) ? tracer : NULL};
+    if (!state.tracer && cut->settings.nan_check == SM_NAN_CHECK_OFF)
+        return SM_OK;
+    for (uint32_t i = 0; i < cut->graph->input_count; i++)
+        if (cut->inputs[i]->failure) /* it holds anything, and has been reported */
+            return SM_OK;
+
+    smi_scratch scratch = {0};
+    sm_event event =
+        sm_tracer_begin(tracer, &(sm_event_info){.size = sizeof(sm_event_info), .name = "inspect"});
+    sm_status status = interpret(device, &state, *bindings, &scratch);
+    sm_tracer_end(tracer, event);
+    if (status != SM_OK)
+        smi_error_set("step %" PRIu64 " could not be inspected: %s", cut->step, smi_error_text());
+    else if (state.verdicts)
+        status = report(&state);
+    smi_scratch_free(&scratch);
+    return status;
+}

@@ -1,0 +1,60 @@
+/* A profile, and the one that is recording. Its lock is taken last, after any device's. */
+#ifndef SMI_DEVICE_ARENA_PROFILE_RECORDING_H
+#define SMI_DEVICE_ARENA_PROFILE_RECORDING_H
+
+#include "base/hash_table.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "device_arena/context.h"
+#include "lower/timings.h"
+
+/* An event's track is its device's place in the profile times SMI_TRACK_COUNT, plus one of these.
+ */
+typedef enum { SMI_TRACK_TRACING, SMI_TRACK_COMPILING, SMI_TRACK_RUNS, SMI_TRACK_COUNT } smi_track;
+
+typedef struct {
+    char text[SMI_DEVICE_NAME_BYTES];
+} smi_profiled_device;
+
+typedef struct {
+    const sm_kernel_record *labels; /* in a record that the profile holds */
+    uint32_t device;
+    uint64_t run_count, total_time;
+    uint64_t last_run; /* so that several dispatches count as one run */
+} smi_profiled_kernel;
+
+struct sm_profile {
+    uint64_t serial, start, run_count;
+    smi_event_log log; /* whose limit falls by what the tables below take */
+    SMI_VECTOR(smi_profiled_device) devices;
+    SMI_VECTOR(smi_profiled_kernel) kernels; /* which the log's kernel events number */
+    struct smi_profiled_program *programs;
+    size_t max_bytes;
+    bool logs_values;
+    char value_prefix[SMI_MAX_VALUE_PREFIX_BYTES];
+};
+
+/* Whether a profile is recording. It is all that a step pays when none is. */
+bool smi_recording_is_on(void);
+
+sm_status smi_recording_start(const sm_profile_options *options);
+sm_profile *smi_recording_stop(void); /* NULL if none was recording */
+
+/* Adds an event to one of a device's tracks, if a profile is recording. */
+void smi_recording_add(const sm_device *device, smi_track track, smi_event event, const char *name);
+
+/* Readies the tracer for a run, with a copy of the chosen values' prefix. Returns the serial number
+ * of the profile that is recording, or 0. */
+uint64_t smi_recording_begin_run(sm_tracer *tracer, char prefix[SMI_MAX_VALUE_PREFIX_BYTES]);
+
+/* Adds a run's events, unless that profile has stopped meanwhile. */
+void smi_recording_add_run(uint64_t serial, const sm_device *device, uint64_t step,
+                           smi_graph_record *record, const smi_event_log *run);
+
+/* The profile as a Chrome trace, to be freed by smi_free. */
+sm_status smi_profile_chrome_trace(const sm_profile *profile, char **json);
+
+/* Acts on STEPMARK_PROFILE, until that has succeeded once. */
+sm_status smi_profile_start_from_environment(void);
+
+#endif
