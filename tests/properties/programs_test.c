@@ -40,8 +40,10 @@ typedef struct {
     X(SUBTRACT)                                                                                    \
     X(MULTIPLY)                                                                                    \
     X(SCALE)                                                                                       \
-    X(WHERE) X(COPY) X(ZEROS) X(TRANSPOSE) X(FLIP) X(ROLL) X(SUM) X(CENTER) X(MATMUL) X(TAKE)      \
-        X(UPDATE_ROW) X(UPDATE_ANY_ROW) X(SHIFT_IN)
+    X(WHERE)                                                                                       \
+    X(COPY)                                                                                        \
+    X(ZEROS) X(TRANSPOSE) X(FLIP) X(ROLL) X(SUM) X(CENTER) X(MATMUL) X(TAKE) X(UPDATE_ROW)         \
+        X(UPDATE_ANY_ROW) X(SHIFT_IN)
 
 typedef enum {
 #define X(name) name,
