@@ -33,8 +33,9 @@ SM_API sm_status sm_no_grad_end(void);
  * watched input that the loss does not use gets zeros.
  *
  * Fails with SM_ERROR_GRADIENT if an input is not watched, or was watched or assigned after the
- * loss used it, or if the loss is from an earlier step or a no-gradient scope. A failed call writes
- * an error tensor to every one of `gradients`. */
+ * loss used it, or if the loss is from an earlier step or a no-gradient scope, or uses a temporary
+ * whose history another thread's mark ended. A failed call writes an error tensor to every one of
+ * `gradients`. */
 SM_API sm_status sm_grad(sm_tensor loss, size_t count, const sm_tensor *inputs,
                          sm_tensor *gradients);
 

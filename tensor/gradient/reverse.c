@@ -75,7 +75,14 @@ static void check_leaf(reversal *pass, const smi_node *leaf) {
  * later. */
 static bool reach(reversal *pass, smi_node *node) {
     bool is_leaf = node->flags & SMI_NODE_LEAF;
-    if (!is_leaf && !((node->flags & SMI_NODE_TRACKED) && has_history(pass, node)))
+    bool is_tracked = node->flags & SMI_NODE_TRACKED;
+    /* A mark ends its own thread's temporaries and untracks every live tensor. */
+    if (!is_leaf && is_tracked && node->serial <= pass->call.device->mark_serial)
+        smi_build_fail(
+            &pass->call.builder, SM_ERROR_GRADIENT,
+            "another thread marked the step while %s was traced, which ended its history",
+            pass->subject);
+    if (!is_leaf && !(is_tracked && has_history(pass, node)))
         return false;
     smi_tape_entry *entry = smi_tape_enter(&pass->tape, node);
     if (!entry)

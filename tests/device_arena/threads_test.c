@@ -105,6 +105,19 @@ Test(threads, temporaries_outlive_another_threads_mark_and_end_with_their_own_th
     }
 }
 
+Test(threads, a_gradient_through_a_temporary_from_before_another_threads_mark_is_refused) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor w = sm_watch(sm_keep(VECTOR(device, 3))), gradient;
+        sm_tensor hidden = sm_square(w), constant = sm_stop_gradient(hidden);
+        job other = {device, sm_keep(VECTOR(device, 2))};
+        run_threads(1, step_and_leave_a_temporary, &other, 0);
+        EXPECT_STATUS(sm_grad(sm_multiply(hidden, w), 1, &w, &gradient), SM_ERROR_GRADIENT,
+                      "another thread marked");
+        REQUIRE_OK(sm_grad(sm_multiply(constant, w), 1, &w, &gradient));
+        EXPECT_VALUES(gradient, 9);
+    }
+}
+
 static sm_tensor long_chain(sm_tensor x, int length) {
     sm_tensor end = sm_keep(sm_negative(x));
     for (int i = 1; i < length; i++) {
