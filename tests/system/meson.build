@@ -2,6 +2,9 @@
 # Those in the suite "release" need a build without sanitizers.
 executable('print-hashes', 'print_hashes.c', dependencies: stepmark_dep)
 
+contention = executable('contention', 'contention.c', dependencies: [stepmark_dep, dependency('threads')])
+test('contention', contention, protocol: 'tap', suite: 'threads', timeout: 900)
+
 system_tests = {
   'headers': 'release',
   'hashes': 'release',
