@@ -109,6 +109,7 @@ criterion = dependency(
 )
 build_bench = get_option('bench').disable_auto_if(meson.is_subproject()).allowed()
 
+subdir('cli')
 if zlib.found()
   subdir('examples')
 endif

@@ -11,7 +11,6 @@ enum {
     SMI_MAX_DEVICES = 128,         /* contexts open at once */
     SMI_MAX_HANDLES = 1 << 26,     /* tensor and node handles on one device */
     SMI_MAX_GRAPH_NODES = 1 << 26, /* nodes in one graph; positions then fit in 32 bits */
-    SMI_MAX_GRAPH_TEXT_BYTES = 1 << 30,
     SMI_MAX_THREADS = 256,         /* in the CPU thread pool */
     SMI_MAX_WAITING_CUTS = 64,     /* marked steps not yet synced */
     SMI_MAX_QUEUED_RUNS = 4,       /* how far tracing may get ahead of running */

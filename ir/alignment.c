@@ -60,10 +60,6 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
     return hash ^ hash >> 29;
 }
 
-static bool is_argument(smi_op op) {
-    return op == SMI_OP_INPUT || op == SMI_OP_SCALAR;
-}
-
 /* An op that front ends insert or leave out according to the types they are given. */
 static bool is_adapter(smi_op op) {
     return op == SMI_OP_CONVERT || smi_ops[op].op_class == SMI_CLASS_VIEW;
@@ -73,7 +69,7 @@ uint64_t smi_node_fingerprint(const smi_graph_node *node) {
     uint64_t hash = mix(mix(mix(0, node->op), node->type.dtype), (uint64_t)node->type.rank);
     for (int axis = 0; axis < node->type.rank; axis++)
         hash = mix(hash, (uint64_t)node->type.dims[axis]);
-    for (int i = 0; i < node->attribute_count && !is_argument(node->op); i++)
+    for (int i = 0; i < node->attribute_count && !smi_op_is_argument(node->op); i++)
         hash = mix(hash, (uint64_t)node->attributes[i]);
     return hash;
 }
@@ -96,7 +92,7 @@ static sm_status gather_facts(aligner *work, smi_side side) {
         }
         if (is_adapter(node.op))
             own.outline = facts[node.operands[0]].outline;
-        if (is_argument(node.op))
+        if (smi_op_is_argument(node.op))
             work->input_types[side] += own.exact;
         facts[position] = own;
     }
@@ -226,7 +222,7 @@ static bool step_over(aligner *work, pair *at) {
 static finding_rank rank_setting(const aligner *work, const smi_graph_node *before,
                                  const smi_graph_node *after) {
     const smi_graph *old = work->graphs[SMI_BEFORE].graph, *new = work->graphs[SMI_AFTER].graph;
-    if (is_argument(after->op))
+    if (smi_op_is_argument(after->op))
         return old->input_count == new->input_count &&
                        work->input_types[SMI_BEFORE] != work->input_types[SMI_AFTER]
                    ? RANK_INPUT
@@ -242,7 +238,8 @@ static finding_rank rank_setting(const aligner *work, const smi_graph_node *befo
 
 static void compare_partners(aligner *work, pair at, const smi_graph_node *before,
                              const smi_graph_node *after) {
-    if (before->op != after->op) {
+    if (strcmp(smi_op_label(before->op, before->attributes),
+               smi_op_label(after->op, after->attributes)) != 0) {
         record(work, RANK_STRUCTURE, SMI_CHANGE_OP, at, SMI_AFTER);
     } else if (before->operand_count != after->operand_count) {
         record(work, RANK_STRUCTURE, SMI_CHANGE_OPERAND_COUNT, at, SMI_AFTER);

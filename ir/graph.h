@@ -64,6 +64,11 @@ static inline smi_type smi_graph_type(const smi_graph *graph, uint32_t position)
     return smi_graph_at(graph, position).type;
 }
 
+/* The place of an input or a scalar node in a list of the inputs and then the scalars. */
+static inline size_t smi_graph_argument_number(const smi_graph *graph, const smi_graph_node *node) {
+    return (size_t)node->attributes[0] + (node->op == SMI_OP_SCALAR ? graph->input_count : 0);
+}
+
 static inline uint32_t smi_graph_source(const smi_graph *graph, uint32_t position) {
     return graph->sources ? graph->sources[position] : position;
 }

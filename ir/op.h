@@ -188,6 +188,11 @@ static inline const char *smi_op_label(smi_op op, const int64_t *attributes) {
     return op == SMI_OP_CUSTOM ? smi_custom_name(attributes) : smi_ops[op].name;
 }
 
+/* Whether a run binds the op's value. */
+static inline bool smi_op_is_argument(smi_op op) {
+    return op == SMI_OP_INPUT || op == SMI_OP_SCALAR;
+}
+
 static inline bool smi_op_compares(smi_op op) {
     return op == SMI_OP_EQUAL || op == SMI_OP_LESS || op == SMI_OP_LESS_EQUAL;
 }

@@ -11,6 +11,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stepmark/custom.h>
 
 static void print_value(smi_text *text, sm_dtype dtype, uint64_t bits) {
     double value = smi_bits_to_double(dtype, bits);
@@ -29,13 +30,9 @@ static void print_list(smi_text *text, const char *lead, const int64_t *values, 
         smi_text_format(text, "%s%" PRId64, i == 0 ? lead : ",", values[i]);
 }
 
-static bool is_argument(const smi_graph_node *node) {
-    return node->op == SMI_OP_INPUT || node->op == SMI_OP_SCALAR;
-}
-
 void smi_print_title(smi_text *text, const smi_graph_node *node) {
-    smi_text_append(text, smi_ops[node->op].name);
-    if (is_argument(node))
+    smi_text_append(text, smi_op_label(node->op, node->attributes));
+    if (smi_op_is_argument(node->op))
         print_list(text, " ", node->attributes, 1);
 }
 
@@ -75,9 +72,13 @@ void smi_print_settings(smi_text *text, const smi_graph_node *node) {
         smi_text_append(text, attributes[0] ? "a causal mask" : "no causal mask");
     } else if (op >= SMI_OP_CONVOLUTION && op <= SMI_OP_CONVOLUTION_FILTER_GRADIENT) {
         print_convolution(text, smi_convolution_from(attributes));
-    } else if (!is_argument(node)) {
-        print_list(text, op == SMI_OP_TRANSPOSE ? "axes " : "attributes ", attributes,
-                   node->attribute_count);
+    } else if (op == SMI_OP_CUSTOM) {
+        if (node->attribute_count == SM_CUSTOM_NAME_WORDS)
+            smi_text_append(text, "no parameters");
+        print_list(text, "parameters ", attributes + SM_CUSTOM_NAME_WORDS,
+                   node->attribute_count - SM_CUSTOM_NAME_WORDS);
+    } else if (op == SMI_OP_TRANSPOSE) {
+        print_list(text, "axes ", attributes, node->attribute_count);
     }
 }
 
@@ -86,8 +87,9 @@ static void print_attributes(smi_text *text, const smi_graph_node *node) {
         smi_text_format(text, " {0x%" PRIx64 "}", (uint64_t)node->attributes[0]);
         return;
     }
-    print_list(text, " {", node->attributes, node->attribute_count);
-    if (node->attribute_count > 0)
+    int first = node->op == SMI_OP_CUSTOM ? SM_CUSTOM_NAME_WORDS : 0;
+    print_list(text, " {", node->attributes + first, node->attribute_count - first);
+    if (node->attribute_count > first)
         smi_text_append(text, "}");
 }
 
@@ -114,6 +116,8 @@ void smi_graph_print(smi_text *text, const smi_graph *graph, smi_origin *const *
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         smi_text_format(text, "%%%u = %s", position, smi_ops[node.op].name);
+        if (node.op == SMI_OP_CUSTOM)
+            smi_text_format(text, " \"%s\"", smi_custom_name(node.attributes));
         for (uint32_t i = 0; i < node.operand_count; i++)
             smi_text_format(text, " %%%u", node.operands[i]);
         print_attributes(text, &node);

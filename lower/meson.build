@@ -15,6 +15,7 @@ sources += files(
   'custom.c',
   'decompose.c',
   'execution.c',
+  'export.c',
   'fusion/box.c',
   'fusion/emit.c',
   'fusion/fuse.c',

@@ -1,4 +1,5 @@
 sources += files(
+  'apply.c',
   'assign.c',
   'call.c',
   'capture/inspect.c',

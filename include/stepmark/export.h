@@ -8,9 +8,10 @@
 #ifndef STEPMARK_EXPORT_H
 #define STEPMARK_EXPORT_H
 
-#include <stepmark/core.h>
+#include <stepmark/graph.h>
 
-typedef struct sm_graph sm_graph;
+/* The longest graph text that can be read. */
+#define SM_MAX_GRAPH_TEXT_BYTES (1 << 30)
 
 /* What a drawing puts boxes around. */
 typedef enum {

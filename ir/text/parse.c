@@ -2,13 +2,14 @@
  * leaves the rest to the verifier, whose complaint it then points at the node's line. */
 #include "ir/text/parse.h"
 
-#include "base/limits.h"
 #include "ir/flatten.h"
 #include "ir/print.h"
 #include "ir/text/scanner.h"
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stepmark/custom.h>
+#include <stepmark/export.h>
 #include <string.h>
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
     SMI_VECTOR(smi_origin *) origins;
     SMI_VECTOR(const char *) op_places; /* where each node's op is named */
     SMI_VECTOR(uint32_t) operands;      /* of the line in hand */
-    smi_text scope, file, key;          /* the same */
+    smi_text scope, file, name;         /* the same */
     const char *hash_place;             /* NULL if the text states no hash */
     sm_hash hash;
 } parser;
@@ -61,11 +62,10 @@ static sm_status parse_references(parser *work) {
     return SM_OK;
 }
 
-/* Numbers with commas between them, and the mark that closes the list. */
+/* Adds numbers with commas between them to `values`, and takes the mark that closes the list. */
 static sm_status parse_list(smi_scanner *scanner, char closing, int capacity, int64_t *values,
                             int *count) {
     bool is_shape = closing == ']';
-    *count = 0;
     if (smi_scan_mark(scanner, closing))
         return SM_OK;
     do {
@@ -86,6 +86,19 @@ static sm_status parse_op(smi_scanner *scanner, smi_op *op) {
         if (smi_ops[*op].name && smi_word_is(word, smi_ops[*op].name))
             return SM_OK;
     return smi_scan_expected(scanner, "the name of an op");
+}
+
+/* A custom op's name, which is its first attributes. */
+static sm_status parse_custom_name(parser *work, int64_t *attributes) {
+    smi_scanner *scanner = &work->scanner;
+    const size_t room = SM_CUSTOM_NAME_WORDS * sizeof *attributes;
+    SMI_TRY(smi_scan_string(scanner, &work->name));
+    if (work->name.bytes.count >= room)
+        return smi_scan_fail(scanner, scanner->token, SM_ERROR_LIMIT,
+                             "the name is over the limit of %zu bytes", room - 1);
+    memset(attributes, 0, room);
+    memcpy(attributes, work->name.bytes.items, work->name.bytes.count);
+    return SM_OK;
 }
 
 static sm_status parse_type(smi_scanner *scanner, int64_t dims[SM_MAX_RANK], smi_type *type) {
@@ -132,7 +145,7 @@ static sm_status parse_origin(parser *work) {
     }
     /* Only the key was written: what it held was a pointer into another process. */
     while (smi_scan_keyword(scanner, "metadata"))
-        SMI_TRY(smi_scan_string(scanner, &work->key));
+        SMI_TRY(smi_scan_string(scanner, &work->name));
     return add_origin(work, scope, file, (int)line);
 }
 
@@ -151,6 +164,10 @@ static sm_status parse_node(parser *work) {
     SMI_TRY(parse_op(scanner, &node.op));
     if (!smi_vector_push(&work->op_places, scanner->token))
         return SM_ERROR_MEMORY;
+    if (node.op == SMI_OP_CUSTOM) {
+        SMI_TRY(parse_custom_name(work, attributes));
+        node.attribute_count = SM_CUSTOM_NAME_WORDS;
+    }
     SMI_TRY(parse_references(work));
     node.operand_count = (uint32_t)work->operands.count;
     node.operands = work->operands.items;
@@ -200,9 +217,9 @@ static sm_status check(const parser *work, const smi_graph *graph) {
 }
 
 static sm_status parse(parser *work, const char *text, size_t bytes, smi_graph **graph) {
-    if (bytes > SMI_MAX_GRAPH_TEXT_BYTES)
+    if (bytes > SM_MAX_GRAPH_TEXT_BYTES)
         return smi_fail(SM_ERROR_LIMIT, "the text is over the limit of %d bytes",
-                        SMI_MAX_GRAPH_TEXT_BYTES);
+                        SM_MAX_GRAPH_TEXT_BYTES);
     SMI_TRY(smi_scan_begin(&work->scanner, text, bytes));
     SMI_TRY(parse_header(work));
     while (smi_scan_mark(&work->scanner, '%'))
@@ -229,6 +246,6 @@ sm_status smi_graph_parse(const char *text, size_t bytes, smi_graph **graph,
     smi_vector_free(&work.operands);
     smi_vector_free(&work.scope.bytes);
     smi_vector_free(&work.file.bytes);
-    smi_vector_free(&work.key.bytes);
+    smi_vector_free(&work.name.bytes);
     return status;
 }

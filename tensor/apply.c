@@ -1,0 +1,106 @@
+/* Between flat graphs and tensors: tracing a graph's nodes again, and finding the arguments of the
+ * graph that some tensors would be cut into. */
+#include "lower/graph_handle.h"
+#include "tensor/call.h"
+
+#include <stepmark/export.h>
+
+static void expect_count(smi_builder *builder, const char *what, size_t got, size_t expected) {
+    if (got != expected)
+        smi_build_fail(builder, SM_ERROR_ARGUMENT, "got %zu %s; the graph has %zu", got, what,
+                       expected);
+}
+
+static smi_node *take_argument(smi_call *call, const smi_graph *graph, const smi_graph_node *node,
+                               const sm_tensor *arguments) {
+    size_t number = smi_graph_argument_number(graph, node);
+    smi_node *argument = smi_call_operand(call, arguments[number]);
+    if (!argument || smi_same_type(smi_node_type(argument), node->type))
+        return argument;
+    return smi_build_fail(&call->builder,
+                          argument->dtype == node->type.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
+                          "argument %zu (%s %d) is %s; expected %s", number, smi_ops[node->op].name,
+                          (int)node->attributes[0], smi_type_name(smi_node_type(argument)).text,
+                          smi_type_name(node->type).text);
+}
+
+/* Fills in `nodes` by position. `operands` has room for those of any one node. */
+static void trace(smi_call *call, const sm_graph *graph, const sm_tensor *arguments,
+                  smi_node **nodes, smi_node **operands) {
+    smi_builder *builder = &call->builder;
+    smi_origin *callers = builder->origin;
+    for (uint32_t position = 0; position < graph->flat->node_count && builder->status == SM_OK;
+         position++) {
+        smi_graph_node node = smi_graph_at(graph->flat, position);
+        for (uint32_t i = 0; i < node.operand_count; i++)
+            operands[i] = nodes[node.operands[i]];
+        smi_origin *own = graph->origins ? graph->origins[position] : NULL;
+        builder->origin = own ? own : callers;
+        nodes[position] = smi_op_is_argument(node.op)
+                              ? take_argument(call, graph->flat, &node, arguments)
+                              : smi_build(builder, node.op, node.type, node.operand_count, operands,
+                                          node.attribute_count, node.attributes);
+    }
+    builder->origin = callers;
+}
+
+sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argument_count,
+                         const sm_tensor *arguments, size_t output_count, sm_tensor *outputs) {
+    smi_call call;
+    smi_builder *builder = smi_call_begin(&call, "graph_apply");
+    if (!graph) {
+        smi_build_fail(builder, SM_ERROR_ARGUMENT, "the graph is NULL");
+        return smi_call_return_all(&call, output_count, NULL, outputs);
+    }
+    const smi_graph *flat = graph->flat;
+    expect_count(builder, "arguments", argument_count,
+                 (size_t)flat->input_count + flat->scalar_count);
+    expect_count(builder, "outputs", output_count, flat->output_count);
+    if (smi_call_device(&call, device))
+        smi_build_try(builder, smi_require_array(arguments, argument_count));
+
+    size_t spare = SMI_MAX(flat->operand_count, flat->output_count);
+    smi_node **nodes = smi_build_allocate(builder, flat->node_count + spare, sizeof(smi_node *));
+    smi_node **results = nodes ? nodes + flat->node_count : NULL;
+    if (nodes) {
+        trace(&call, graph, arguments, nodes, results);
+        for (uint32_t i = 0; i < flat->output_count; i++)
+            results[i] = nodes[flat->outputs[i]];
+    }
+    sm_status status = smi_call_return_all(&call, output_count, results, outputs);
+    smi_free(nodes);
+    return status;
+}
+
+/* The inputs and then the scalars that `roots` depend on, for the caller to free. */
+static smi_node **list_arguments(smi_call *call, size_t count, smi_node *const *roots,
+                                 size_t argument_count) {
+    smi_flattener *flattener = &call->device->flattener;
+    smi_flatten_begin(flattener, &call->device->nodes);
+    for (size_t i = 0; i < count; i++)
+        smi_flatten(flattener, roots[i]);
+    size_t input_count = flattener->inputs.count;
+    if (smi_build_try(&call->builder, flattener->writer.status))
+        expect_count(&call->builder, "arguments", argument_count,
+                     input_count + flattener->scalars.count);
+    smi_node **found = smi_build_allocate(&call->builder, argument_count, sizeof(smi_node *));
+    for (size_t i = 0; found && i < argument_count; i++)
+        found[i] = i < input_count ? flattener->inputs.items[i]
+                                   : flattener->scalars.items[i - input_count];
+    return found;
+}
+
+sm_status sm_pending_arguments(size_t count, const sm_tensor *tensors, size_t argument_count,
+                               sm_tensor *arguments) {
+    smi_call call;
+    smi_builder *builder = smi_call_begin(&call, "pending_arguments");
+    if (count == 0)
+        smi_build_fail(builder, SM_ERROR_ARGUMENT, "got no tensors; expected one or more");
+    smi_node **roots = smi_build_allocate(builder, count, sizeof(smi_node *)), **found = NULL;
+    if (roots && smi_call_operands(&call, count, tensors, roots))
+        found = list_arguments(&call, count, roots, argument_count);
+    sm_status status = smi_call_return_all(&call, argument_count, found, arguments);
+    smi_free(roots);
+    smi_free(found);
+    return status;
+}
