@@ -57,6 +57,19 @@ static value error_function(smi_hlo *out, value x) {
     return smi_hlo_select(out, smi_hlo_test(out, size, "LT", crossover), near, far);
 }
 
+/* StableHLO's own maximum is IEEE's, as the op table's is. XLA's CPU compiler, with its default
+ * options, nevertheless drops a NaN and confuses the zeros. */
+static value float_extreme(smi_hlo *out, bool is_maximum, value a, value b) {
+    sm_dtype bits = a.dtype == SM_F64 ? SM_U64 : SM_U32;
+    value tie = bitcast(out, a, bits);
+    tie = smi_hlo_binary(out, is_maximum ? "and" : "or", tie, bitcast(out, b, bits));
+    tie = bitcast(out, tie, a.dtype);
+    value wins = smi_hlo_compare(out, a, is_maximum ? "GT" : "LT", b);
+    wins = smi_hlo_binary(out, "or", wins, smi_hlo_compare(out, a, "NE", a));
+    value winner = smi_hlo_select(out, wins, a, b);
+    return smi_hlo_select(out, smi_hlo_compare(out, a, "EQ", b), tie, winner);
+}
+
 static value integer_division(smi_hlo *out, smi_op op, value a, value b) {
     value by_zero = smi_hlo_test(out, b, "EQ", 0), by_minus_one = by_zero;
     value divisor = smi_hlo_replace(out, b, by_zero, 1);
@@ -203,12 +216,14 @@ static value compute(smi_hlo *out, smi_op op, const value *x, sm_dtype dtype) {
     case SMI_OP_ADD:
     case SMI_OP_SUBTRACT:
     case SMI_OP_MULTIPLY:
-    case SMI_OP_MAXIMUM:
-    case SMI_OP_MINIMUM:
     case SMI_OP_ATAN2:
     case SMI_OP_AND:
     case SMI_OP_OR:
     case SMI_OP_XOR: return smi_hlo_binary(out, name, x[0], x[1]);
+    case SMI_OP_MAXIMUM:
+    case SMI_OP_MINIMUM:
+        return is_float ? float_extreme(out, op == SMI_OP_MAXIMUM, x[0], x[1])
+                        : smi_hlo_binary(out, name, x[0], x[1]);
     case SMI_OP_DIVIDE:
     case SMI_OP_REMAINDER:
         return is_float ? smi_hlo_binary(out, name, x[0], x[1])

@@ -15,6 +15,7 @@ import jax.extend
 import ml_dtypes
 import numpy as np
 import pytest
+from jaxlib.mlir import ir
 
 jax.config.update("jax_enable_x64", True)
 
@@ -45,7 +46,12 @@ class Tensor(ctypes.Structure):
 
 
 class AttentionOptions(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("causal", ctypes.c_bool))
+    _fields_ = (
+        ("size", c_size_t),
+        ("causal", ctypes.c_bool),
+        ("mask", Tensor),
+        ("scale", c_double),
+    )
 
 
 library = ctypes.CDLL(str(BUILD / "libstepmark.so"))
@@ -116,7 +122,9 @@ def parsed(text):
 def run_in_xla(graph, arrays):
     assert graph, library.sm_error_message()
     backend = jax.extend.backend.get_backend("cpu")
-    program = backend.compile_and_load(text_from("graph_to_stablehlo", graph), backend.devices()[:1])
+    program = backend.compile_and_load(
+        text_from("graph_to_stablehlo", graph), backend.devices()[:1]
+    )
     results = program.execute_sharded([jax.device_put(array) for array in arrays])
     return [np.asarray(shards[0]) for shards in results.disassemble_into_single_device_arrays()]
 
@@ -257,7 +265,9 @@ def structural_uses():
     return uses
 
 
-STRUCTURAL = [name for name in OPS if name not in {*ELEMENTWISE, "input", "scalar", "custom", "alias"}]
+STRUCTURAL = [
+    name for name in OPS if name not in {*ELEMENTWISE, "input", "scalar", "custom", "alias"}
+]
 
 
 @pytest.mark.parametrize("name", STRUCTURAL)
@@ -275,7 +285,7 @@ def test_a_structural_op_agrees_on_its_uses_in_random_graphs(name, structural_us
 
 
 def test_names_reach_xla_as_text():
-    name = r'a \"b\" \\ \n\t\u0001 <&> é'
+    name = r"a \"b\" \\ \n\t\u0001 <&> é"
     text = f"""stepmark graph 1
         %0 = scalar {{0}} : i32[]
         %1 = input {{0}} : i32[]
@@ -284,14 +294,17 @@ def test_names_reach_xla_as_text():
         outputs %3 %0 %3"""
     with parsed(text) as graph:
         assert run_in_xla(graph, [np.int32(10), np.int32(3)]) == [7, 3, 7]
-        with jax.extend.mlir.ir.Context() as context:
+        with ir.Context() as context:
             location = re.search(r"= (loc\(.*)", text_from("graph_to_stablehlo", graph))[1]
-            scope = jax.extend.mlir.ir.Attribute.parse(location[4:].split('("')[0], context)
+            scope = ir.Attribute.parse(location[4:].split('("')[0], context)
             assert scope.value == 'a "b" \\ \n\t\x01 <&> é'
 
 
 class Gpt:
-    """The model of examples/gpt.c, with dropout."""
+    """The model of examples/gpt.c, with dropout, and with no bias before attention.
+
+    The gradient of the keys' bias is zero but for rounding, which AdamW scales up to a whole step.
+    """
 
     BATCH, LENGTH, WIDTH, HEADS, LAYERS, VOCABULARY = 4, 32, 64, 4, 2, 50
 
@@ -300,9 +313,11 @@ class Gpt:
         width = self.WIDTH
         self.tokens = self.parameter(self.VOCABULARY, width)
         self.positions = self.parameter(self.LENGTH, width)
-        shapes = [(width,), (3 * width, width), (width, width)]
-        shapes += [(width,), (4 * width, width), (width, 4 * width)]
-        self.blocks = [[self.affine(*shape) for shape in shapes] for _ in range(self.LAYERS)]
+        shapes = [(width,), (width, width), (width,), (4 * width, width), (width, 4 * width)]
+        self.blocks = [
+            [self.parameter(3 * width, width), *(self.affine(*shape) for shape in shapes)]
+            for _ in range(self.LAYERS)
+        ]
         self.final_norm = self.affine(width)
 
     def parameter(self, *shape, mean=0.0):
@@ -323,9 +338,11 @@ class Gpt:
 
     def loss(self):
         text = self.generator.integers(0, self.VOCABULARY, (self.BATCH, self.LENGTH + 1), np.int32)
-        x = op("add", op("embedding", upload(self.device, text[:, :-1]), self.tokens), self.positions)
-        for norm1, qkv, projection, norm2, up, down in self.blocks:
-            heads = self.attend(op("linear", op("layer_norm", x, *norm1, None), *qkv))
+        x = op(
+            "add", op("embedding", upload(self.device, text[:, :-1]), self.tokens), self.positions
+        )
+        for qkv, norm1, projection, norm2, up, down in self.blocks:
+            heads = self.attend(op("linear", op("layer_norm", x, *norm1, None), qkv, Tensor()))
             x = op("add", x, op("linear", heads, *projection))
             hidden = op("gelu_tanh", op("linear", op("layer_norm", x, *norm2, None), *up))
             x = op("add", x, op("dropout", op("linear", hidden, *down), c_double(0.1), True))
@@ -361,5 +378,7 @@ def test_a_whole_gpt_training_step_agrees_with_cpu():
 
     assert len(expected) == 4 * count.value + 2
     errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(found, expected, strict=True)]
-    print(f"{len(errors)} outputs; worst error, relative to its tensor's largest: {max(errors):.1e}")
+    print(
+        f"{len(errors)} outputs; worst error, relative to its tensor's largest: {max(errors):.1e}"
+    )
     assert max(errors) < 1e-4

@@ -6,6 +6,7 @@ contention = executable('contention', 'contention.c', dependencies: [stepmark_de
 test('contention', contention, protocol: 'tap', suite: 'threads', timeout: 900)
 
 system_tests = {
+  'command': 'programs',
   'headers': 'release',
   'hashes': 'release',
   'install': 'release',
