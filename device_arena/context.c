@@ -190,6 +190,14 @@ sm_status sm_device_open(const char *name, sm_device **device) {
     return smi_report("device_open", open_device(name, device));
 }
 
+sm_device *smi_device_retain(sm_device *device) {
+    pthread_mutex_lock(&table_lock);
+    bool is_open = device->open_count > 0;
+    device->open_count += is_open;
+    pthread_mutex_unlock(&table_lock);
+    return is_open ? device : NULL;
+}
+
 void sm_device_close(sm_device *device) {
     if (!device)
         return;

@@ -86,6 +86,10 @@ sm_status smi_device_lock(sm_device *device);
 /* Locks the open device of this number, or returns NULL. */
 sm_device *smi_device_lock_number(unsigned number);
 
+/* Counts one more open of a device that is not locked, for sm_device_close to undo. Returns the
+ * device, or NULL if its last close has begun. */
+sm_device *smi_device_retain(sm_device *device);
+
 /* Unlocks, and then runs the destructors that came due. */
 void smi_device_unlock(sm_device *device);
 

@@ -5,6 +5,11 @@
 #include "device_arena/run.h"
 
 #include <signal.h>
+#include <time.h>
+
+/* Short enough that an interrupt feels immediate, and long enough that waking another thread for a
+ * longer run costs nothing beside it. */
+enum { BRIEF_NANOSECONDS = 50 * 1000 * 1000, NANOSECONDS_PER_SECOND = 1000 * 1000 * 1000 };
 
 typedef struct {
     smi_cut *first, *last;
@@ -30,6 +35,13 @@ static void append(cut_list *list, smi_cut *cut) {
     list->last = cut;
 }
 
+/* The clock that condition variables time out by. */
+static int64_t wall_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
+}
+
 static bool can_execute(const smi_queue *queue) {
     return queue->waiting.first && !queue->executing;
 }
@@ -41,6 +53,7 @@ static void execute_next(smi_queue *queue) {
     queue->executing = true;
     pthread_mutex_unlock(&queue->lock);
 
+    int64_t start = wall_nanoseconds();
     if (cut->scratch)
         smi_scratch_adopt(&queue->scratch, cut->scratch, cut->program->compilation.scratch_bytes);
     smi_run(queue->device, cut, &queue->scratch);
@@ -48,6 +61,7 @@ static void execute_next(smi_queue *queue) {
 
     pthread_mutex_lock(&queue->lock);
     queue->executing = false;
+    cut->program->is_brief = wall_nanoseconds() - start < BRIEF_NANOSECONDS;
     append(&queue->done, cut);
     queue->finished++;
     pthread_cond_broadcast(&queue->run_finished);
@@ -97,6 +111,24 @@ void smi_queue_wait(smi_queue *queue, uint64_t run) {
     }
     wake_thread(queue);
     pthread_mutex_unlock(&queue->lock);
+}
+
+bool smi_queue_wait_briefly(smi_queue *queue, uint64_t run) {
+    int64_t end = wall_nanoseconds() + BRIEF_NANOSECONDS;
+    struct timespec deadline = {end / NANOSECONDS_PER_SECOND, end % NANOSECONDS_PER_SECOND};
+    pthread_mutex_lock(&queue->lock);
+    while (queue->finished < run && wall_nanoseconds() < end) {
+        bool is_brief = can_execute(queue) && queue->waiting.first->program->is_brief;
+        if (!is_brief)
+            wake_thread(queue);
+        if (is_brief || (can_execute(queue) && !queue->has_thread))
+            execute_next(queue);
+        else
+            pthread_cond_timedwait(&queue->run_finished, &queue->lock, &deadline);
+    }
+    wake_thread(queue);
+    pthread_mutex_unlock(&queue->lock);
+    return queue->finished >= run;
 }
 
 uint64_t smi_queue_pushed(const smi_queue *queue) {

@@ -34,6 +34,10 @@ void smi_queue_start(smi_queue *queue);
 /* Blocks until a run has finished. */
 void smi_queue_wait(smi_queue *queue, uint64_t run);
 
+/* As smi_queue_wait, but returns after a moment either way, and says whether the run has finished.
+ * It leaves to the queue's thread any program that is not known to be brief. */
+bool smi_queue_wait_briefly(smi_queue *queue, uint64_t run);
+
 /* The runs that have finished since the last call, as a list, oldest first. */
 struct smi_cut *smi_queue_take_finished(smi_queue *queue);
 

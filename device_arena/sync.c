@@ -45,6 +45,30 @@ void smi_sync_wait(sm_device *device, uint64_t run) {
     clear_finished_runs(device);
 }
 
+static _Thread_local struct {
+    sm_interrupt is_due;
+    void *context;
+} thread_interrupt;
+
+void sm_set_interrupt(sm_interrupt interrupt, void *context) {
+    thread_interrupt.is_due = interrupt;
+    thread_interrupt.context = context;
+}
+
+sm_status smi_sync_await(sm_device *device, uint64_t run) {
+    bool interrupted = false;
+    while (thread_interrupt.is_due && !interrupted && smi_queue_finished(device->queue) < run) {
+        smi_device_leave(device);
+        interrupted = !smi_queue_wait_briefly(device->queue, run) &&
+                      thread_interrupt.is_due(thread_interrupt.context);
+        smi_device_return(device);
+    }
+    if (interrupted)
+        return smi_fail(SM_ERROR_INTERRUPTED, "the wait was interrupted");
+    smi_sync_wait(device, run);
+    return SM_OK;
+}
+
 sm_status smi_sync_take_report(sm_device *device, bool with_faults) {
     smi_failure **report =
         with_faults && !device->run_failure ? &device->index_failure : &device->run_failure;
@@ -68,10 +92,8 @@ static void announce(sm_device *device, const sm_sync_event *event) {
 /* Queues the cut, or else waits for room, after which the cut may be gone. */
 static sm_status advance(sm_device *device, smi_cut *cut) {
     uint64_t pushed = smi_queue_pushed(device->queue);
-    if (pushed - smi_queue_finished(device->queue) >= SMI_MAX_QUEUED_RUNS) {
-        smi_sync_wait(device, pushed - SMI_MAX_QUEUED_RUNS + 1);
-        return SM_OK;
-    }
+    if (pushed - smi_queue_finished(device->queue) >= SMI_MAX_QUEUED_RUNS)
+        return smi_sync_await(device, pushed - SMI_MAX_QUEUED_RUNS + 1);
     uint64_t start = smi_observe_start();
     clear_finished_runs(device);
     sm_sync_event event = {sizeof event, smi_cut_hash(device, cut), cut->step, cut->cause};
@@ -137,8 +159,9 @@ sm_status sm_sync(sm_device *device) {
 
 sm_status sm_wait(sm_device *device) {
     SMI_TRY(smi_report("wait", smi_device_lock(device)));
-    smi_sync_wait(device, smi_queue_pushed(device->queue));
-    sm_status status = smi_sync_take_report(device, true);
+    sm_status status = smi_sync_await(device, smi_queue_pushed(device->queue));
+    if (status == SM_OK)
+        status = smi_sync_take_report(device, true);
     smi_device_unlock(device);
     return smi_report("wait", status);
 }

@@ -31,7 +31,7 @@ sm_tensor smi_error_tensor_create(sm_status status) {
 
 sm_status smi_error_tensor_raise(sm_tensor tensor) {
     sm_status status = (sm_status)(uint8_t)tensor.id;
-    if (status == SM_OK || status > SM_ERROR_INTERNAL)
+    if (status == SM_OK || status > SM_ERROR_INTERRUPTED)
         return smi_fail(SM_ERROR_HANDLE, "the handle is not a tensor's");
     pthread_mutex_lock(&lock);
     smi_error_set("%s", recent[place_of(tensor.id)].id == tensor.id

@@ -4,6 +4,7 @@
 #include "device_arena/sync.h"
 #include "tensor/call.h"
 
+#include <stepmark/device.h>
 #include <stepmark/tensor.h>
 #include <string.h>
 
@@ -59,14 +60,17 @@ sm_tensor sm_from_host(sm_device *device, sm_dtype dtype, sm_dims shape, const v
     return smi_call_return(&call, upload(&call, type, copy_in, &(host_array){data, dtype}));
 }
 
+static sm_status compute(sm_device *device, smi_node *node) {
+    SMI_TRY(smi_sync_nodes(device, SM_CAUSE_READ, 1, &node));
+    SMI_TRY(smi_sync_await(device, node->value->run));
+    if (node->value->failure)
+        (void)smi_sync_take_report(device, false); /* this read says so */
+    return smi_value_check(node->value);
+}
+
 static sm_status compute_and_drain(sm_device *device, smi_node *node, smi_chunk_sink *sink,
                                    void *context) {
-    SMI_TRY(smi_sync_nodes(device, SM_CAUSE_READ, 1, &node));
-    smi_sync_wait(device, node->value->run);
-    if (node->value->failure) {
-        (void)smi_sync_take_report(device, false); /* this read says so */
-        return smi_value_check(node->value);
-    }
+    SMI_TRY(compute(device, node));
     SMI_TRY(smi_value_drain(device, node->value, sink, context));
     return smi_sync_take_report(device, true);
 }
@@ -105,6 +109,60 @@ sm_status sm_read(sm_tensor tensor, void *data, size_t bytes) {
         smi_build_fail(builder, SM_ERROR_ARGUMENT, "the destination is NULL");
     download(&call, node, copy_out, data);
     return smi_call_end(&call);
+}
+
+/* The reference on the value keeps its buffer from being donated or recycled. */
+struct sm_mapping {
+    sm_device *device;
+    smi_value *value;
+};
+
+static sm_status map(sm_device *device, smi_node *node, sm_mapping *mapping, const void **data) {
+    if (device->backend->allocate)
+        return smi_fail(SM_ERROR_UNSUPPORTED, "the host cannot address the memory of %s",
+                        device->name);
+    SMI_TRY(compute(device, node));
+    SMI_TRY(smi_sync_take_report(device, true));
+    mapping->value = smi_value_retain(node->value);
+    *data = node->value->buffer->allocation.memory;
+    return SM_OK;
+}
+
+sm_status sm_map(sm_tensor tensor, const void **data, sm_mapping **mapping) {
+    if (!data || !mapping)
+        return smi_report("map", smi_fail(SM_ERROR_ARGUMENT, "a result pointer is NULL"));
+    *data = NULL;
+    *mapping = NULL;
+    smi_call call;
+    smi_builder *builder = smi_call_begin(&call, "map");
+    smi_node *node = node_to_read(&call, tensor);
+    sm_mapping *made = node ? smi_build_allocate(builder, 1, sizeof *made) : NULL;
+    if (made) {
+        node = smi_node_retain(smi_node_resolve(node));
+        smi_call_suspend(&call); /* the table of devices is locked before any one of them */
+        *made = (sm_mapping){smi_device_retain(call.device)};
+        smi_call_resume(&call);
+        smi_build_try(builder, made->device ? map(call.device, node, made, data)
+                                            : smi_fail(SM_ERROR_DEVICE, "the device is closing"));
+        smi_node_release(builder->pool, node);
+    }
+    sm_status status = smi_call_end(&call);
+    if (status == SM_OK)
+        *mapping = made;
+    else
+        sm_unmap(made);
+    return status;
+}
+
+void sm_unmap(sm_mapping *mapping) {
+    if (!mapping)
+        return;
+    if (mapping->value && smi_device_lock(mapping->device) == SM_OK) {
+        smi_value_release(mapping->device, mapping->value);
+        smi_device_unlock(mapping->device);
+    }
+    sm_device_close(mapping->device);
+    smi_free(mapping);
 }
 
 typedef struct {

@@ -120,7 +120,8 @@ typedef enum {
     SM_ERROR_IO = 13,          /* a file could not be opened, read or written */
     SM_ERROR_FORMAT = 14,      /* a file or a text is malformed */
     SM_ERROR_INTERNAL = 15,    /* the library caught a fault of its own */
-    SM_ERROR_NUMERIC = 16      /* the NaN check found an op that produced a NaN or an infinity */
+    SM_ERROR_NUMERIC = 16,     /* the NaN check found an op that produced a NaN or an infinity */
+    SM_ERROR_INTERRUPTED = 17  /* the thread's sm_interrupt ended a wait */
 } sm_status;
 
 /* Frees a pointer that the user attached to something. It runs inside some later call into the

@@ -10,6 +10,9 @@ typedef struct {
     char description[256]; /* for people; may be empty */
 } sm_device_info;
 
+/* Says whether a wait should be given up. It runs on the waiting thread, with no lock held. */
+typedef bool (*sm_interrupt)(void *context);
+
 SM_BEGIN_DECLARATIONS
 
 /* The devices of every back end, open or not. Further contexts on the same hardware, such as
@@ -45,6 +48,11 @@ SM_API sm_status sm_sync(sm_device *device);
 /* Blocks until the queued runs have ended; syncs nothing. Reports a run that failed, or that met an
  * index out of range, since the last report. */
 SM_API sm_status sm_wait(sm_device *device);
+
+/* From now on, whenever a read, wait, sync or mark on this thread is waiting for runs, it asks
+ * `interrupt` about every 50 ms. On true the call returns SM_ERROR_INTERRUPTED; nothing is lost,
+ * the runs go on, and the call may be made again. NULL, the default, never interrupts. */
+SM_API void sm_set_interrupt(sm_interrupt interrupt, void *context);
 
 /* Drops all work not yet queued. Each tensor gets its last computed value back, or becomes an error
  * tensor, until reassigned, if it never had one. */

@@ -9,6 +9,9 @@
 
 #include <stepmark/core.h>
 
+/* A hold on a tensor's memory. */
+typedef struct sm_mapping sm_mapping;
+
 SM_BEGIN_DECLARATIONS
 
 /* A tensor holding a copy of `data`, which is row-major. Any non-zero byte is a true SM_BOOL. */
@@ -27,6 +30,15 @@ SM_API sm_status sm_read(sm_tensor tensor, void *data, size_t bytes);
 
 /* As sm_read, for a tensor of one element and any dtype. */
 SM_API sm_status sm_item(sm_tensor tensor, double *value);
+
+/* As sm_read, but with no copy: `*data` is the tensor's own memory, aligned to 64 bytes, and must
+ * not be written. Whatever becomes of the tensor, it stays valid and unchanged until the caller
+ * gives `*mapping` to sm_unmap, and so long the device stays open. After a failure both are NULL;
+ * it is SM_ERROR_UNSUPPORTED where the host cannot address the device's memory. */
+SM_API sm_status sm_map(sm_tensor tensor, const void **data, sm_mapping **mapping);
+
+/* NULL is ignored. Blocks as sm_device_close does, if nothing else keeps the device open. */
+SM_API void sm_unmap(sm_mapping *mapping);
 
 /* The same value on a device. If that is another device, this blocks as sm_read does, and no
  * gradient flows back through the copy. */
