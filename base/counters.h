@@ -18,6 +18,8 @@
     X(KERNELS_RUN, "kernels_run")                                                                  \
     X(MATMULS_RUN, "matmuls_run")                                                                  \
     X(COMMANDS_REBOUND, "commands_rebound")                                                        \
+    X(BINDINGS_WRITTEN, "bindings_written")                                                        \
+    X(SEGMENTS_RECORDED, "segments_recorded")                                                      \
     X(BUFFERS_DONATED, "buffers_donated")                                                          \
     X(BUFFERS_ALLOCATED, "buffers_allocated")                                                      \
     X(BYTES_COPIED, "bytes_copied")                                                                \

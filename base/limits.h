@@ -21,6 +21,7 @@ enum {
         128, /* error tensors whose messages are held; older ones keep a status */
     SMI_MAX_DIFFERENCE_ORDER = 1024,       /* of sm_diff, which traces three nodes for each */
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
+    SMI_MAX_VULKAN_WAIT_SECONDS = 600,     /* for one run, unless STEPMARK_VULKAN_TIMEOUT is set */
 };
 
 /* Extensions. */

@@ -5,7 +5,8 @@
 #include "base/registry.h"
 #include "base/sized.h"
 
-static const sm_backend *const built_in[] = {&smi_cpu_backend, &smi_ref_backend};
+static const sm_backend *const built_in[] = {&smi_cpu_backend, &smi_ref_backend,
+                                             &smi_vulkan_backend};
 
 static smi_registry registry = SMI_REGISTRY(sm_backend, "back end", SMI_MAX_BACKENDS);
 

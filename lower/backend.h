@@ -42,5 +42,6 @@ const sm_backend *smi_backend_at(size_t index);
 
 extern const sm_backend smi_ref_backend;
 extern const sm_backend smi_cpu_backend;
+extern const sm_backend smi_vulkan_backend;
 
 #endif

@@ -34,3 +34,4 @@ sources += files(
 
 subdir('cpu')
 subdir('ref')
+subdir('vulkan')
