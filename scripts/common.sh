@@ -32,6 +32,9 @@ is_present() {
     ninja-build) command -v ninja ;;
     uthash-dev) compiles_with "${CC:-cc}" c uthash.h ;;
     libxxhash-dev) pkg-config --exists libxxhash ;;
+    libvulkan-dev) compiles_with "${CC:-cc}" c vulkan/vulkan_core.h ;;
+    spirv-headers) compiles_with "${CC:-cc}" c spirv/unified1/spirv.h ;;
+    spirv-tools) command -v spirv-val ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libcriterion-dev) pkg-config --exists criterion ;;
     zlib1g-dev) pkg-config --exists zlib ;;
@@ -73,10 +76,12 @@ require() {
 }
 
 # shellcheck disable=SC2034
-library_packages=(gcc libc6-dev meson ninja-build pkg-config libxxhash-dev uthash-dev libjansson-dev)
+library_packages=(gcc libc6-dev meson ninja-build pkg-config libxxhash-dev uthash-dev libjansson-dev
+    libvulkan-dev spirv-headers)
 example_packages=(zlib1g-dev dataset-fashion-mnist)
 # shellcheck disable=SC2034
-test_packages=("${example_packages[@]}" libcriterion-dev binutils g++ clang python3)
+test_packages=("${example_packages[@]}" libcriterion-dev binutils g++ clang python3
+    mesa-vulkan-drivers vulkan-validationlayers spirv-tools)
 
 # configure FOLDER [OPTION...]: sets up a build folder, or gives one that exists these options.
 configure() {
