@@ -13,6 +13,11 @@ enum {
     IDLE_TICKS = 256,
     /* Idle memory may reach the peak in use, and this much in any case. */
     IDLE_ALLOWANCE = 16 << 20,
+    /* A workspace that has been outgrown is replaced by this many times what is needed, unless
+     * its faults are negligible or the address space would not be. */
+    WORKSPACE_HEADROOM = 3,
+    LEAST_ROOMY_WORKSPACE = 1 << 20,
+    MOST_ROOMY_WORKSPACE = 1 << 30,
 };
 
 struct smi_pool {
@@ -100,8 +105,9 @@ static smi_buffer *find_idle(sm_device *device, size_t bytes, smi_buffer_writer 
     return oldest->last_run <= finished ? oldest : NULL;
 }
 
-sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer writer,
-                        smi_buffer **buffer) {
+/* A buffer none of whose bytes count as in use yet. */
+static sm_status take(sm_device *device, size_t bytes, smi_buffer_writer writer,
+                      smi_buffer **buffer) {
     if (bytes > PTRDIFF_MAX / 2)
         return smi_fail(SM_ERROR_MEMORY, "out of memory, asking for %zu bytes", bytes);
     *buffer = find_idle(device, bytes, writer);
@@ -109,13 +115,25 @@ sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer write
         leave_pool(device, *buffer);
     else
         SMI_TRY(create_buffer(device, bytes, buffer));
-    (*buffer)->bytes_in_use = bytes;
+    (*buffer)->bytes_in_use = 0;
+    return SM_OK;
+}
+
+static void use_bytes(sm_device *device, smi_buffer *buffer, size_t bytes) {
     smi_counters *counters = &device->counters;
-    int64_t excess = smi_counter_add(counters, SMI_COUNTER_BYTES_IN_USE, (int64_t)bytes) -
+    int64_t more = (int64_t)(bytes - buffer->bytes_in_use);
+    buffer->bytes_in_use = bytes;
+    int64_t excess = smi_counter_add(counters, SMI_COUNTER_BYTES_IN_USE, more) -
                      smi_counter_get(counters, SMI_COUNTER_BYTES_PEAK);
     if (excess > 0)
         smi_counter_add(counters, SMI_COUNTER_BYTES_PEAK, excess);
     smi_observe_memory(device);
+}
+
+sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer writer,
+                        smi_buffer **buffer) {
+    SMI_TRY(take(device, bytes, writer, buffer));
+    use_bytes(device, *buffer, bytes);
     return SM_OK;
 }
 
@@ -128,18 +146,30 @@ void smi_pool_give_back(sm_device *device, smi_buffer *buffer) {
     DL_PREPEND(*list, buffer);
 }
 
+/* Host pages cost nothing until they are touched, and then a fault each. Room to grow into spares a
+ * run of ever larger steps from faulting a whole new block in each time. */
+static size_t workspace_capacity(const sm_device *device, size_t bytes) {
+    bool has_headroom = !device->backend->allocate && bytes >= LEAST_ROOMY_WORKSPACE &&
+                        bytes <= MOST_ROOMY_WORKSPACE;
+    return has_headroom ? WORKSPACE_HEADROOM * bytes : bytes;
+}
+
 sm_status smi_pool_workspace(sm_device *device, size_t bytes, smi_buffer **buffer) {
     struct smi_pool *pool = device->pool;
-    if (!pool->workspace || pool->workspace->bytes_in_use < bytes) {
+    if (!pool->workspace || pool->workspace->allocation.bytes < bytes) {
+        size_t capacity = bytes;
         if (pool->workspace) {
-            bool outgrown = pool->workspace->allocation.bytes < bytes;
             smi_pool_give_back(device, pool->workspace);
             pool->workspace = NULL;
-            if (outgrown) /* nothing else is likely to want a block of that size */
-                trim(device, 0);
+            trim(device, 0); /* nothing else is likely to want a block of that size */
+            capacity = workspace_capacity(device, bytes);
         }
-        SMI_TRY(smi_pool_take(device, bytes, SMI_WRITTEN_BY_RUN, &pool->workspace));
+        sm_status status = take(device, capacity, SMI_WRITTEN_BY_RUN, &pool->workspace);
+        if (status != SM_OK && capacity > bytes)
+            status = take(device, bytes, SMI_WRITTEN_BY_RUN, &pool->workspace);
+        SMI_TRY(status);
     }
+    use_bytes(device, pool->workspace, SMI_MAX(bytes, pool->workspace->bytes_in_use));
     *buffer = pool->workspace;
     return SM_OK;
 }
