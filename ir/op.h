@@ -109,9 +109,11 @@
     X(ARGSORT, 83, "argsort", ALONG_AXIS, SMI_ANY_DTYPE)                                           \
     /* [..., M, K] by [..., K, N], with equal leading axes. */                                     \
     X(MATMUL, 84, "matmul", CONTRACTION, SMI_NUMBER)                                               \
-    /* (x [N, H, W, C], filter [O, KH, KW, C / groups]) [smi_convolution] to y [N, OH, OW, O]. */  \
+    /* (x [N, H, W, C], filter [O, KH, KW, C / groups]) [smi_convolution] to y [N, OH, OW, O].     \
+     * Padding is zeros that are multiplied like any others, so an infinity over it gives NaN. */  \
     X(CONVOLUTION, 85, "convolution", COMPOSITE, SMI_WIDE_FLOAT)                                   \
-    /* (y's gradient, filter) to x's, and (x, y's gradient) to the filter's. */                    \
+    /* (y's gradient, filter) to x's, and (x, y's gradient) to the filter's. In x's, a weight      \
+     * that is not finite may also give NaN where its tap meets no element of y. */                \
     X(CONVOLUTION_INPUT_GRADIENT, 86, "convolution_input_gradient", COMPOSITE, SMI_WIDE_FLOAT)     \
     X(CONVOLUTION_FILTER_GRADIENT, 87, "convolution_filter_gradient", COMPOSITE, SMI_WIDE_FLOAT)   \
     /* (q [B, L, H, D], k [B, S, G, D], v [B, S, G, E], scale [], perhaps bias [B, H, L, S])       \

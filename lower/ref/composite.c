@@ -47,13 +47,16 @@ static void convolve_point(const convolution *work, const int64_t *point) {
                            offsets[axis] * settings->dilation[axis];
             inside = inside && source[axis] >= 0 && source[axis] < x->type.dims[1 + axis];
         }
-        for (int64_t channel = 0; inside && channel < taps[3]; channel++) {
+        if (!inside && work->result == ROLE_X)
+            continue;
+        for (int64_t channel = 0; channel < taps[3]; channel++) {
             int64_t at[ROLE_COUNT] = {
                 position4(x, point[0], source[0], source[1], group * taps[3] + channel),
                 position4(filter, point[3], offsets[0], offsets[1], channel),
                 position4(&work->arrays[ROLE_Y], point[0], point[1], point[2], point[3])};
+            bool padding = !inside && work->first == ROLE_X;
             work->sums[at[work->result]] +=
-                smi_ref_load_real(&work->arrays[work->first], at[work->first]) *
+                (padding ? 0 : smi_ref_load_real(&work->arrays[work->first], at[work->first])) *
                 smi_ref_load_real(&work->arrays[work->second], at[work->second]);
         }
     }
