@@ -11,8 +11,10 @@
 enum {
     /* A strip of this depth takes a third of a 32 KiB cache. */
     MOST_BLOCK_DEPTH = 512,
-    /* The dot kernel ends each block with a slow sum across lanes. */
-    DOT_BLOCK_DEPTH = 2048,
+    /* Dots and stripes end each block with a slow sum across lanes. */
+    LANE_BLOCK_DEPTH = 4096,
+    /* Lines that they take at a time, if those may have to be copied. */
+    LANE_BLOCK_COLUMNS = 12,
     /* Half of the smallest second cache in wide use. */
     RIGHT_BLOCK_BYTES = 256 * 1024,
     /* Keeps a chunk of shallow products in cache until the epilogue has read it. */
@@ -21,8 +23,7 @@ enum {
     CHUNK_ROWS = 8 * SMI_TILE_ROWS,
     /* An operand spread over no more than this stays in the first cache without packing. */
     COMPACT_BYTES = 16 * 1024,
-    /* Rows up to which streaming the right operand beats packing it, for each of its layouts. */
-    MOST_ACROSS_ROWS = 4,
+    /* Rows up to which transposing the right operand in registers beats packing it. */
     MOST_ALONG_ROWS = 2,
     /* A row of sums that leaves the first cache room for the streams that pass through it. */
     STREAM_BYTES = 8 * 1024,
@@ -46,9 +47,11 @@ int64_t smi_gemm_block_columns(const smi_product_kernels *kernels, int64_t block
 }
 
 bool smi_gemm_streams(const smi_gemm *gemm) {
-    if (gemm->by_dots || gemm->columns < 2 * gemm->kernels->lanes)
+    if (gemm->order != SMI_SUM_IN_ORDER)
+        return gemm->order == SMI_SUM_IN_STRIPES;
+    if (gemm->columns < 2 * gemm->kernels->lanes)
         return false;
-    return gemm->b.line_stride == 1 ? gemm->rows <= MOST_ACROSS_ROWS
+    return gemm->b.line_stride == 1 ? gemm->rows <= SMI_FEW_ROWS
                                     : gemm->b.step == 1 && gemm->rows <= MOST_ALONG_ROWS;
 }
 
@@ -61,12 +64,13 @@ typedef struct {
 static size_t lay_out(const smi_gemm *gemm, bool delivers, char *scratch, buffers *parts) {
     const smi_product_kernels *kernels = gemm->kernels;
     int64_t size = kernels->element_size;
-    int64_t depth = SMI_MIN(gemm->depth, gemm->by_dots ? DOT_BLOCK_DEPTH : MOST_BLOCK_DEPTH);
+    bool in_order = gemm->order == SMI_SUM_IN_ORDER;
+    int64_t depth = SMI_MIN(gemm->depth, in_order ? MOST_BLOCK_DEPTH : LANE_BLOCK_DEPTH);
     int64_t padded = smi_next_multiple(gemm->columns, kernels->panel_width);
     int64_t chunk = SMI_MIN(smi_next_multiple(gemm->rows, SMI_TILE_ROWS), CHUNK_ROWS);
-    int64_t right = gemm->by_dots ? gemm->columns * depth * size
-                                  : SMI_MIN(padded * depth * size, RIGHT_BLOCK_BYTES);
-    int64_t streamed = SMI_MIN(gemm->rows, MOST_ACROSS_ROWS) * SMI_MIN(padded * size, STREAM_BYTES);
+    int64_t right = in_order ? SMI_MIN(padded * depth * size, RIGHT_BLOCK_BYTES)
+                             : SMI_MIN(gemm->columns, LANE_BLOCK_COLUMNS) * depth * size;
+    int64_t streamed = SMI_MIN(gemm->rows, SMI_FEW_ROWS) * SMI_MIN(padded * size, STREAM_BYTES);
     int64_t blocked = (gemm->depth > MOST_BLOCK_DEPTH ? gemm->rows : chunk) *
                       SMI_MIN(padded, MOST_BLOCK_COLUMNS) * size;
     size_t total = 0;
@@ -157,8 +161,12 @@ static void run_blocked(const smi_gemm *gemm, const buffers *parts, int64_t colu
 }
 
 /* multiply_across keeps its running sums in memory, so a later block needs a place of its own. */
-static void accumulate_across(const smi_product_kernels *kernels, const smi_product *product,
-                              char *buffer) {
+static void sum_across(const smi_product_kernels *kernels, const smi_product *product,
+                       char *buffer) {
+    if (!product->accumulate) {
+        kernels->multiply_across(product);
+        return;
+    }
     smi_product block = *product;
     block.c = buffer;
     block.c_stride = product->columns;
@@ -168,63 +176,98 @@ static void accumulate_across(const smi_product_kernels *kernels, const smi_prod
                      buffer + row * block.c_stride * kernels->element_size, block.columns);
 }
 
-/* Sums all rows at once, by dots or by streaming. */
-static void sum_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t column,
-                         smi_product product) {
-    const smi_product_kernels *kernels = gemm->kernels;
-    int64_t block_depth = gemm->by_dots ? DOT_BLOCK_DEPTH : smi_gemm_block_depth(gemm->depth);
-    for (int64_t k = 0; k < gemm->depth; k += block_depth) {
-        int64_t depth = SMI_MIN(block_depth, gemm->depth - k);
-        product.depth = depth;
-        product.accumulate = k > 0;
-        product.a = contiguous(kernels, smi_lines_from(gemm->a, 0, k), gemm->rows, depth, depth,
-                               parts->left);
-        product.b = smi_lines_from(gemm->b, column, k);
-        if (gemm->by_dots) {
-            product.b = contiguous(kernels, product.b, product.columns, depth, depth, parts->right);
-            kernels->dot(&product);
-        } else if (gemm->b.line_stride != 1) {
-            kernels->multiply_along(&product);
-        } else if (k == 0) {
-            kernels->multiply_across(&product);
-        } else {
-            accumulate_across(kernels, &product, parts->right);
-        }
+/* The sums of multiply_striped from adjacent lines: each stripe is a product of its own. */
+static void sum_stripes_across(const smi_product_kernels *kernels, const smi_product *product,
+                               char *buffer) {
+    for (int64_t first = 0; first < SMI_MIN(kernels->lanes, product->depth); first++) {
+        smi_product stripe = *product;
+        stripe.depth = smi_divide_up(product->depth - first, kernels->lanes);
+        stripe.a = smi_lines_from(product->a, 0, first);
+        stripe.b = smi_lines_from(product->b, 0, first);
+        stripe.a.step *= kernels->lanes;
+        stripe.b.step *= kernels->lanes;
+        stripe.accumulate |= first > 0;
+        sum_across(kernels, &stripe, buffer);
     }
 }
 
-static void run_unpacked(const smi_gemm *gemm, const buffers *parts, int64_t column,
-                         int64_t columns) {
-    smi_product product = {.rows = gemm->rows, .columns = columns};
-    aim(gemm, parts, 0, column, 0, &product);
-    /* Lines that run along memory are read to their ends before the next are begun. */
-    smi_product part = product;
-    if (!gemm->by_dots && gemm->b.line_stride != 1 && gemm->depth > MOST_BLOCK_DEPTH)
-        part.columns = 2 * gemm->kernels->lanes;
-    for (int64_t first = 0; first < columns; first += part.columns) {
-        part.c = (char *)product.c + first * gemm->kernels->element_size;
-        sum_unpacked(gemm, parts, column + first, part);
+/* One block of the depth. `across` says that multiply_across can take the lines of `b`. */
+static void sum_block(const smi_gemm *gemm, const buffers *parts, bool across,
+                      smi_product product) {
+    const smi_product_kernels *kernels = gemm->kernels;
+    int64_t depth = product.depth;
+    switch (gemm->order) {
+    case SMI_SUM_IN_ORDER:
+        if (across)
+            sum_across(kernels, &product, parts->right);
+        else
+            kernels->multiply_along(&product);
+        break;
+    case SMI_SUM_IN_STRIPES:
+        if (across) {
+            sum_stripes_across(kernels, &product, parts->right);
+            break;
+        }
+        if (product.b.step != 1)
+            product.b = contiguous(kernels, product.b, product.columns, depth, depth, parts->right);
+        kernels->multiply_striped(&product);
+        break;
+    case SMI_SUM_BY_DOTS:
+        product.b = contiguous(kernels, product.b, product.columns, depth, depth, parts->right);
+        kernels->dot(&product);
+        break;
     }
-    deliver(gemm, &product, 0, column);
+}
+
+/* Sums all rows at once, by dots or by streaming. */
+static void run_unpacked(const smi_gemm *gemm, const buffers *parts, bool across, int64_t column,
+                         int64_t columns) {
+    bool in_order = gemm->order == SMI_SUM_IN_ORDER;
+    /* Near-equal blocks, so that none is shorter than a vector. */
+    int64_t block_depth = in_order ? smi_gemm_block_depth(gemm->depth)
+                                   : smi_even_part(gemm->depth, LANE_BLOCK_DEPTH, 16);
+    int64_t width = across || (gemm->b.step == 1 && gemm->order != SMI_SUM_BY_DOTS)
+                        ? columns
+                        : LANE_BLOCK_COLUMNS;
+    smi_product whole = {.rows = gemm->rows, .columns = columns};
+    aim(gemm, parts, 0, column, 0, &whole);
+    for (int64_t k = 0; k < gemm->depth; k += block_depth) {
+        smi_product part = whole;
+        part.depth = SMI_MIN(block_depth, gemm->depth - k);
+        part.accumulate = k > 0;
+        part.a = contiguous(gemm->kernels, smi_lines_from(gemm->a, 0, k), gemm->rows, part.depth,
+                            part.depth, parts->left);
+        for (int64_t first = 0; first < columns; first += width) {
+            part.columns = SMI_MIN(width, columns - first);
+            part.b = smi_lines_from(gemm->b, column + first, k);
+            part.c = (char *)whole.c + first * gemm->kernels->element_size;
+            sum_block(gemm, parts, across, part);
+        }
+    }
+    deliver(gemm, &whole, 0, column);
+}
+
+static void stream_columns(const smi_gemm *gemm, const buffers *parts, bool across, int64_t first,
+                           int64_t end) {
+    int64_t width = STREAM_BYTES / gemm->kernels->element_size;
+    for (; first < end; first += width)
+        run_unpacked(gemm, parts, across, first, SMI_MIN(width, end - first));
 }
 
 void smi_gemm_run(const smi_gemm *gemm, char *scratch) {
     const smi_product_kernels *kernels = gemm->kernels;
     buffers parts = {0};
     lay_out(gemm, !gemm->c, scratch, &parts);
-    if (gemm->by_dots) {
-        run_unpacked(gemm, &parts, 0, gemm->columns);
-        return;
-    }
+    bool across = gemm->b.line_stride == 1;
     int64_t column = 0;
-    if (smi_gemm_streams(gemm)) {
+    if (smi_gemm_streams(gemm) && (across || gemm->order == SMI_SUM_IN_ORDER)) {
         column = gemm->columns - gemm->columns % (2 * kernels->lanes);
-        int64_t width = STREAM_BYTES / kernels->element_size;
-        for (int64_t first = 0; first < column; first += width)
-            run_unpacked(gemm, &parts, first, SMI_MIN(width, column - first));
+        stream_columns(gemm, &parts, across, 0, column);
     }
-    if (column == gemm->columns)
+    if (gemm->order != SMI_SUM_IN_ORDER || column == gemm->columns) {
+        stream_columns(gemm, &parts, false, column, gemm->columns);
         return;
+    }
     int64_t most = smi_gemm_block_columns(kernels, smi_gemm_block_depth(gemm->depth));
     int64_t width = smi_even_part(gemm->columns - column, most, kernels->panel_width);
     for (; column < gemm->columns; column += width)

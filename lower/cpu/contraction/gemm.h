@@ -1,7 +1,5 @@
 /* A matrix product of any strides on one thread: cache blocking, packing and the choice of kernel.
- *
- * The depth is cut into blocks of smi_gemm_block_depth. Each is summed from zero in order, and the
- * blocks' sums are added in order. Nothing but the depth and `by_dots` has a say in that.
+ * Nothing but the depth and `order` has a say in the order of summation.
  */
 #ifndef SMI_LOWER_CPU_CONTRACTION_GEMM_H
 #define SMI_LOWER_CPU_CONTRACTION_GEMM_H
@@ -18,11 +16,20 @@ enum {
     SMI_LEAST_DOT_DEPTH = 32,
 };
 
+typedef enum {
+    /* Blocks of smi_gemm_block_depth, each summed from zero in order, are added in order. */
+    SMI_SUM_IN_ORDER,
+    /* As multiply_striped, for up to SMI_FEW_ROWS rows. Either layout of `b` streams at speed. */
+    SMI_SUM_IN_STRIPES,
+    /* As dot, for a result too small to fill a vector. */
+    SMI_SUM_BY_DOTS,
+} smi_summation;
+
 typedef struct {
     const smi_product_kernels *kernels;
     int64_t rows, columns, depth;
     smi_lines a, b;
-    bool by_dots; /* for a result too small to fill a vector */
+    smi_summation order;
     /* Where the result goes. If NULL, `deliver` is given each block of it once instead. */
     void *c;
     int64_t c_stride;

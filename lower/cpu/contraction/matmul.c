@@ -2,7 +2,7 @@
  *
  * A unit is a rectangle of one matrix of the result. Where the result is too small to share out and
  * the depth is great, the depth is cut into slices as well, whose sums a second pass adds in order.
- * Slices and the use of dots follow from the op's shapes alone, since they decide the order of
+ * Slices, stripes and dots follow from the op's shapes alone, since they decide the order of
  * summation. Everything else may follow strides and threads.
  */
 #include "lower/cpu/contraction/integer_product.h"
@@ -11,10 +11,17 @@
 enum {
     /* A result with fewer elements than this leaves most lanes of a tile idle. */
     LEAST_TILED_ELEMENTS = 16,
+    /* Less deep, the sum across lanes costs what stripes save. */
+    LEAST_STRIPED_DEPTH = 128,
+    /* Rows of a transposed product's result that are turned back at a time, on the stack. */
+    TURNED_ROWS = 64,
     /* Limits on slicing, which keep the slices' sums small and the second pass negligible. */
     MOST_SLICED_ELEMENTS = 4096,
     LEAST_SLICE_DEPTH = 1024,
     MOST_SLICES = 16,
+    /* Slices cut a stream short, so a thin result that threads can share gets only deep ones. */
+    LEAST_SHARED_STRIPES = 512,
+    LEAST_STRIPED_SLICE_DEPTH = 4096,
     /* Bounds the sums that a thread keeps for an epilogue; packing then costs about 1%. */
     MOST_UNIT_ROWS = 86 * SMI_TILE_ROWS,
     /* Of starting on a unit, in multiply-adds. */
@@ -28,7 +35,7 @@ typedef struct {
 typedef struct {
     smi_contraction contraction;
     smi_gemm whole;  /* one matrix of the batch, without addresses */
-    bool transposed; /* the result is a column, computed as a row with the operands exchanged */
+    bool transposed; /* a few columns are computed as rows, with the operands exchanged */
     int64_t element_size;
     int batch_rank;
     batch_axis batch[SM_MAX_RANK];
@@ -39,22 +46,45 @@ typedef struct {
 /* Where a unit's blocks belong in the whole result. */
 typedef struct {
     const smi_worker *worker;
-    int64_t row, column;
+    char *result; /* the whole of it, or NULL if blocks go to the epilogue */
+    int64_t matrix, row, column;
 } placement;
+
+/* Delivers, or stores, the transpose of a block that has all the rows of a transposed product. */
+static void turn_back(const placement *place, const smi_block *block) {
+    const matmul *plan = place->worker->state;
+    const smi_product_kernels *kernels = plan->whole.kernels;
+    int64_t width = block->row_count;
+    int64_t first = place->matrix * plan->whole.columns + place->column + block->first_column;
+    smi_lines lines = {block->products, kernels->dtype, 1, block->row_stride};
+    if (place->result) {
+        kernels->copy(place->result + first * width * plan->element_size, width, &lines,
+                      block->column_count, width);
+        return;
+    }
+    for (int64_t done = 0; done < block->column_count; done += TURNED_ROWS) {
+        union {
+            float narrow[TURNED_ROWS * SMI_FEW_ROWS];
+            double wide[TURNED_ROWS * SMI_FEW_ROWS];
+        } turned;
+        int64_t count = SMI_MIN(TURNED_ROWS, block->column_count - done);
+        smi_lines part = smi_lines_from(lines, done, 0);
+        kernels->copy(&turned, width, &part, count, width);
+        smi_contraction_deliver(place->worker,
+                                &(smi_block){first + done, count, 0, width, &turned, width});
+    }
+}
 
 static void deliver(void *context, const smi_block *block) {
     const placement *place = context;
     const matmul *plan = place->worker->state;
+    if (plan->transposed) {
+        turn_back(place, block);
+        return;
+    }
     smi_block moved = *block;
-    moved.first_row += place->row;
+    moved.first_row += place->matrix * plan->whole.rows + place->row;
     moved.first_column += place->column;
-    if (plan->transposed)
-        moved = (smi_block){moved.first_row * plan->whole.columns + moved.first_column,
-                            moved.column_count,
-                            0,
-                            1,
-                            moved.products,
-                            1};
     smi_contraction_deliver(place->worker, &moved);
 }
 
@@ -88,11 +118,12 @@ static void multiply_unit(const smi_worker *worker, int64_t unit) {
     int64_t k = slice * plan->slice_depth;
 
     smi_gemm gemm = plan->whole;
-    placement place = {worker, matrix * gemm.rows + row, column};
     char *result =
         plan->slices > 1 ? worker->shared + slice * result_bytes(plan) : worker->destination;
-    if (result)
-        gemm.c = result + (place.row * gemm.c_stride + column) * plan->element_size;
+    placement place = {worker, result, matrix, row, column};
+    if (result && (!plan->transposed || gemm.rows == 1))
+        gemm.c =
+            result + ((matrix * gemm.rows + row) * gemm.c_stride + column) * plan->element_size;
     gemm.context = &place;
     locate_operands(plan, worker->frame, matrix, &gemm);
     gemm.a = smi_lines_from(gemm.a, row, k);
@@ -159,9 +190,17 @@ static void choose_order_of_summation(matmul *plan) {
     smi_gemm *whole = &plan->whole;
     int64_t elements = whole->rows * whole->columns, slices = 1;
     if (whole->kernels) {
-        whole->by_dots = elements < LEAST_TILED_ELEMENTS && whole->depth >= SMI_LEAST_DOT_DEPTH;
+        /* A batch might fold into many rows, which stripes do not suit. */
+        bool thin = plan->matrices == 1 && SMI_MIN(whole->rows, whole->columns) <= SMI_FEW_ROWS;
+        if (elements < LEAST_TILED_ELEMENTS && whole->depth >= SMI_LEAST_DOT_DEPTH)
+            whole->order = SMI_SUM_BY_DOTS;
+        else if (thin && whole->depth >= LEAST_STRIPED_DEPTH)
+            whole->order = SMI_SUM_IN_STRIPES;
+        int64_t least_depth = whole->order == SMI_SUM_IN_STRIPES && elements >= LEAST_SHARED_STRIPES
+                                  ? LEAST_STRIPED_SLICE_DEPTH
+                                  : LEAST_SLICE_DEPTH;
         while (plan->matrices * elements <= MOST_SLICED_ELEMENTS && slices < MOST_SLICES &&
-               whole->depth >= 2 * slices * LEAST_SLICE_DEPTH)
+               whole->depth >= 2 * slices * least_depth)
             slices *= 2;
     }
     plan->slices = slices;
@@ -187,10 +226,11 @@ static void fold_batch(matmul *plan) {
 static void transpose(matmul *plan) {
     smi_gemm *whole = &plan->whole;
     smi_lines a = whole->a;
+    int64_t columns = whole->columns;
     whole->a = whole->b;
     whole->b = a;
     whole->columns = whole->rows;
-    whole->rows = 1;
+    whole->rows = columns;
     plan->transposed = true;
 }
 
@@ -232,9 +272,10 @@ sm_status smi_cpu_prepare_matmul(const smi_kernel *kernel, const smi_cpu_target 
     matmul plan = {0};
     describe(kernel, target->isa, &plan);
     choose_order_of_summation(&plan);
-    if (!plan.whole.by_dots)
+    if (plan.whole.order != SMI_SUM_BY_DOTS)
         fold_batch(&plan);
-    if (plan.whole.columns == 1 && plan.whole.kernels)
+    if (plan.whole.order == SMI_SUM_IN_STRIPES ? plan.whole.columns < plan.whole.rows
+                                               : plan.whole.columns == 1 && plan.whole.kernels)
         transpose(&plan);
     plan.whole.c_stride = plan.whole.columns;
     choose_units(&plan, target->thread_count);
@@ -243,8 +284,8 @@ sm_status smi_cpu_prepare_matmul(const smi_kernel *kernel, const smi_cpu_target 
     unit.rows = plan.unit_rows;
     unit.columns = plan.unit_columns;
     unit.depth = plan.slice_depth;
-    plan.contraction.thread_bytes = unit.kernels ? smi_gemm_scratch_bytes(&unit, plan.slices == 1)
-                                                 : SMI_INTEGER_PRODUCT_SCRATCH_BYTES;
+    plan.contraction.thread_bytes =
+        unit.kernels ? smi_gemm_scratch_bytes(&unit, true) : SMI_INTEGER_PRODUCT_SCRATCH_BYTES;
     if (plan.slices > 1)
         smi_reserve(&plan.contraction.shared_bytes, plan.slices * result_bytes(&plan));
     return smi_contraction_prepare(kernel, target, &plan, sizeof plan, run, routine);

@@ -1,8 +1,8 @@
 /* The inner kernels of matrix products, convolution and attention.
  *
- * Every kernel that multiplies, except `dot`, sums an element's products from zero, in order of
- * depth, with the same multiply-add. They are therefore interchangeable to the last bit.
- * All strides are in elements.
+ * Every kernel that multiplies, except `dot` and `multiply_striped`, sums an element's products
+ * from zero, in order of depth, with the same multiply-add. They are therefore interchangeable to
+ * the last bit. All strides are in elements.
  */
 #ifndef SMI_LOWER_CPU_SIMD_PRODUCT_KERNELS_H
 #define SMI_LOWER_CPU_SIMD_PRODUCT_KERNELS_H
@@ -11,6 +11,9 @@
 
 /* Rows in a register tile. With two vectors of columns it fills 16 registers, and with four, 32. */
 enum { SMI_TILE_ROWS = 6 };
+
+/* Rows up to which streaming the right operand beats packing it. */
+enum { SMI_FEW_ROWS = 4 };
 
 /* An operand, as lines that run along the summed axis: rows on the left, columns on the right. */
 typedef struct {
@@ -40,11 +43,16 @@ typedef struct {
     /* The lines of `b` are adjacent, and readable up to a whole number of vectors. */
     void (*multiply)(const smi_product *product);
 
-    /* For few rows, these two read `b` once, in the order of its memory, and convert it. The lines
-     * of `a` have a step of 1, and the columns are a multiple of two vectors. The first wants
-     * adjacent lines in `b` and does not accumulate; the second wants a step of 1. */
+    /* For few rows, these two read `b` once, in the order of its memory, and convert it. The
+     * columns are a multiple of two vectors. The first wants adjacent lines in `b` and does not
+     * accumulate; the second wants a step of 1 in both operands. */
     void (*multiply_across)(const smi_product *product);
     void (*multiply_along)(const smi_product *product);
+
+    /* Up to SMI_FEW_ROWS rows, and a step of 1 in both operands; converts `b`. Step k belongs to
+     * stripe k % lanes. Each stripe is summed from zero in order, and the stripes are then added to
+     * `c`, or to the first of them, in order. */
+    void (*multiply_striped)(const smi_product *product);
 
     /* An independent product in each column: c[i, j] sums a[i, k, j] b[k, j]. Columns are adjacent
      * in all three, and there is room for a whole number of vectors of them. */

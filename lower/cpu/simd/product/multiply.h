@@ -3,11 +3,11 @@
 #ifndef SMI_LOWER_CPU_SIMD_PRODUCT_MULTIPLY_H
 #define SMI_LOWER_CPU_SIMD_PRODUCT_MULTIPLY_H
 
-#include "lower/cpu/simd/product/pack.h"
+#include "lower/cpu/simd/product/stripes.h"
 
 enum {
     /* Steps of depth per pass of multiply_across over its sums; each takes a register. */
-    ACROSS_STEPS = 8,
+    ACROSS_STEPS = 4,
     /* Independent sums that hide the latency of a multiply-add, where each needs two loads. */
     CHAINS = 4,
     /* Lines a multiple of this apart overfill a set of the first cache, so multiply_along reads
@@ -117,19 +117,24 @@ static void multiply(const smi_product *product) {
             (element *)product->c + row * product->c_stride);
 }
 
-/* Continues one row's sums by a constant number of steps. */
-SMI_INLINE void add_steps(sm_dtype dtype, int steps, const element *a, const void *b,
-                          int64_t b_step, element *c, int64_t columns) {
+/* Continues one row's sums by a constant number of steps, or begins them. */
+SMI_INLINE void add_steps(sm_dtype dtype, int steps, bool begins, const smi_product *product,
+                          const element *a, const void *b, element *c) {
+    const int64_t b_step = product->b.step, columns = product->columns;
     vector factors[ACROSS_STEPS];
     UNROLLED for (int k = 0; k < steps; k++) {
-        factors[k] = splat(a[k]);
+        factors[k] = splat(a[k * product->a.step]);
     }
-    for (int64_t at = 0; at < columns; at += LANES) {
-        vector sum = load(c + at);
+    for (int64_t at = 0; at < columns; at += 2 * LANES) {
+        vector low = begins ? (vector){0} : load(c + at);
+        vector high = begins ? (vector){0} : load(c + at + LANES);
         UNROLLED for (int k = 0; k < steps; k++) {
-            sum = MULTIPLY_ADD(factors[k], load_as(dtype, advance(dtype, b, k * b_step + at)), sum);
+            const void *run = advance(dtype, b, k * b_step + at);
+            low = MULTIPLY_ADD(factors[k], load_as(dtype, run), low);
+            high = MULTIPLY_ADD(factors[k], load_as(dtype, advance(dtype, run, LANES)), high);
         }
-        store(c + at, sum);
+        store(c + at, low);
+        store(c + at + LANES, high);
     }
 }
 
@@ -138,14 +143,13 @@ SMI_INLINE void multiply_across_as(sm_dtype dtype, smi_product product) {
         steps = product.depth - k >= ACROSS_STEPS ? ACROSS_STEPS : 1;
         const void *b = advance(dtype, product.b.data, k * product.b.step);
         for (int64_t row = 0; row < product.rows; row++) {
-            const element *a = (const element *)product.a.data + row * product.a.line_stride + k;
+            const element *a =
+                (const element *)product.a.data + row * product.a.line_stride + k * product.a.step;
             element *c = (element *)product.c + row * product.c_stride;
-            if (k == 0)
-                memset(c, 0, (size_t)product.columns * sizeof *c);
             if (steps == ACROSS_STEPS)
-                add_steps(dtype, ACROSS_STEPS, a, b, product.b.step, c, product.columns);
+                add_steps(dtype, ACROSS_STEPS, k == 0, &product, a, b, c);
             else
-                add_steps(dtype, 1, a, b, product.b.step, c, product.columns);
+                add_steps(dtype, 1, k == 0, &product, a, b, c);
         }
     }
 }
@@ -264,8 +268,9 @@ static void dot(const smi_product *product) {
     {                                                                                              \
         .dtype = ELEMENT_DTYPE, .element_size = ELEMENT_BYTES, .lanes = LANES,                     \
         .panel_width = PANEL_WIDTH, .multiply = multiply, .multiply_across = multiply_across,      \
-        .multiply_along = multiply_along, .multiply_lanes = multiply_lanes, .dot = dot,            \
-        .pack_left = pack_left, .pack_right = pack_right, .copy = copy, .add = add,                \
+        .multiply_along = multiply_along, .multiply_striped = multiply_striped,                    \
+        .multiply_lanes = multiply_lanes, .dot = dot, .pack_left = pack_left,                      \
+        .pack_right = pack_right, .copy = copy, .add = add,                                        \
     }
 
 #endif

@@ -91,6 +91,15 @@ Test(cpu_matmul, streams_thin_products) {
     check_shapes(SM_BF16, shapes, 3);
 }
 
+Test(cpu_matmul, stripes_thin_products_alike_in_every_layout) {
+    const product_shape shapes[] = {{1, 1, 3, 45, 131},  {1, 1, 150, 4, 128}, {1, 1, 77, 2, 2057},
+                                    {1, 1, 4, 4, 140},   {1, 1, 4, 5, 129},   {1, 1, 2, 2113, 130},
+                                    {1, 1, 2101, 3, 133}};
+    check_shapes(SM_F32, shapes, SMI_COUNT(shapes));
+    check_shapes(SM_F64, shapes, 3);
+    check_shapes(SM_F16, shapes, 2);
+}
+
 Test(cpu_matmul, slices_long_sums) {
     const product_shape shapes[] = {{1, 1, 1, 1, 40009},
                                     {1, 1, 3, 2, 4099},

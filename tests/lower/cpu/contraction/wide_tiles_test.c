@@ -32,7 +32,10 @@ Test(cpu_wide_tiles, multiply_in_every_height_width_and_layout) {
         smi_gemm gemm = {&kernels, .rows = 1 + number / 4 % 13};
         gemm.c_stride = gemm.columns = 1 + test_below(&generator, 150);
         gemm.depth = 1 + test_below(&generator, number % 11 ? 40 : 700);
-        gemm.by_dots = number % 7 == 0;
+        if (number % 7 == 0)
+            gemm.order = SMI_SUM_BY_DOTS;
+        else if (number % 2 && gemm.rows <= SMI_FEW_ROWS)
+            gemm.order = SMI_SUM_IN_STRIPES;
         gemm.a = draw_lines(&generator, gemm.rows, gemm.depth, number & 1);
         gemm.b = draw_lines(&generator, gemm.columns, gemm.depth, number & 2);
         float *c = gemm.c = calloc((size_t)(gemm.rows * gemm.columns), sizeof *c);
