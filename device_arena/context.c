@@ -137,7 +137,29 @@ static sm_device *find_free_entry(void) {
     return NULL;
 }
 
+/* The child of a fork has only the forking thread. A device that was at rest goes on; one that was
+ * in use may be half changed, so it is closed and its memory left alone. Nothing is locked ahead of
+ * the fork, since a back end may itself fork, with its device locked, to start a compiler. */
+static void recover_from_fork(void) {
+    table_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (unsigned i = 0; i < ready_count; i++) {
+        sm_device *device = &devices[i];
+        bool was_unlocked = pthread_mutex_trylock(&device->lock) == 0;
+        device->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        if (was_unlocked && (!device->is_open ||
+                             (device->absent_calls == 0 && smi_queue_survive_fork(device->queue))))
+            continue;
+        device->is_open = false;
+        device->is_taken = true;
+        device->open_count = 0;
+    }
+}
+
 static sm_status open_entry(const sm_backend *backend, uint32_t index, sm_device **result) {
+    static bool handles_fork;
+    if (!handles_fork && pthread_atfork(NULL, NULL, recover_from_fork) != 0)
+        return smi_fail_memory();
+    handles_fork = true;
     char name[SMI_DEVICE_NAME_BYTES];
     (void)snprintf(name, sizeof name, "%s:%u", backend->name, index);
     for (unsigned i = 0; i < ready_count; i++) {

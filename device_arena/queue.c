@@ -175,6 +175,13 @@ sm_status smi_queue_open(sm_device *device) {
     return SM_OK;
 }
 
+bool smi_queue_survive_fork(smi_queue *queue) {
+    queue->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    queue->work_arrived = queue->run_finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    queue->has_thread = false;
+    return queue->finished == queue->pushed;
+}
+
 void smi_queue_close(sm_device *device) {
     smi_queue *queue = device->queue;
     if (!queue)

@@ -17,6 +17,9 @@ sm_status smi_queue_open(sm_device *device);
 /* Only once every run has finished and been taken back. */
 void smi_queue_close(sm_device *device);
 
+/* In the child of a fork, forgets the queue's thread. False if runs were in flight. */
+bool smi_queue_survive_fork(smi_queue *queue);
+
 /* The numbers of the last run pushed, which needs the device's lock, and of the last finished. */
 uint64_t smi_queue_pushed(const smi_queue *queue);
 uint64_t smi_queue_finished(const smi_queue *queue);

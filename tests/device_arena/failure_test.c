@@ -193,15 +193,64 @@ static sm_status train_briefly(const char *name, double *loss_value) {
     return status;
 }
 
-Test(failure, any_one_allocation_from_open_to_close_may_fail) {
+static sm_tensor number(sm_device *device, float value) {
+    return sm_from_host(device, SM_F32, SM_DIMS(1, 1), &value);
+}
+
+/* One step of gradient descent on (w x)^2, which multiplies w by 1 - x^2 / 4. */
+static void descend(sm_device *device, sm_tensor w, sm_tensor x, bool reads) {
+    sm_tensor loss = sm_square(sm_matmul(w, x)), gradient;
+    if (reads)
+        sm_item(loss, &(double){0});
+    sm_grad(loss, 1, &w, &gradient);
+    sm_assign(w, sm_subtract(w, sm_multiply(gradient, test_number(device, 0.125))));
+}
+
+static sm_status capture_and_replay(sm_device *device, sm_replay **replay, double *result) {
+    sm_scope_begin("weights");
+    sm_tensor w = sm_watch(sm_keep(number(device, 256)));
+    sm_scope_end();
+    sm_set_metadata(w, "note", result, NULL);
+    sm_status status = sm_mark_step(device);
+    for (int step = 0; step < 2 && status == SM_OK; step++) {
+        descend(device, w, number(device, 1), true);
+        status = sm_mark_step(device);
+    }
+    if (status != SM_OK || (status = sm_capture_begin(device)) != SM_OK)
+        return status;
+    sm_tensor x = number(device, 1);
+    descend(device, w, x, false);
+    if ((status = sm_capture_end(device, 1, &x, replay)) != SM_OK ||
+        (status = sm_replay_run(*replay, 1, (sm_tensor[]){number(device, -1)})) != SM_OK)
+        return status;
+    sm_assign(w, sm_negative(w));
+    if ((status = sm_discard(device)) != SM_OK)
+        return status;
+    char *text;
+    status = sm_explain_compile(device, NULL, &text);
+    sm_text_free(text);
+    return status != SM_OK ? status : sm_item(w, result);
+}
+
+static sm_status replay_briefly(const char *name, double *weight) {
+    sm_device *device;
+    SMI_TRY(sm_device_open(name, &device));
+    sm_replay *replay = NULL;
+    sm_status status = capture_and_replay(device, &replay, weight);
+    sm_replay_destroy(replay);
+    sm_device_close(device);
+    return status;
+}
+
+static void fail_each_allocation(sm_status (*program)(const char *name, double *result)) {
     for (size_t index = 0; test_device_name(index); index++) {
         double expected, loss = 0;
-        REQUIRE_OK(train_briefly(test_device_name(index), &expected));
+        REQUIRE_OK(program(test_device_name(index), &expected));
         long failures = 0;
         for (long sound_ones = 0;; sound_ones++) {
             allocations_left = sound_ones;
             smi_memory_set_gate(fail_one_allocation);
-            sm_status status = train_briefly(test_device_name(index), &loss);
+            sm_status status = program(test_device_name(index), &loss);
             smi_memory_set_gate(NULL);
             failures += status != SM_OK;
             if (status == SM_OK)
@@ -213,4 +262,12 @@ Test(failure, any_one_allocation_from_open_to_close_may_fail) {
         }
         cr_expect_gt(failures, 50);
     }
+}
+
+Test(failure, any_one_allocation_from_open_to_close_may_fail) {
+    fail_each_allocation(train_briefly);
+}
+
+Test(failure, any_one_allocation_of_a_capture_and_its_replay_may_fail) {
+    fail_each_allocation(replay_briefly);
 }

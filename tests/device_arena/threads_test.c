@@ -1,9 +1,12 @@
-/* Many threads, and small stacks. */
+/* Many threads, forks, and small stacks. */
+#include "device_arena/context.h"
 #include "tests/device_arena/stepping.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { THREADS = 8, ROUNDS = 40 };
 
@@ -116,6 +119,42 @@ Test(threads, a_gradient_through_a_temporary_from_before_another_threads_mark_is
         REQUIRE_OK(sm_grad(sm_multiply(constant, w), 1, &w, &gradient));
         EXPECT_VALUES(gradient, 9);
     }
+}
+
+static int status_of_child(bool (*work)(sm_device *, sm_tensor), sm_device *device, sm_tensor x) {
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        _exit(work(device, x) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status;
+}
+
+static bool step_and_close(sm_device *device, sm_tensor x) {
+    sm_assign(x, sm_square(x));
+    bool right = sm_mark_step(device) == SM_OK && sm_sync(device) == SM_OK && reads_as(x, 16);
+    sm_device_close(device);
+    return right;
+}
+
+static bool find_closed_and_start_over(sm_device *device, sm_tensor x) {
+    return sm_wait(device) == SM_ERROR_DEVICE && sm_check(x) == SM_ERROR_HANDLE &&
+           sm_device_open("cpu", &device) == SM_OK &&
+           step_and_close(device, sm_keep(test_number(device, 4)));
+}
+
+Test(fork, a_device_at_rest_goes_on_in_the_child_and_a_busy_one_is_closed) {
+    sm_device *device = test_open("cpu");
+    sm_tensor x = sm_keep(sm_square(VECTOR(device, 2)));
+    STEP(device);
+    cr_expect_eq(status_of_child(step_and_close, device, x), 0);
+    REQUIRE_OK(smi_device_lock(device));
+    cr_expect_eq(status_of_child(find_closed_and_start_over, device, x), 0);
+    smi_device_unlock(device);
+    EXPECT_VALUES(x, 4);
+    test_close(device);
 }
 
 static sm_tensor long_chain(sm_tensor x, int length) {

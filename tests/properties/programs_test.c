@@ -42,8 +42,17 @@ typedef struct {
     X(SCALE)                                                                                       \
     X(WHERE)                                                                                       \
     X(COPY)                                                                                        \
-    X(ZEROS) X(TRANSPOSE) X(FLIP) X(ROLL) X(SUM) X(CENTER) X(MATMUL) X(TAKE) X(UPDATE_ROW)         \
-        X(UPDATE_ANY_ROW) X(SHIFT_IN)
+    X(ZEROS)                                                                                       \
+    X(TRANSPOSE)                                                                                   \
+    X(FLIP)                                                                                        \
+    X(ROLL)                                                                                        \
+    X(SUM)                                                                                         \
+    X(CENTER)                                                                                      \
+    X(MATMUL)                                                                                      \
+    X(TAKE)                                                                                        \
+    X(UPDATE_ROW)                                                                                  \
+    X(UPDATE_ANY_ROW)                                                                              \
+    X(SHIFT_IN)
 
 typedef enum {
 #define X(name) name,
