@@ -13,3 +13,5 @@ example_support = static_library(
 foreach name : ['cnn', 'gpt', 'mlp']
   executable(name, name + '.c', link_with: example_support, dependencies: [stepmark_dep, libm])
 endforeach
+
+executable('toy-train', 'backend/toy.c', 'backend/train.c', dependencies: [stepmark_dep, libm])

@@ -9,6 +9,9 @@ test_sources = files(
   'device_arena/donation_test.c',
   'device_arena/failure_test.c',
   'device_arena/interrupt_test.c',
+  'device_arena/profile/inspection_test.c',
+  'device_arena/profile/profile_test.c',
+  'device_arena/rebinding_test.c',
   'device_arena/reports_test.c',
   'device_arena/speculation_test.c',
   'device_arena/step_test.c',
@@ -16,6 +19,7 @@ test_sources = files(
   'ir/difference_test.c',
   'ir/graph_test.c',
   'ir/text_test.c',
+  'lower/backend_test.c',
   'lower/box_test.c',
   'lower/check_test.c',
   'lower/commands_test.c',
@@ -39,7 +43,9 @@ test_sources = files(
   'properties/programs_test.c',
   'properties/steps.c',
   'support/runner.c',
+  'support/wrapped.c',
   'tensor/apply_test.c',
+  'tensor/custom_op_test.c',
   'tensor/files/folder.c',
   'tensor/files/npy_test.c',
   'tensor/files/safetensors_test.c',
@@ -71,8 +77,11 @@ tests = executable(
   test_sources,
   # One test emulates wide vectors, none of which crosses a call.
   c_args: ['-O1', '-Wno-psabi', '-DTEST_SOURCE_ROOT="@0@"'.format(meson.project_source_root())],
-  link_with: [test_support, stepmark.get_static_lib()],
-  dependencies: [criterion, library_dependencies],
+  link_with: test_support,
+  # A back end that the tests load must find the whole API here, and not in a second copy.
+  link_whole: stepmark.get_static_lib(),
+  export_dynamic: true,
+  dependencies: [criterion, library_dependencies, cc.find_library('dl', required: false)],
   include_directories: private_include,
 )
 test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', timeout: 900)

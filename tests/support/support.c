@@ -3,7 +3,9 @@
 
 #include "ir/type.h"
 
+#include <dlfcn.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +27,24 @@ const char *test_device_name(size_t index) {
     return name;
 }
 
+static void load_backend(void) {
+    const char *path = getenv("STEPMARK_TEST_BACKEND");
+    if (!path || !*path)
+        return;
+    void *library = dlopen(path, RTLD_NOW);
+    void *symbol = library ? dlsym(library, "stepmark_register_backend") : NULL;
+    if (!symbol) {
+        cr_assert_fail("STEPMARK_TEST_BACKEND: %s", dlerror());
+        return;
+    }
+    sm_status (*register_backend)(void);
+    memcpy(&register_backend, &symbol, sizeof symbol);
+    REQUIRE_OK(register_backend());
+}
+
 sm_device *test_open(const char *name) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_backend);
     sm_device *device = NULL;
     REQUIRE_OK(sm_device_open(name, &device));
     return device;

@@ -20,7 +20,8 @@
  * STEPMARK_TEST_DEVICES, a list with commas, replaces the built-in list. */
 const char *test_device_name(size_t index);
 
-/* Opens a device, or fails the test. */
+/* Opens a device, or fails the test. If STEPMARK_TEST_BACKEND names a shared object, its
+ * stepmark_register_backend is called first. */
 sm_device *test_open(const char *name);
 
 /* Closes a device and forgets the pending error. */

@@ -7,6 +7,7 @@ test('contention', contention, protocol: 'tap', suite: 'threads', timeout: 900)
 
 system_tests = {
   'command': 'programs',
+  'backend': 'release',
   'headers': 'release',
   'hashes': 'release',
   'install': 'release',

@@ -1,6 +1,8 @@
 """Where things are, and how to run a program."""
 
 import os
+import re
+import shlex
 import subprocess
 import tempfile
 import unittest
@@ -34,3 +36,25 @@ class TestWithFolder(unittest.TestCase):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
+
+
+class TestWithInstall(TestWithFolder):
+    """Installs the library in that folder."""
+
+    def setUp(self):
+        super().setUp()
+        stage = self.folder / "stage"
+        run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", stage)
+        (description,) = stage.rglob("stepmark.pc")
+        text = description.read_text()
+        description.write_text(re.sub("^prefix=", f"prefix={stage}", text, flags=re.MULTILINE))
+        (self.libraries,) = {path.parent for path in stage.rglob("libstepmark.a")}
+        self.environment = {
+            "PKG_CONFIG_PATH": str(description.parent),
+            "LD_LIBRARY_PATH": str(self.libraries),
+        }
+
+    def flags(self, *options):
+        """What pkg-config says a program needs."""
+        query = ["pkg-config", "--cflags", "--libs", *options, "stepmark"]
+        return shlex.split(run(*query, environment=self.environment).stdout)

@@ -1,35 +1,19 @@
 """Programs outside the checkout build against Stepmark, and run."""
 
 import json
-import re
-import shlex
 
-from support import BUILD, PRINT_HASHES, SOURCE, TestWithFolder, run
+from support import BUILD, PRINT_HASHES, SOURCE, TestWithFolder, TestWithInstall, run
 
 
-class Installed(TestWithFolder):
-    def setUp(self):
-        super().setUp()
-        stage = self.folder / "stage"
-        run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", stage)
-        (self.description,) = stage.rglob("stepmark.pc")
-        text = self.description.read_text()
-        self.description.write_text(re.sub("^prefix=", f"prefix={stage}", text, flags=re.MULTILINE))
-        (self.libraries,) = {path.parent for path in stage.rglob("libstepmark.a")}
-
+class Installed(TestWithInstall):
     def check_consumer(self, compiler, *pkg_config_options):
         """Builds and runs the consumer, and returns the libraries that it loads."""
-        environment = {
-            "PKG_CONFIG_PATH": str(self.description.parent),
-            "LD_LIBRARY_PATH": str(self.libraries),
-        }
-        query = ["pkg-config", "--cflags", "--libs", *pkg_config_options, "stepmark"]
-        flags = shlex.split(run(*query, environment=environment).stdout)
+        flags = self.flags(*pkg_config_options)
         program = self.folder / "consumer"
         run(*compiler, "-Wall", "-Wextra", "-Werror", PRINT_HASHES, *flags, "-o", program)
         expected = run(BUILD / "tests/system/print-hashes").stdout
-        self.assertEqual(run(program, environment=environment).stdout, expected)
-        return run("ldd", program, environment=environment).stdout
+        self.assertEqual(run(program, environment=self.environment).stdout, expected)
+        return run("ldd", program, environment=self.environment).stdout
 
     def test_a_c_program_links_the_shared_library(self):
         self.assertIn(f"{self.libraries}/libstepmark.so", self.check_consumer(["cc", "-std=c11"]))
