@@ -4,6 +4,8 @@
  * the fallbacks of the tensors that the cut gives new values. That depends on nothing but the
  * program's calls, never on how far the queue has got. Until the commit, a donated buffer is named
  * by both of its values.
+ *
+ * Other outputs go where they went last time, if they can, so that their commands stay bound.
  */
 #include "device_arena/bind.h"
 
@@ -44,6 +46,33 @@ static int64_t donate(const smi_cut *cut, const sm_compilation *compilation, boo
     return count;
 }
 
+/* The last computed value of the host's tensor, if this cut replaces it; otherwise NULL. */
+static smi_value *replaced_value(sm_device *device, const smi_cut_host *host) {
+    const smi_handle *handle = advancing_tensor(device, host);
+    return handle ? handle->fallback : NULL;
+}
+
+/* Gives an output the buffer of the value that it replaces, if not even this cut reads that. */
+static void inherit_buffers(sm_device *device, const smi_cut *cut) {
+    for (size_t i = 0; i < cut->host_count; i++) {
+        const smi_value *old = replaced_value(device, &cut->hosts[i]);
+        smi_value *output = cut->outputs[cut->hosts[i].output];
+        if (old && old->references == 1 && !output->buffer &&
+            smi_type_bytes(old->type) == smi_type_bytes(output->type))
+            output->buffer = old->buffer;
+    }
+}
+
+/* Leaves each inherited buffer with one value: the output, or else the one it came from. */
+static void settle_inheritance(sm_device *device, const smi_cut *cut, bool committed) {
+    for (size_t i = 0; i < cut->host_count; i++) {
+        smi_value *old = replaced_value(device, &cut->hosts[i]);
+        smi_value *output = cut->outputs[cut->hosts[i].output];
+        if (old && old->buffer == output->buffer)
+            (committed ? old : output)->buffer = NULL;
+    }
+}
+
 static bool is_donated(const smi_value *input) {
     return input->ending_references == 0;
 }
@@ -53,8 +82,8 @@ static sm_status allocate_the_rest(sm_device *device, smi_cut *cut, const smi_pr
     for (size_t i = 0; i < smi_cut_value_count(cut); i++) {
         smi_value *value = cut->inputs[i];
         if (!value->buffer)
-            SMI_TRY(smi_pool_take(device, smi_type_bytes(value->type), SMI_WRITTEN_BY_RUN,
-                                  &value->buffer));
+            SMI_TRY(smi_pool_take_again(device, smi_type_bytes(value->type),
+                                        (smi_buffer_use){(uintptr_t)program, i}, &value->buffer));
     }
     smi_buffer *workspace = NULL;
     if (program->compilation.workspace_bytes > 0)
@@ -69,6 +98,7 @@ static sm_status allocate_the_rest(sm_device *device, smi_cut *cut, const smi_pr
 }
 
 static void roll_back(sm_device *device, const smi_cut *cut, const sm_compilation *compilation) {
+    settle_inheritance(device, cut, false);
     for (size_t i = 0; i < compilation->sharings.count; i++) {
         smi_value *output = cut->outputs[compilation->sharings.items[i].output];
         if (output->buffer == cut->inputs[compilation->sharings.items[i].input]->buffer)
@@ -96,6 +126,7 @@ static void commit(sm_device *device, smi_cut *cut, smi_program *program) {
         else if (is_donated(value))
             value->buffer = NULL;
     }
+    settle_inheritance(device, cut, true);
     for (size_t i = 0; i < cut->host_count; i++) {
         smi_handle *handle = advancing_tensor(device, &cut->hosts[i]);
         if (handle)
@@ -113,6 +144,7 @@ sm_status smi_bind_and_queue(sm_device *device, smi_cut *cut, smi_program *progr
     count_ending_references(device, cut);
     /* A tensor that stays in its own buffer leaves the commands that use it bound. */
     int64_t donations = donate(cut, &program->compilation, true);
+    inherit_buffers(device, cut);
     donations += donate(cut, &program->compilation, false);
     sm_status status = allocate_the_rest(device, cut, program);
     if (status != SM_OK) {

@@ -11,6 +11,8 @@ enum {
     CLASS_COUNT = 64 << CLASS_BITS,
     /* A buffer that no step has wanted for this many ticks belongs to a phase that is over. */
     IDLE_TICKS = 256,
+    /* How many idle buffers are searched for a use's own, so that binding stays linear. */
+    SEARCH_DEPTH = 128,
     /* Idle memory may reach the peak in use, and this much in any case. */
     IDLE_ALLOWANCE = 16 << 20,
     /* A workspace that has been outgrown is replaced by this many times what is needed, unless
@@ -134,6 +136,21 @@ sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer write
                         smi_buffer **buffer) {
     SMI_TRY(take(device, bytes, writer, buffer));
     use_bytes(device, *buffer, bytes);
+    return SM_OK;
+}
+
+sm_status smi_pool_take_again(sm_device *device, size_t bytes, smi_buffer_use use,
+                              smi_buffer **buffer) {
+    smi_buffer **list = idle_list(device->pool, bytes), *idle = *list;
+    for (int depth = 0; idle && depth < SEARCH_DEPTH; depth++, idle = idle->next) {
+        if (idle->use.program == use.program && idle->use.place == use.place) {
+            DL_DELETE(*list, idle);
+            DL_PREPEND(*list, idle);
+            break;
+        }
+    }
+    SMI_TRY(smi_pool_take(device, bytes, SMI_WRITTEN_BY_RUN, buffer));
+    (*buffer)->use = use;
     return SM_OK;
 }
 

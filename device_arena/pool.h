@@ -9,9 +9,16 @@
 
 #include "device_arena/context.h"
 
+/* A place among a program's values. It is only ever compared, and may outlive the program. */
+typedef struct {
+    uintptr_t program;
+    size_t place;
+} smi_buffer_use;
+
 typedef struct smi_buffer {
     sm_buffer allocation;
     size_t bytes_in_use;
+    smi_buffer_use use;             /* the last that smi_pool_take_again gave it to */
     uint64_t last_run;              /* the last one queued that uses it */
     uint64_t idle_since;            /* the pool's clock when it came back */
     struct smi_buffer *prev, *next; /* among the idle ones of its size; utlist's names */
@@ -24,6 +31,11 @@ void smi_pool_close(sm_device *device);
 
 sm_status smi_pool_take(sm_device *device, size_t bytes, smi_buffer_writer writer,
                         smi_buffer **buffer);
+
+/* Takes a buffer for a run to write: if it is idle, the one that this use had before. */
+sm_status smi_pool_take_again(sm_device *device, size_t bytes, smi_buffer_use use,
+                              smi_buffer **buffer);
+
 void smi_pool_give_back(sm_device *device, smi_buffer *buffer);
 
 /* The block that all programs share for their intermediates, grown to at least `bytes`. */

@@ -85,6 +85,33 @@ Test(rebinding, a_step_with_the_same_inputs_rebinds_nothing) {
     }
 }
 
+Test(rebinding, results_that_are_released_each_step_return_to_their_buffers) {
+    FOR_EACH_DEVICE(device) {
+        chain net = make_chain(device);
+        for (int step = 0; step < STEPS; step++) {
+            sm_tensor results[3];
+            for (int i = 0; i < 3; i++)
+                results[i] = sm_keep(sm_matmul(net.result, net.weights[i]));
+            int64_t rebound = finish_step(device);
+            cr_expect(step == 0 || rebound == 0, "step %d bound %d", step, (int)rebound);
+            for (int i = 0; i < 3; i++)
+                sm_release(results[(i + step) % 3]);
+        }
+    }
+}
+
+Test(rebinding, an_old_value_that_is_still_held_keeps_its_buffer) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = sm_keep(VECTOR(device, 3)), y = sm_keep(VECTOR(device, 5));
+        sm_tensor old = sm_keep(VECTOR(device, 0));
+        REQUIRE_OK(sm_assign(old, y));
+        REQUIRE_OK(sm_assign(y, sm_square(x)));
+        STEP(device);
+        EXPECT_VALUES(y, 9);
+        EXPECT_VALUES(old, 5);
+    }
+}
+
 Test(rebinding, training_in_place_rebinds_nothing) {
     FOR_EACH_DEVICE(device) {
         chain net = make_chain(device);

@@ -142,14 +142,12 @@ Test(custom_op, survives_the_text_form) {
 }
 
 /* Reads the result of graph text that applies the op of this name to f32[2] and gives `type`. */
-static sm_status read_written(sm_device *device, const char name[8], const char *type) {
-    long long word;
-    memcpy(&word, name, sizeof word);
+static sm_status read_written(sm_device *device, const char *name, const char *type) {
     char text[256];
     (void)snprintf(text, sizeof text,
                    "stepmark graph 1\n%%0 = input {0} : f32[2]\n"
-                   "%%1 = custom %%0 %%0 {%lld,0,0,0,0,0,0,0,1} : %s\noutputs %%1\n",
-                   word, type);
+                   "%%1 = custom \"%s\" %%0 %%0 {1} : %s\noutputs %%1\n",
+                   name, type);
     sm_tensor result = apply_text(device, text, VECTOR(device, 2, 3));
     double values[64];
     return test_try_read(result, (size_t)sm_size(result), values);
