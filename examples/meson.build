@@ -15,3 +15,10 @@ foreach name : ['cnn', 'gpt', 'mlp']
 endforeach
 
 executable('toy-train', 'backend/toy.c', 'backend/train.c', dependencies: [stepmark_dep, libm])
+executable(
+  'formulas',
+  'language/language.c',
+  'language/main.c',
+  link_with: example_support,
+  dependencies: stepmark_dep,
+)

@@ -16,6 +16,7 @@ system_tests = {
   'tally': 'release',
 }
 if zlib.found()
+  system_tests += {'formulas': 'programs'}
   system_tests += {'classifiers': 'programs', 'demo': 'release', 'gpt': 'programs'}
 endif
 if build_bench
