@@ -7,6 +7,10 @@
  *   3. the root of a new group, which runs before all that exist.
  * In each case a value is made no later than its first use, so no cycle can form and none is
  * searched for.
+ *
+ * Two kinds of node take their turn late, which is sound for any node whose operands wait too. A
+ * family with shared members waits for its head, so that all demands on it are known and it can
+ * become one group. Constants and scalars wait for the end.
  */
 #include "lower/fusion/fuse.h"
 
@@ -46,6 +50,10 @@ static census take_census(const smi_grouping *grouping, uint32_t position) {
     return node;
 }
 
+static bool is_demanded(const census *node) {
+    return node->earliest != SMI_NONE || node->needs_buffer;
+}
+
 static void mark_stored(smi_grouping *grouping, uint32_t use) {
     grouping->uses.items[use].stored = true;
     grouping->groups.items[grouping->uses.items[use].group].buffer_count++;
@@ -64,7 +72,8 @@ static bool can_join_scalars(const smi_grouping *grouping, const census *node) {
     uint32_t group = grouping->scalar_group;
     smi_graph_node own = smi_graph_at(grouping->graph, node->position);
     uint32_t reader = grouping->demands[node->position].buffer_reader;
-    if (group == SMI_NONE || smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE)
+    bool is_uniform = grouping->traits[node->position].uniform != SMI_NO_NODE;
+    if (group == SMI_NONE || (smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE && !is_uniform))
         return false;
     const smi_group *scalars = &grouping->groups.items[group];
     return scalars->box.frame.rank == 0 && scalars->operation == SMI_NO_NODE &&
@@ -235,7 +244,7 @@ static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op
 
 static sm_status place(smi_grouping *grouping, uint32_t position) {
     census node = take_census(grouping, position);
-    if (node.size == 0 || (node.earliest == SMI_NONE && !node.needs_buffer))
+    if (node.size == 0 || !is_demanded(&node))
         return SM_OK;
     smi_op op = (smi_op)grouping->graph->heads[position].op;
     bool everywhere = false;
@@ -264,11 +273,81 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     return everywhere ? compute_everywhere(grouping, &node) : compute_once(grouping, &node);
 }
 
+/* Whether a member is demanded, and would be loaded or computed once for that. */
+static bool leaves_family(const smi_grouping *grouping, const census *node) {
+    return node->needs_buffer || (node->earliest != SMI_NONE &&
+                                  grouping->traits[node->position].origin == node->position);
+}
+
+/* Kernels that each compute a part of a family need its head and its shared members stored. One
+ * kernel for the whole stores only what leaves it: an activation and its slope, say, and not the
+ * activation, its input and its gate. */
+static bool should_unite(const smi_grouping *grouping, uint32_t head) {
+    const smi_traits *traits = grouping->traits;
+    uint32_t united = 0, apart = 1 + traits[head].shared_members, reader = SMI_NONE;
+    bool one_reader = true;
+    for (uint32_t member = head; member != SMI_NO_NODE; member = traits[member].next_member) {
+        census node = take_census(grouping, member);
+        if (node.size == 1 ||
+            !(member == head ? is_demanded(&node) : leaves_family(grouping, &node)))
+            continue;
+        united++;
+        apart += node.needs_buffer && member != head;
+        uint32_t group = node.needs_buffer ? SMI_NONE : grouping->uses.items[node.earliest].group;
+        one_reader = one_reader && group != SMI_NONE && (united == 1 || group == reader);
+        reader = group;
+    }
+    return united > 1 && united < apart && !one_reader;
+}
+
+/* Computes a member in the latest group, if that is its family's, and else in a new one. */
+static sm_status unite(smi_grouping *grouping, census node, uint32_t *group) {
+    uint32_t buffers = grouping->graph->heads[node.position].operand_count + 2;
+    if ((size_t)*group + 1 != grouping->groups.count ||
+        !smi_group_has_room(grouping, *group, buffers)) {
+        *group = (uint32_t)grouping->groups.count;
+        load_open_uses(grouping, node.position);
+        return root_group(grouping, &node);
+    }
+    uint32_t use = 0;
+    SMI_TRY(smi_use_demand(grouping, node.position, *group, 0, &use));
+    node = take_census(grouping, node.position);
+    return compute_once(grouping, &node);
+}
+
+static sm_status place_family(smi_grouping *grouping, uint32_t head) {
+    bool united = should_unite(grouping, head);
+    uint32_t group = SMI_NONE;
+    for (uint32_t member = grouping->traits[head].next_member; member != SMI_NO_NODE;
+         member = grouping->traits[member].next_member) {
+        census node = take_census(grouping, member);
+        SMI_TRY(united && leaves_family(grouping, &node) ? unite(grouping, node, &group)
+                                                         : place(grouping, member));
+    }
+    return SM_OK;
+}
+
+static sm_status place_all(smi_grouping *grouping) {
+    const smi_traits *traits = grouping->traits;
+    for (uint32_t position = grouping->graph->node_count; position-- > 0;) {
+        uint32_t head = traits[position].head;
+        bool waits_for_head = traits[head].shared_members > 0;
+        if (waits_for_head && head == position)
+            SMI_TRY(place_family(grouping, head));
+        if (traits[position].uniform == SMI_NO_NODE && (!waits_for_head || head == position))
+            SMI_TRY(place(grouping, position));
+    }
+    for (uint32_t position = grouping->graph->node_count; position-- > 0;)
+        if (traits[position].uniform != SMI_NO_NODE)
+            SMI_TRY(place(grouping, position));
+    return SM_OK;
+}
+
 sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, smi_plan *plan) {
     smi_grouping grouping;
     sm_status status = smi_grouping_begin(&grouping, graph, max_arguments);
-    for (uint32_t position = graph->node_count; status == SM_OK && position-- > 0;)
-        status = place(&grouping, position);
+    if (status == SM_OK)
+        status = place_all(&grouping);
     if (status == SM_OK)
         status = smi_emit(&grouping, plan);
     smi_grouping_free(&grouping);

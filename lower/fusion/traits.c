@@ -66,6 +66,25 @@ static void trace_view(const smi_graph_node *view, const smi_traits *operand, sm
     }
 }
 
+static void join_family(const smi_graph_node *node, uint32_t position, smi_traits *traits) {
+    uint32_t head = SMI_NO_NODE;
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        const smi_traits *operand = &traits[node->operands[i]];
+        if (operand->uniform != SMI_NO_NODE)
+            continue;
+        if (head != SMI_NO_NODE && head != operand->head)
+            return;
+        head = operand->head;
+    }
+    if (head == SMI_NO_NODE)
+        return;
+    smi_traits *own = &traits[position];
+    own->head = head;
+    own->next_member = traits[head].next_member;
+    traits[head].next_member = position;
+    traits[head].shared_members += own->origin == position && own->consumers > 1;
+}
+
 static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits) {
     smi_graph_node node = smi_graph_at(graph, position);
     smi_op_class op_class = smi_ops[node.op].op_class;
@@ -81,6 +100,8 @@ static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits)
         trace_view(&node, &traits[node.operands[0]], own);
     if (is_cheap(node.op))
         find_origin(graph, &node, traits, own);
+    if (op_class == SMI_CLASS_ELEMENTWISE)
+        join_family(&node, position, traits);
     if (op_class != SMI_CLASS_ELEMENTWISE && node.op != SMI_OP_RESHAPE)
         return;
     for (uint32_t i = 0; i < node.operand_count; i++) {
@@ -100,7 +121,9 @@ smi_traits *smi_traits_find(const smi_graph *graph) {
         traits[position] = (smi_traits){.output = SMI_NO_NODE,
                                         .uniform = SMI_NO_NODE,
                                         .reduction = SMI_NO_NODE,
-                                        .origin = position};
+                                        .origin = position,
+                                        .head = position,
+                                        .next_member = SMI_NO_NODE};
     for (uint32_t i = 0; i < graph->operand_count; i++)
         traits[graph->operands[i]].consumers++;
     for (uint32_t i = 0; i < graph->output_count; i++)

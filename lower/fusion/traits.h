@@ -14,6 +14,11 @@ typedef struct {
      * value of its size, or SMI_NO_NODE for nothing of its size. `cost` counts the ops. */
     uint32_t origin;
     uint8_t cost;
+    /* A family is a node, its head, and all that follow from it alone by elementwise ops, as an
+     * activation and its slope do. `next_member` leads from the head to the last member, and from
+     * there back to the first. */
+    uint32_t head, next_member;
+    uint32_t shared_members; /* of a head: those with several readers that are not computed again */
     bool follows_product; /* it could be in the epilogue of a contraction that nothing else uses */
 } smi_traits;
 

@@ -93,11 +93,11 @@ Test(fusion, a_layer_reads_its_weight_transposed_and_has_an_epilogue) {
                                    "#0 matmul [6,5*]\n"
                                    "  operand f32[6,4] in0 [4,1]\n"
                                    "  operand f32[4,5] in1 [1,4]\n"
-                                   "  %0 f32 = product\n"
-                                   "  %1 f32 = load in2 [0,1]\n"
-                                   "  %2 f32 = add %0 %1\n"
-                                   "  %3 f32 = constant 0x0\n"
-                                   "  %4 f32 = maximum %2 %3\n"
+                                   "  %0 f32 = constant 0x0\n"
+                                   "  %1 f32 = product\n"
+                                   "  %2 f32 = load in2 [0,1]\n"
+                                   "  %3 f32 = add %1 %2\n"
+                                   "  %4 f32 = maximum %3 %0\n"
                                    "  store %4 out0 [5,1]\n"
                                    "1 kernels\n");
     const sm_kernel_info *info = lowered.compilation.kernels.items;
@@ -136,6 +136,25 @@ Test(fusion, cheap_values_are_computed_again_and_costly_ones_stored) {
         EXPECT_KERNELS(2);
         cr_expect_eq(lowered.intermediates, stored[i], "%s", lowered.text);
     }
+}
+
+Test(fusion, an_activation_and_its_slope_are_all_that_their_product_stores) {
+    smi_node *x = smi_matmul(build, INPUT(6, 4), INPUT(4, 8));
+    smi_node *gate = smi_unary(build, SMI_OP_TANH, x);
+    smi_node *y = smi_matmul(build, smi_multiply(build, x, gate), INPUT(8, 5));
+    smi_node *slope = smi_fma(build, x, chain(gate, 2), gate);
+    smi_node *gradient = smi_multiply(build, smi_matmul(build, y, INPUT(5, 8)), slope);
+    test_lower(NODES(y, gradient));
+    EXPECT_KERNELS(3);
+    cr_expect_eq(lowered.intermediates, 2, "%s", lowered.text);
+}
+
+Test(fusion, values_of_one_source_that_meet_again_are_not_stored) {
+    smi_node *x = INPUT(6, 8);
+    smi_node *once = smi_unary(build, SMI_OP_TANH, x), *twice = smi_unary(build, SMI_OP_EXP, once);
+    smi_node *first = smi_fma(build, once, twice, x), *second = smi_divide(build, twice, x);
+    test_lower(NODES(smi_fma(build, first, INPUT(6, 8), second)));
+    expect_one_kernel_storing_only_outputs();
 }
 
 Test(fusion, a_costly_value_is_not_repeated_under_a_broadcast) {
