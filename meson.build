@@ -116,6 +116,9 @@ endif
 if build_bench
   subdir('bench')
 endif
+if get_option('python').enabled()
+  subdir('python')
+endif
 if criterion.found()
   subdir('tests')
 endif

@@ -34,11 +34,13 @@ is_present() {
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libvulkan-dev) compiles_with "${CC:-cc}" c vulkan/vulkan_core.h ;;
     spirv-headers) compiles_with "${CC:-cc}" c spirv/unified1/spirv.h ;;
-    spirv-tools) command -v spirv-val ;;
+    spirv-tools graphviz) command -v spirv-val ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libcriterion-dev) pkg-config --exists criterion ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     libclang-rt-dev) echo 'int main(void) {}' | clang -fsanitize=address -x c - -o /dev/null ;;
+    python3-dev) [ -f "$(python3 -c 'import sysconfig as s; print(s.get_path("include"))')/Python.h" ] ;;
+    graphviz) command -v dot ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     dataset-fashion-mnist)
         [ -n "${FASHION_MNIST_DIR:-}" ] ||
@@ -117,6 +119,14 @@ find_peer_python() {
     python=$(cd "$caller_folder" && command -v "$STEPMARK_PYTHON") ||
         fail "STEPMARK_PYTHON is \"$STEPMARK_PYTHON\", which is not a program"
     [[ $python == /* ]] || python=$caller_folder/$python
+}
+
+# configure_with_package INTERPRETER [OPTION...]: configures build/ with the Python package, and lets
+# that interpreter import it from there.
+configure_with_package() {
+    require python3 python3-dev
+    configure build -Dpython=enabled -Dinterpreter="$1" "${@:2}"
+    export PYTHONPATH=$PWD/build/python
 }
 
 # Where `meson test` leaves the results of a build folder's last run.

@@ -96,3 +96,6 @@ executable(
 )
 
 subdir('system')
+if get_option('python').enabled()
+  subdir('python')
+endif

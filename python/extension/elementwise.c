@@ -1,0 +1,104 @@
+/* Elementwise functions, and the weak promotion of Python numbers. These are the package's public
+ * functions themselves, since a Python frame would cost more than tracing the op does. */
+#include "elementwise.h"
+
+PyObject *smi_py_convert_foreign;
+
+static bool is_float(sm_dtype dtype) {
+    return dtype == SM_F16 || dtype == SM_BF16 || dtype == SM_F32 || dtype == SM_F64;
+}
+
+static PyObject *integer_scalar(sm_device *device, sm_dtype dtype, PyObject *number) {
+    int64_t value =
+        dtype == SM_U64 ? (int64_t)PyLong_AsUnsignedLongLong(number) : PyLong_AsLongLong(number);
+    if (PyErr_Occurred())
+        return NULL;
+    sm_tensor scalar = sm_scalar_int(device, dtype, value);
+    if (sm_check(scalar) == SM_ERROR_ARGUMENT)
+        return PyErr_Format(PyExc_OverflowError, "%s", sm_error_message());
+    return smi_py_wrap(scalar);
+}
+
+PyObject *smi_py_scalar(sm_device *device, sm_dtype dtype, PyObject *number) {
+    if (PyLong_Check(number) && !is_float(dtype))
+        return integer_scalar(device, dtype, number);
+    double value = PyFloat_AsDouble(number);
+    return PyErr_Occurred() ? NULL : smi_py_wrap(sm_scalar(device, dtype, value));
+}
+
+sm_dtype smi_py_weak_dtype(PyObject *number, sm_dtype partner) {
+    if (PyFloat_Check(number))
+        return is_float(partner) ? partner : sm_result_type(partner, SM_F32);
+    return partner == SM_BOOL && !PyBool_Check(number) ? SM_I64 : partner;
+}
+
+PyObject *smi_py_operand(PyObject *value, PyObject *partner) {
+    sm_tensor handle;
+    if (smi_py_unwrap(value, &handle))
+        return Py_NewRef(value);
+    if (!smi_py_unwrap(partner, &handle))
+        return Py_NewRef(Py_NotImplemented);
+    if (!PyFloat_Check(value) && !PyLong_Check(value))
+        return PyObject_CallFunctionObjArgs(smi_py_convert_foreign, value, partner, NULL);
+    sm_dtype dtype = sm_dtype_of(handle);
+    return dtype == SM_NO_DTYPE
+               ? smi_py_none(sm_check(handle))
+               : smi_py_scalar(sm_device_of(handle), smi_py_weak_dtype(value, dtype), value);
+}
+
+PyObject *smi_py_binary(smi_py_binary_op *op, PyObject *a, PyObject *b) {
+    sm_tensor left, right;
+    if (!smi_py_note_source())
+        return NULL;
+    bool has_left = smi_py_unwrap(a, &left);
+    if (smi_py_unwrap(b, &right) && has_left)
+        return smi_py_wrap(op(left, right));
+    PyObject *other = has_left ? smi_py_operand(b, a) : smi_py_operand(a, b);
+    if (!other || !smi_py_unwrap(other, has_left ? &right : &left))
+        return other;
+    PyObject *result = smi_py_wrap(op(left, right));
+    Py_DECREF(other);
+    return result;
+}
+
+static PyObject *binary_function(const char *name, smi_py_binary_op *op, PyObject *const *objects,
+                                 Py_ssize_t count) {
+    if (count != 2)
+        return PyErr_Format(PyExc_TypeError, "%s: got %zd arguments; expected 2", name, count);
+    PyObject *result = smi_py_binary(op, objects[0], objects[1]);
+    if (result != Py_NotImplemented)
+        return result;
+    Py_DECREF(result);
+    return PyErr_Format(PyExc_TypeError,
+                        "%s: got %R and %R; expected a Tensor with a Tensor, an array or a number",
+                        name, Py_TYPE(objects[0]), Py_TYPE(objects[1]));
+}
+
+/* clang-format off */
+#define UNARY(X)                                                                                   \
+    X(abs) X(acos) X(acosh) X(asin) X(asinh) X(atan) X(atanh) X(bitwise_invert) X(ceil) X(cos)     \
+    X(cosh) X(erf) X(exp) X(expm1) X(floor) X(isfinite) X(isinf) X(isnan) X(log) X(log10)          \
+    X(log1p) X(log2) X(logical_not) X(negative) X(positive) X(reciprocal) X(round) X(rsqrt)        \
+    X(sign) X(signbit) X(sin) X(sinh) X(sqrt) X(square) X(tan) X(tanh) X(trunc)                    \
+    X(matrix_transpose) X(stop_gradient) X(relu) X(sigmoid) X(silu) X(gelu) X(gelu_tanh)
+
+#define BINARY(X)                                                                                  \
+    X(add) X(atan2) X(bitwise_and) X(bitwise_left_shift) X(bitwise_or) X(bitwise_right_shift)      \
+    X(bitwise_xor) X(copysign) X(divide) X(equal) X(floor_divide) X(greater) X(greater_equal)      \
+    X(hypot) X(less) X(less_equal) X(logaddexp) X(logical_and) X(logical_or) X(logical_xor)        \
+    X(matmul) X(maximum) X(minimum) X(multiply) X(nextafter) X(not_equal) X(pow) X(remainder)      \
+    X(subtract)
+/* clang-format on */
+
+#define DEFINE_UNARY(name) SMI_PY_FUNCTION(name, "t", TENSOR(sm_##name(T(0))))
+#define DEFINE_BINARY(name)                                                                        \
+    static PyObject *bind_##name(PyObject *module, PyObject *const *objects, Py_ssize_t count) {   \
+        (void)module;                                                                              \
+        return binary_function(#name, sm_##name, objects, count);                                  \
+    }
+UNARY(DEFINE_UNARY)
+BINARY(DEFINE_BINARY)
+
+#define LIST_UNARY(name) SMI_PY_FASTCALL(name, #name "(x, /)\n--\n\nTraces sm_" #name ".")
+#define LIST_BINARY(name) SMI_PY_FASTCALL(name, #name "(x1, x2, /)\n--\n\nTraces sm_" #name ".")
+PyMethodDef smi_py_elementwise_functions[] = {UNARY(LIST_UNARY) BINARY(LIST_BINARY){0}};

@@ -1,0 +1,24 @@
+interpreter = import('python').find_installation(get_option('interpreter'))
+if interpreter.language_version().version_compare('< 3.11')
+  error('The Python package needs Python 3.11 or later')
+endif
+python_headers = interpreter.dependency().as_system()
+
+extension_sources = files(
+  'extension/annotations.c',
+  'extension/arguments.c',
+  'extension/capture.c',
+  'extension/dlpack.c',
+  'extension/elementwise.c',
+  'extension/files.c',
+  'extension/graphs.c',
+  'extension/memory.c',
+  'extension/module.c',
+  'extension/ops.c',
+  'extension/profile.c',
+  'extension/results.c',
+  'extension/steps.c',
+  'extension/tensor.c',
+  'extension/training.c',
+)
+subdir('stepmark')

@@ -1,0 +1,46 @@
+"""Weight files: a .npy file is one tensor, and a safetensors file a dict of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from . import _core
+from ._devices import DeviceLike, handle_of
+from ._tensor import Tensor
+
+Path = str | os.PathLike[str]
+
+_NPY_MAGIC = b"\x93NUMPY"
+
+
+def load_with_metadata(path: Path, *, device: DeviceLike = None) -> tuple[Any, dict[str, str]]:
+    """As `load`, and the file's metadata."""
+    with open(path, "rb") as file:
+        is_npy = file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
+    if is_npy or os.fspath(path).endswith(".npy"):
+        return _core.npy_load(handle_of(device), path), {}
+    tensors, metadata = _core.safetensors_load(handle_of(device), path)
+    return dict(tensors), dict(metadata)
+
+
+def load(path: Path, *, device: DeviceLike = None) -> Any:
+    """The Tensor of a .npy file, or a safetensors file's dict of them."""
+    return load_with_metadata(path, device=device)[0]
+
+
+def save(
+    path: Path, tensors: Tensor | Mapping[str, Tensor], *, metadata: Mapping[str, str] | None = None
+) -> None:
+    """Saves a tensor as .npy, or a dict as safetensors. The file is replaced atomically."""
+    name = os.fspath(path)
+    if isinstance(tensors, Mapping):
+        if name.endswith(".npy"):
+            raise TypeError(f"save: got a dict for {name}; a .npy file holds one tensor")
+        pairs = metadata or {}
+        _core.safetensors_save(path, tensors.keys(), tensors.values(), pairs.keys(), pairs.values())
+    elif metadata or name.endswith(".safetensors"):
+        raise TypeError(f"save: got one tensor for {name}; safetensors and metadata need a dict")
+    else:
+        _core.npy_save(path, tensors)

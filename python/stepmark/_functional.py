@@ -1,0 +1,148 @@
+"""Layers as functions of their parameters, with PyTorch's semantics and layouts."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from . import _core
+from ._tensor import Tensor
+
+Pair = int | tuple[int, int]
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def pair_of(value: Pair) -> tuple[int, int]:
+    height, width = (value, value) if isinstance(value, int) else value
+    return height, width
+
+
+def _positive(name: str, value: Pair) -> tuple[int, int]:
+    """The library would take a zero for the default."""
+    if min(pair_of(value)) < 1:
+        raise ValueError(f"got {name}={value}; expected at least 1")
+    return pair_of(value)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias."""
+    return _core.linear(x, weight, bias)
+
+
+def embedding(indices: Tensor, weight: Tensor) -> Tensor:
+    return _core.embedding(indices, weight)
+
+
+def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f'gelu: got approximate={approximate!r}; expected "none" or "tanh"')
+    return _core.gelu(x) if approximate == "none" else _core.gelu_tanh(x)
+
+
+def softmax(x: Tensor, /, *, axis: int = -1) -> Tensor:
+    return _core.softmax(x, axis)
+
+
+def log_softmax(x: Tensor, /, *, axis: int = -1) -> Tensor:
+    return _core.log_softmax(x, axis)
+
+
+def cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    *,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0,
+) -> Tensor:
+    """The loss of logits [N, classes, ...] against integer labels [N, ...]."""
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"cross_entropy: got reduction={reduction!r}; expected {_REDUCTIONS}")
+    ignoring = (ignore_index is not None, ignore_index or 0)
+    kind = _REDUCTIONS.index(reduction)
+    return _core.cross_entropy(logits, labels, kind, *ignoring, label_smoothing)
+
+
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
+) -> Tensor:
+    """Normalizes over as many last axes as the weight has, or over the last."""
+    return _core.layer_norm(x, weight, bias, eps)
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
+    return _core.rms_norm(x, weight, eps)
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalizes each channel of x [N, C, ...]. In training it assigns the running statistics."""
+    return _core.batch_norm(x, running_mean, running_var, weight, bias, training, eps, momentum)
+
+
+def dropout(x: Tensor, p: float = 0.5, *, training: bool = True) -> Tensor:
+    return _core.dropout(x, p, training)
+
+
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlation of x [N, C, L] or [N, C, H, W] with weight [out, C / groups, ...]."""
+    _positive("groups", groups)
+    options = (_positive("stride", stride), pair_of(padding), _positive("dilation", dilation))
+    return (_core.conv1d if x.ndim == 3 else _core.conv2d)(x, weight, bias, *options, groups)
+
+
+def _window(size: Pair, stride: Pair | None, padding: Pair) -> tuple[tuple[int, int], ...]:
+    return (
+        pair_of(size),
+        (0, 0) if stride is None else _positive("stride", stride),
+        pair_of(padding),
+    )
+
+
+def max_pool(x: Tensor, size: Pair, *, stride: Pair | None = None, padding: Pair = 0) -> Tensor:
+    """Of x [N, C, L] or [N, C, H, W]. The stride is by default the window's size."""
+    op = _core.max_pool1d if x.ndim == 3 else _core.max_pool2d
+    return op(x, *_window(size, stride, padding))
+
+
+def avg_pool(x: Tensor, size: Pair, *, stride: Pair | None = None, padding: Pair = 0) -> Tensor:
+    """As `max_pool`. The padding counts as zeros."""
+    op = _core.avg_pool1d if x.ndim == 3 else _core.avg_pool2d
+    return op(x, *_window(size, stride, padding))
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    causal: bool = False,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(scale * query @ key.mT + mask) @ value, of [batch, heads, length, width].
+
+    A bool mask is true where a key is seen. Keys and values may have fewer heads.
+    """
+    if scale is None:
+        scale = 1 / math.sqrt(max(math.prod(query.shape[-1:]), 1))
+    return _core.attention(query, key, value, causal, mask, scale)

@@ -1,0 +1,119 @@
+"""Layers that own their parameters, initialized as PyTorch's are, on the default device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from . import _functional as functional
+from . import random
+from ._creation import Shape, ones, zeros
+from ._functional import Pair
+from ._module import Module, Parameter
+from ._tensor import Tensor
+
+
+def _weight_and_bias(shape: tuple[int, ...], bias: bool) -> tuple[Parameter, Parameter | None]:
+    bound = 1 / math.sqrt(max(math.prod(shape[1:]), 1))
+    weight = Parameter(random.uniform(shape, low=-bound, high=bound))
+    return weight, Parameter(random.uniform(shape[0], low=-bound, high=bound)) if bias else None
+
+
+class Linear(Module):
+    def __init__(self, in_features: int, out_features: int, *, bias: bool = True) -> None:
+        self.weight, self.bias = _weight_and_bias((out_features, in_features), bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+
+class Embedding(Module):
+    def __init__(self, count: int, width: int) -> None:
+        self.weight = Parameter(random.normal((count, width)))
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return functional.embedding(indices, self.weight)
+
+
+class Conv(Module):
+    """A convolution over as many axes as `kernel_size` has: (5,) for one, (3, 3) for two."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: tuple[int] | tuple[int, int],
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(f"Conv: {groups} groups do not divide both numbers of channels")
+        shape = (out_channels, in_channels // groups, *kernel_size)
+        self.weight, self.bias = _weight_and_bias(shape, bias)
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.conv(
+            x,
+            self.weight,
+            self.bias,
+            stride=self.stride,
+            padding=self.padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+
+class LayerNorm(Module):
+    def __init__(self, shape: Shape, *, eps: float = 1e-5) -> None:
+        self.weight, self.bias = Parameter(ones(shape)), Parameter(zeros(shape))
+        self.eps = eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, self.weight, self.bias, eps=self.eps)
+
+
+class RMSNorm(Module):
+    def __init__(self, shape: Shape, *, eps: float = 1e-5) -> None:
+        self.weight = Parameter(ones(shape))
+        self.eps = eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, self.weight, eps=self.eps)
+
+
+class BatchNorm(Module):
+    def __init__(self, channels: int, *, momentum: float = 0.1, eps: float = 1e-5) -> None:
+        self.weight, self.bias = Parameter(ones(channels)), Parameter(zeros(channels))
+        self.running_mean, self.running_var = zeros(channels), ones(channels)
+        self.momentum, self.eps = momentum, eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        tensors = (self.running_mean, self.running_var, self.weight, self.bias)
+        return functional.batch_norm(
+            x, *tensors, training=self.training, momentum=self.momentum, eps=self.eps
+        )
+
+
+class Dropout(Module):
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = p
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.p, training=self.training)
+
+
+class Sequential(Module):
+    """Applies modules, or plain functions such as `relu`, in turn."""
+
+    def __init__(self, *layers: Callable[[Tensor], Tensor]) -> None:
+        self.layers = list(layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x

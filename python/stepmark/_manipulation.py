@@ -1,0 +1,207 @@
+"""Functions that convert, rearrange, pick and order elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from . import _core
+from ._devices import DeviceLike
+from ._dtypes import DType, Number, iinfo, isdtype
+from ._exchange import asarray, operand
+from ._tensor import Tensor
+
+Axes = int | Sequence[int]
+
+
+def only_axis(function: str, x: Tensor, axis: int | None) -> int:
+    """The standard lets some functions omit the axis of a vector."""
+    if axis is None and x.ndim != 1:
+        raise ValueError(f"{function}: got shape {x.shape} and no axis; expected a vector")
+    return axis or 0
+
+
+def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
+    return asarray(x, dtype=dtype, device=device, copy=copy or None)
+
+
+def bitcast(x: Tensor, dtype: DType, /) -> Tensor:
+    """The same bits, as another dtype of the same width."""
+    return _core.bitcast(x, dtype)
+
+
+def where(condition: Tensor, x1: Tensor | Number, x2: Tensor | Number, /) -> Tensor:
+    if not isinstance(x1, Tensor) and not isinstance(x2, Tensor):
+        x1 = asarray(x1, device=condition.device)
+    first = x1 if isinstance(x1, Tensor) else operand(x1, asarray(x2))
+    return _core.where(condition, first, operand(x2, first))
+
+
+def clip(
+    x: Tensor, /, min: Tensor | Number | None = None, max: Tensor | Number | None = None
+) -> Tensor:
+    if min is not None and max is not None:
+        return _core.clip(x, operand(min, x), operand(max, x))
+    least, greatest = _range_of(x.dtype)
+    return clip(x, least if min is None else min, greatest if max is None else max)
+
+
+def _range_of(dtype: DType) -> tuple[float, float]:
+    if isdtype(dtype, "integral"):
+        return iinfo(dtype).min, iinfo(dtype).max
+    return -math.inf, math.inf
+
+
+def fma(x1: Tensor, x2: Tensor | Number, x3: Tensor | Number, /) -> Tensor:
+    """x1 * x2 + x3, rounded once."""
+    return _core.fma(x1, operand(x2, x1), operand(x3, x1))
+
+
+# ---- Shapes ----
+
+
+def reshape(x: Tensor, /, shape: Axes, *, copy: bool | None = None) -> Tensor:
+    """No data moves and nothing aliases, so `copy` makes no difference."""
+    return _core.reshape(x, shape)
+
+
+def expand_dims(x: Tensor, /, axis: Axes = 0) -> Tensor:
+    try:
+        return _core.expand_dims(x, axis)
+    except ValueError:
+        if isinstance(axis, int) and not -x.ndim - 1 <= axis <= x.ndim:
+            raise IndexError(f"expand_dims: axis {axis} is out of range for {x.shape}") from None
+        raise
+
+
+def squeeze(x: Tensor, /, axis: Axes) -> Tensor:
+    return _core.squeeze(x, axis)
+
+
+def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
+    return _core.permute_dims(x, axes)
+
+
+def moveaxis(x: Tensor, source: Axes, destination: Axes, /) -> Tensor:
+    return _core.moveaxis(x, source, destination)
+
+
+def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
+    return _core.broadcast_to(x, shape)
+
+
+def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
+    return _core.broadcast_arrays(arrays)
+
+
+def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
+    if axis is None:
+        return _core.concat([reshape(array, -1) for array in arrays], 0)
+    return _core.concat(arrays, axis)
+
+
+def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
+    return _core.stack(arrays, axis)
+
+
+def _length(function: str, x: Tensor, axis: int) -> int:
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"{function}: axis {axis} is out of range for shape {x.shape}")
+    return x.shape[axis]
+
+
+def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    return tuple(_core.unstack(x, axis, _length("unstack", x, axis)))
+
+
+def split(x: Tensor, parts: Axes, /, *, axis: int = 0) -> list[Tensor]:
+    """Cuts an axis into this many equal parts, or into parts of these lengths."""
+    if isinstance(parts, int):
+        length = _length("split", x, axis)
+        if parts < 1 or length % parts:
+            raise ValueError(f"split: a length of {length} has no {parts} equal parts")
+        parts = [length // parts] * parts
+    return _core.split(x, parts, axis)
+
+
+def flip(x: Tensor, /, *, axis: Axes | None = None) -> Tensor:
+    return _core.flip(x, axis)
+
+
+def roll(x: Tensor, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
+    if axis is None:
+        return reshape(_core.roll(reshape(x, -1), shift, 0), x.shape)
+    return _core.roll(x, shift, axis)
+
+
+def repeat(x: Tensor, repeats: int, /, *, axis: int | None = None) -> Tensor:
+    """`repeats` is one integer, since an array of them makes the shape depend on the data."""
+    return _core.repeat(reshape(x, -1) if axis is None else x, repeats, axis or 0)
+
+
+def tile(x: Tensor, repetitions: Sequence[int], /) -> Tensor:
+    return _core.tile(x, repetitions)
+
+
+def pad(x: Tensor, widths: Sequence[tuple[int, int]], /, *, value: float = 0) -> Tensor:
+    """Adds elements before and after each axis: `widths` has one pair for each."""
+    before, after = [pair[0] for pair in widths], [pair[1] for pair in widths]
+    return _core.pad(x, range(x.ndim), before, after, value)
+
+
+# ---- Picking and ordering ----
+
+
+def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
+    return _core.take(x, indices, only_axis("take", x, axis))
+
+
+def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
+    return _core.take_along_axis(x, indices, axis)
+
+
+def dynamic_slice(x: Tensor, start: Tensor | int, length: int, /, *, axis: int = 0) -> Tensor:
+    """`length` elements from `start`, which is an input: moving the window compiles nothing."""
+    return _core.dynamic_slice(x, axis, [asarray(start, device=x.device)], length)
+
+
+def dynamic_update_slice(
+    x: Tensor, update: Tensor, start: Tensor | int, /, *, axis: int = 0
+) -> Tensor:
+    """The value of `x` with `update` written from `start`, which is an input of the graph."""
+    return _core.dynamic_update_slice(x, update, axis, [asarray(start, device=x.device)])
+
+
+def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, /, *, axis: int = 0) -> Tensor:
+    """The value of `x` with `updates` added where `take` would read. Repeats add up."""
+    return _core.scatter_add(x, updates, axis, [indices])
+
+
+def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    return _core.sort(x, axis, descending)
+
+
+def argsort(
+    x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    return _core.argsort(x, axis, descending)
+
+
+def top_k(x: Tensor, k: int, /, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` largest elements, or else the smallest, in order, and their positions."""
+    values, positions = _core.top_k(x, k, axis, largest)
+    return values, positions
+
+
+def searchsorted(
+    x1: Tensor,
+    x2: Tensor,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Tensor | None = None,
+) -> Tensor:
+    if side not in ("left", "right"):
+        raise ValueError(f'searchsorted: got side={side!r}; expected "left" or "right"')
+    return _core.searchsorted(x1 if sorter is None else take(x1, sorter), x2, side == "right")

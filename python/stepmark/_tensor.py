@@ -1,0 +1,204 @@
+"""The Tensor class. Its arithmetic and comparison operators are those of its base, in C."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _core, _dtypes, _exchange, _indexing
+from ._devices import Device, DeviceLike, handle_of
+from ._dtypes import DType
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    from numpy.typing import NDArray
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+
+def _in_place(name: str) -> Callable[[Tensor, _core.Operand], Tensor]:
+    op = getattr(_core, name)
+
+    def update(self: Tensor, other: _core.Operand) -> Tensor:
+        result = op(self, other)
+        if result.shape != self.shape:
+            raise ValueError(f"{name} in place: would change shape {self.shape} to {result.shape}")
+        return self.assign(result)
+
+    return update
+
+
+class Tensor(_core.TensorBase):
+    """A lazy array. `Tensor(t)` is another tensor with the value of `t`; `asarray` takes data.
+
+    No two tensors alias: indexing gives a value, and not a view. Item assignment and `+=` point
+    this object at a new value. While the object exists, each step computes its pending work.
+    """
+
+    __slots__ = ("__weakref__",)
+    __module__ = "stepmark"
+    __array_priority__ = 100  # so that `array + tensor` is left to the tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _core.shape_of(self)
+
+    @property
+    def ndim(self) -> int:
+        return len(_core.shape_of(self))
+
+    @property
+    def size(self) -> int:
+        return math.prod(_core.shape_of(self))
+
+    @property
+    def dtype(self) -> DType:
+        return _dtypes.BY_CODE[_core.dtype_of(self)]
+
+    @property
+    def device(self) -> Device:
+        return Device(_core.device_of(self))
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the value still needs a sync."""
+        return _core.is_pending(self)
+
+    @property
+    def T(self) -> Tensor:
+        if self.ndim != 2:
+            raise ValueError(f"T: got shape {self.shape}; expected a matrix (mT takes a stack)")
+        return self.mT
+
+    @property
+    def mT(self) -> Tensor:
+        return _core.matrix_transpose(self)
+
+    def __repr__(self) -> str:
+        """Never computes or waits, and so shows no elements."""
+        name = type(self).__name__
+        try:
+            state = "pending" if self.is_pending else "synced"
+        except Exception as error:  # whatever a failed run left, or a discard
+            return f"{name}(failed: {error})"
+        where = self.device.name
+        return f"{name}(shape={self.shape}, dtype={self.dtype.name}, device={where!r}, {state})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    # ---- Values ----
+
+    def assign(self, value: Tensor, /) -> Self:
+        """Points this tensor at a value of the same dtype and device; the shape may change."""
+        _core.assign(self, value)
+        return self
+
+    def copy(self) -> Tensor:
+        """A tensor that later assignments to this one leave alone. No data moves."""
+        return Tensor(self)
+
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+        """The same value on a device. For another device this waits, and ends the history."""
+        if stream is not None:
+            raise ValueError("to_device: there are no streams")
+        return _core.to_device(self, handle_of(device))
+
+    def __copy__(self) -> Self:
+        return type(self)(self)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return type(self)(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = (bytes(_core.read(self)), self.dtype, self.shape, self.device)
+        return _unpickle, (type(self), *data)
+
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("subtract")
+    __imul__ = _in_place("multiply")
+    __itruediv__ = _in_place("divide")
+    __ifloordiv__ = _in_place("floor_divide")
+    __imod__ = _in_place("remainder")
+    __ipow__ = _in_place("pow")
+    __imatmul__ = _in_place("matmul")
+    __iand__ = _in_place("bitwise_and")
+    __ior__ = _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__ = _in_place("bitwise_left_shift")
+    __irshift__ = _in_place("bitwise_right_shift")
+
+    # ---- Indexing ----
+
+    def __getitem__(self, key: Any, /) -> Tensor:
+        return _indexing.get(self, key)
+
+    def __setitem__(self, key: Any, value: object, /) -> None:
+        self.assign(_indexing.updated(self, key, value))
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    # ---- Reads: each syncs what it needs, and waits ----
+
+    def item(self) -> Any:
+        """The only element, as a Python bool, int or float."""
+        return _exchange.item(self)
+
+    def tolist(self) -> Any:
+        return _exchange.to_numpy(self).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim != 0 or not _dtypes.isdtype(self.dtype, "integral"):
+            raise TypeError(f"got {self!r} as an index; expected an integer of rank 0")
+        return int(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return _exchange.to_numpy(self, dtype, copy)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if stream is not None:
+            raise ValueError("__dlpack__: host memory has no streams")
+        return _exchange.to_dlpack(self, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _exchange.dlpack_device(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"got API version {api_version!r}; expected one of {API_VERSIONS}")
+        return sys.modules["stepmark"]
+
+
+def _unpickle(
+    kind: type[Tensor], data: bytes, dtype: DType, shape: tuple[int, ...], device: Device
+) -> Tensor:
+    return kind(_core.from_host(device._handle, dtype, shape, data))
+
+
+_core.register_tensor(Tensor, _exchange.foreign_operand)

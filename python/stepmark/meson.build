@@ -1,0 +1,60 @@
+# The build folder gets a whole package too, so that PYTHONPATH=build/python imports it.
+package_files = [
+  '__init__.py',
+  '_annotations.py',
+  '_capture.py',
+  '_core.pyi',
+  '_creation.py',
+  '_devices.py',
+  '_dtypes.py',
+  '_exchange.py',
+  '_files.py',
+  '_functional.py',
+  '_gradient.py',
+  '_graph.py',
+  '_indexing.py',
+  '_inspection.py',
+  '_layers.py',
+  '_manipulation.py',
+  '_module.py',
+  '_profile.py',
+  '_reduction.py',
+  '_steps.py',
+  '_tensor.py',
+  '_trees.py',
+  'nn.py',
+  'optim.py',
+  'py.typed',
+  'random.py',
+]
+copy = find_program('cp')
+built = []
+foreach name : package_files
+  built += custom_target(
+    input: name,
+    output: name,
+    command: [copy, '@INPUT@', '@OUTPUT@'],
+    build_by_default: true,
+  )
+endforeach
+interpreter.install_sources(package_files, subdir: 'stepmark', pure: false)
+
+if meson.version().version_compare('>= 1.3')
+  limited_api = {'limited_api': '3.11'}
+else
+  limited_api = {'c_args': '-DPy_LIMITED_API=0x030b0000'}
+endif
+# The library is linked in and not exported, so the package needs no libstepmark and meets no other.
+built += interpreter.extension_module(
+  '_core',
+  extension_sources,
+  dependencies: [python_headers, library_dependencies],
+  include_directories: public_include,
+  link_with: stepmark.get_static_lib(),
+  link_args: cc.get_supported_link_arguments('-Wl,--exclude-libs,ALL'),
+  gnu_symbol_visibility: 'hidden',
+  subdir: 'stepmark',
+  install: true,
+  kwargs: limited_api,
+)
+alias_target('python-package', built)

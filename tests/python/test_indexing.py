@@ -1,0 +1,107 @@
+"""Indexing and item assignment are NumPy's."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import stepmark as sm
+from comparing import arrays, assert_same, converted, shapes
+
+at_length = settings(max_examples=settings().max_examples * 6)
+
+
+@st.composite
+def indexed(draw):
+    """An array and a key of slices, integers, index arrays, new axes and perhaps an ellipsis."""
+    shape = draw(shapes())
+    picked = draw(hnp.array_shapes(min_dims=0, max_dims=2, max_side=3))
+    key = []
+    for length in shape:
+        choices = [st.slices(length)]
+        if length:
+            position = st.integers(-length, length - 1)
+            own = hnp.broadcastable_shapes(picked, max_dims=len(picked), max_side=1) | st.just(
+                picked
+            )
+            choices += [position, hnp.arrays(np.int64, own, elements=position)]
+        key.append(draw(st.one_of(choices)))
+    start = draw(st.integers(0, len(key)))
+    if draw(st.booleans()):
+        key[start : draw(st.integers(start, len(key)))] = [...]
+    elif draw(st.booleans()):
+        del key[start:]
+    for _ in range(draw(st.integers(0, 2))):
+        key.insert(draw(st.integers(0, len(key))), None)
+    own_key = tuple(converted(sm, key)) if draw(st.booleans()) else tuple(key)
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape), tuple(key), own_key
+
+
+@at_length
+@given(indexed())
+def test_indexing(case):
+    x, key, own_key = case
+    assert_same(sm.asarray(x)[own_key], x[key])
+
+
+@at_length
+@given(indexed(), st.data())
+def test_assignment(case, data):
+    x, key, own_key = case
+    shape = np.shape(x[key])
+    value = data.draw(
+        st.just(-7) | arrays(["int32"], shape[data.draw(st.integers(0, len(shape))) :])
+    )
+    tensor = sm.asarray(x)
+    tensor[own_key] = converted(sm, value)
+    x[key] = value
+    assert_same(tensor, x)
+
+
+def test_an_ellipsis_of_no_axes_parts_two_arrays():
+    x = np.arange(24).reshape(2, 3, 4)
+    key = (slice(None), [0, 1, 2], ..., [3, 2, 1])
+    tensor = sm.asarray(x)
+    assert_same(tensor[key], x[key])
+    tensor[key] = x[key] = -x[key]
+    assert_same(tensor, x)
+
+
+def test_a_mask_can_be_assigned_through():
+    x = sm.asarray([[1.0, -2.0], [-3.0, 4.0]])
+    x[x < 0] = 0
+    x[[False, True]] = [5, 6]
+    assert x.tolist() == [[1, 0], [5, 6]]
+
+
+def test_an_index_is_a_value_and_not_a_view():
+    x = sm.zeros(3)
+    part = x[:2]
+    x[0] = 1
+    x[1:] += 2
+    assert (part.tolist(), [element.item() for element in x]) == ([0, 0], [1, 2, 2])
+
+
+@pytest.mark.parametrize(
+    "key",
+    [3, -4, (0, 0, 0), (..., ...), 1.5, "a", [0.5], [True, False, True], ([0, 1], [0, 1, 1])],
+    ids=repr,
+)
+def test_a_bad_key_is_an_index_error(key):
+    with pytest.raises(IndexError):
+        sm.zeros((3, 2))[key]
+
+
+def test_a_tensor_index_out_of_range_is_reported_by_the_read():
+    picked = sm.ones(2)[sm.asarray([0, 5])]
+    with pytest.raises(IndexError, match="out of range"):
+        picked.tolist()
+    assert picked.tolist() == [1, 0]
+
+
+def test_a_tensor_index_moves_without_compiling(counted):
+    x = sm.arange(11) * 2
+    sm.sync_tensors(x)
+    assert [x[sm.asarray(i)].item() for i in range(5)] == [0, 2, 4, 6, 8]
+    assert counted("compiles") == 2
