@@ -95,6 +95,7 @@ executable(
   include_directories: private_include,
 )
 
+subdir('lower/vulkan')
 subdir('system')
 if get_option('python').enabled()
   subdir('python')

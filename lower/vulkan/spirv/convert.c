@@ -64,6 +64,11 @@ static smi_term real_to_integer(smi_term x, sm_dtype dtype) {
     return SELECT(smi_real_is_nan(x), LIKE(result, 0), result);
 }
 
+/* Lavapipe 22.3 takes the result of OpSConvert to 64 bits never to be below 0. */
+static smi_term extend_sign(smi_term x, sm_dtype dtype) {
+    return ADD(CAST(XOR(AS(x, SM_U32), INT32_MIN), dtype), INT32_MIN);
+}
+
 smi_term smi_term_convert(smi_term x, sm_dtype dtype) {
     if (x.dtype == dtype)
         return x;
@@ -71,6 +76,8 @@ smi_term smi_term_convert(smi_term x, sm_dtype dtype) {
         x = widen_half(x);
     if (smi_dtype_in(dtype, SMI_HALF))
         return narrow_to_half(round_to_odd(x), dtype);
+    if (smi_dtype_in(x.dtype, SMI_SIGNED) && x.dtype != SM_I64 && (dtype == SM_I64 || dtype == SM_U64))
+        return extend_sign(x, dtype);
     if (!smi_dtype_in(x.dtype, SMI_FLOAT) || smi_dtype_in(dtype, SMI_FLOAT))
         return smi_term_wrap(CAST(x, dtype));
     return dtype == SM_BOOL ? NOT(smi_real_is_zero(x)) : real_to_integer(x, dtype);

@@ -70,11 +70,6 @@ static smi_term philox(smi_term index, smi_term counter, smi_term seed) {
     return OR(SHIFT_LEFT(CAST(words[1], SM_U64), 32), CAST(words[0], SM_U64));
 }
 
-/* Some drivers lose the sign of a zero result. */
-static smi_term to_whole(enum GLSLstd450 function, smi_term x) {
-    return smi_real_with_sign(smi_term_call(function, 1, &x), x);
-}
-
 /* An integer result may have bits above its width, and a bool may come as an integer. */
 static smi_term compute(smi_op op, sm_dtype result, smi_term a, smi_term b, smi_term c) {
     bool is_real = smi_dtype_in(a.dtype, SMI_FLOAT);
@@ -84,8 +79,8 @@ static smi_term compute(smi_op op, sm_dtype result, smi_term a, smi_term b, smi_
     case SMI_OP_NEGATE: return is_real ? smi_real_negate(a) : SUBTRACT(LIKE(a, 0), a);
     case SMI_OP_ABS: return is_real ? smi_real_abs(a) : smi_term_magnitude(a);
     case SMI_OP_NOT: return NOT(a);
-    case SMI_OP_FLOOR: return to_whole(GLSLstd450Floor, a);
-    case SMI_OP_ROUND: return to_whole(GLSLstd450RoundEven, a);
+    case SMI_OP_FLOOR: return smi_real_floor(a);
+    case SMI_OP_ROUND: return smi_real_round(a);
     case SMI_OP_SQRT: return smi_real_sqrt(a);
     case SMI_OP_EXP: return smi_real_exp(a);
     case SMI_OP_EXPM1: return smi_real_expm1(a);

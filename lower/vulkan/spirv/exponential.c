@@ -57,7 +57,7 @@ typedef struct {
 
 /* `low` is a correction to x, or no term. */
 static exponential split_exp(smi_term x, smi_term low) {
-    smi_term scaled = MULTIPLY(x, M_LOG2E), n = smi_term_call(GLSLstd450RoundEven, 1, &scaled);
+    smi_term n = smi_real_round(MULTIPLY(x, M_LOG2E));
     smi_term first = MULTIPLY_ADD(n, LIKE(x, -log2_high(x)), x), tail = MULTIPLY(n, -log2_low(x));
     if (low.id)
         tail = ADD(tail, low);
@@ -238,8 +238,7 @@ static smi_term positive_power(smi_term x, smi_term y) {
 }
 
 static smi_term is_whole(smi_term x) {
-    return EQUAL(smi_real_magnitude_bits(smi_term_call(GLSLstd450RoundEven, 1, &x)),
-                 smi_real_magnitude_bits(x));
+    return EQUAL(smi_real_bits(smi_real_round(x)), smi_real_bits(x));
 }
 
 smi_term smi_real_pow(smi_term x, smi_term y) {

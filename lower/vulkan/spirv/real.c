@@ -48,6 +48,20 @@ smi_term smi_real_with_sign(smi_term magnitude, smi_term sign) {
     return AS(OR(smi_real_magnitude_bits(magnitude), bit), sign.dtype);
 }
 
+/* Drivers lose the sign of a zero here, and some round an f64 as if it were an f32. */
+smi_term smi_real_round(smi_term x) {
+    if (x.dtype == SM_F32)
+        return smi_real_with_sign(smi_term_call(GLSLstd450RoundEven, 1, &x), x);
+    smi_term size = smi_real_abs(x); /* from 2^52 on, every number is whole */
+    return SELECT(LESS(size, 0x1p52), smi_real_with_sign(SUBTRACT(ADD(size, 0x1p52), 0x1p52), x),
+                  x);
+}
+
+smi_term smi_real_floor(smi_term x) {
+    smi_term nearest = smi_real_round(x);
+    return SELECT(GREATER(smi_real_rank(nearest), smi_real_rank(x)), SUBTRACT(nearest, 1), nearest);
+}
+
 smi_term smi_real_rank(smi_term x) {
     smi_format format = smi_real_format(x.dtype);
     smi_term bits = AS(x, format.signed_word);

@@ -33,6 +33,8 @@ smi_term smi_real_abs(smi_term x);
 smi_term smi_real_negate_if(smi_term condition, smi_term x);
 smi_term smi_real_negate(smi_term x);
 smi_term smi_real_with_sign(smi_term magnitude, smi_term sign);
+smi_term smi_real_round(smi_term x); /* halves go to even */
+smi_term smi_real_floor(smi_term x);
 smi_term smi_real_rank(smi_term x); /* a signed integer that is ordered as x is, with -0 below 0 */
 smi_term smi_real_extreme(bool greatest, smi_term a, smi_term b);
 smi_term smi_real_polynomial(smi_term x, int count, const double *terms); /* lowest power first */
