@@ -1,4 +1,4 @@
-/* The workloads that train no model: trace, adamw, norm and matmul. */
+/* The workloads that train no model: trace, adamw, norm and the matmuls. */
 #include "workload.h"
 
 #include "support/cli.h"
@@ -67,6 +67,11 @@ static void prepare_matmul(workload_state *state, data_source *source) {
     add_operand(state, source, "b", SM_DIMS(1024, 1024));
 }
 
+static void prepare_matmul_large(workload_state *state, data_source *source) {
+    add_operand(state, source, "a", SM_DIMS(4096, 4096));
+    add_operand(state, source, "b", SM_DIMS(4096, 4096));
+}
+
 static sm_tensor trace_matmul(workload_state *state, int64_t step) {
     (void)step;
     return sm_matmul(state->tensors[0], state->tensors[1]);
@@ -78,3 +83,5 @@ const workload workload_trace_replay = {"trace-replay", 300,         false,
 const workload workload_adamw = {"adamw", 50, false, prepare_adamw, trace_adamw};
 const workload workload_norm = {"norm", 100, false, prepare_norm, trace_norm};
 const workload workload_matmul = {"matmul", 100, false, prepare_matmul, trace_matmul};
+const workload workload_matmul_large = {"matmul_large", 30, false, prepare_matmul_large,
+                                        trace_matmul};

@@ -17,8 +17,9 @@
 enum { CORES = 2 };
 
 static const workload *const workloads[] = {
-    &workload_trace, &workload_trace_replay, &workload_mlp,  &workload_cnn,    &workload_gpt,
-    &workload_churn, &workload_adamw,        &workload_norm, &workload_matmul,
+    &workload_trace,  &workload_trace_replay, &workload_mlp,   &workload_cnn,
+    &workload_gpt,    &workload_churn,        &workload_adamw, &workload_norm,
+    &workload_matmul, &workload_matmul_large,
 };
 
 typedef struct {

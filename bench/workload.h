@@ -31,7 +31,7 @@ typedef struct {
 } workload;
 
 extern const workload workload_trace, workload_trace_replay, workload_adamw, workload_norm,
-    workload_matmul;
+    workload_matmul, workload_matmul_large;
 extern const workload workload_mlp, workload_cnn, workload_gpt, workload_churn;
 
 /* Keeps a tensor as the next of `tensors`. */

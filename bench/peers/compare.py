@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from run import PEERS, WORKLOAD_NAMES
+from run import ALL_WORKLOAD_NAMES, PEERS, WORKLOAD_NAMES
 
 HERE = Path(__file__).resolve().parent
 STEPMARK = "stepmark"
@@ -156,7 +156,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     add = parser.add_argument
     workloads, peers = ",".join(WORKLOAD_NAMES), ",".join(PEERS)
-    add("--workloads", type=list_of(WORKLOAD_NAMES), default=workloads, help=f"of {workloads}")
+    choices = ",".join(ALL_WORKLOAD_NAMES)
+    add("--workloads", type=list_of(ALL_WORKLOAD_NAMES), default=workloads, help=f"of {choices}")
     add("--peers", type=list_of(list(PEERS)), help=f"of {peers}; by default each workload's rivals")
     add("--rounds", type=int, default=3, help="runs of each peer (default 3)")
     add("--device", default="cpu", help="Stepmark's device (default cpu)")

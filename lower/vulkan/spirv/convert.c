@@ -76,7 +76,8 @@ smi_term smi_term_convert(smi_term x, sm_dtype dtype) {
         x = widen_half(x);
     if (smi_dtype_in(dtype, SMI_HALF))
         return narrow_to_half(round_to_odd(x), dtype);
-    if (smi_dtype_in(x.dtype, SMI_SIGNED) && x.dtype != SM_I64 && (dtype == SM_I64 || dtype == SM_U64))
+    if (smi_dtype_in(x.dtype, SMI_SIGNED) && x.dtype != SM_I64 &&
+        (dtype == SM_I64 || dtype == SM_U64))
         return extend_sign(x, dtype);
     if (!smi_dtype_in(x.dtype, SMI_FLOAT) || smi_dtype_in(dtype, SMI_FLOAT))
         return smi_term_wrap(CAST(x, dtype));

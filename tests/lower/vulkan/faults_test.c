@@ -28,12 +28,12 @@ static void expect_failure(sm_status status, sm_status expected, const char *tex
               smi_error_text());
 }
 
-/* Compiles the cube of a matrix, which is two dependent commands. */
+/* Compiles the fourth power of a matrix, which is three dependent commands. */
 static sm_status compile(sm_dtype dtype, smi_vulkan_program **program) {
     test_trace trace;
     smi_builder *builder = test_trace_begin(&trace);
     smi_node *x = smi_input(builder, (smi_type){dtype, 2, (int64_t[]){4, 4}});
-    smi_node *root = smi_matmul(builder, smi_matmul(builder, x, x), x);
+    smi_node *root = smi_matmul(builder, smi_matmul(builder, smi_matmul(builder, x, x), x), x);
     smi_graph *graph = test_trace_graph(&trace, 1, &root);
     sm_compilation compilation = {graph};
     sm_status status = smi_vulkan_compile(device, graph, &compilation, program);
@@ -88,7 +88,7 @@ Test(vulkan_faults, a_kernel_past_the_drivers_loop_limit_is_refused) {
 
 static void drop_barrier(smi_vulkan_program *program, smi_range *const ranges[3]) {
     device->gpu.checks = true;
-    cr_assert(program->steps.count == 2 && !program->steps.items[0].waits);
+    cr_assert(program->steps.count == 3 && !program->steps.items[0].waits);
     program->steps.items[1].waits = false;
     expect_failure(run(program, ranges), SM_ERROR_INTERNAL, "steps 0 and 1");
 }
@@ -165,7 +165,7 @@ static void reopen_pipelines(const char *folder) {
 
 static void expect_one_pipeline(smi_vulkan_program *program, smi_range *const ranges[3]) {
     (void)ranges;
-    cr_expect_eq(program->steps.items[0].pipeline, program->steps.items[1].pipeline);
+    cr_expect_eq(program->steps.items[2].pipeline, program->steps.items[1].pipeline);
 }
 
 Test(vulkan_faults, equal_kernels_share_a_pipeline_and_the_cache_comes_back_from_disk) {

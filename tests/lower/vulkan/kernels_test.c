@@ -27,7 +27,7 @@ Test(vulkan_kernels, tiles_handle_ragged_edges_transposes_and_epilogues) {
 }
 
 Test(vulkan_kernels, the_largest_tiles_are_right) {
-    EXPECT_AS_ON_CPU(1e-5, sm_add(sm_matmul(REALS(33, 132, 20), REALS(20, 136)), REALS(136)));
+    EXPECT_AS_ON_CPU(1e-5, sm_add(sm_matmul(REALS(33, 132, 20), REALS(33, 20, 136)), REALS(136)));
 }
 
 Test(vulkan_kernels, a_long_depth_is_split) {

@@ -37,37 +37,36 @@ Test(vulkan_runtime, with_no_driver_opening_fails_and_the_cpu_works) {
 }
 
 /* Enough dependent products to fill several segments, and then a copy of `base` with a change. */
-static void trace_chain(sm_tensor x, sm_tensor matrix, sm_tensor base, sm_tensor changed) {
+static sm_tensor trace_chain(sm_tensor x, sm_tensor matrix, sm_tensor base) {
     sm_tensor y = x;
     for (int i = 0; i < 150; i++)
         y = sm_matmul(y, matrix);
-    sm_assign(changed, sm_update_slice(base, y, SM_DIMS(0), SM_DIMS(1), SM_DIMS(2), SM_DIMS(1)));
+    return sm_update_slice(base, y, SM_DIMS(0), SM_DIMS(1), SM_DIMS(2), SM_DIMS(1));
 }
 
 Test(vulkan_runtime, only_what_moved_is_written_and_recorded_again) {
     sm_device *device = test_open("vulkan");
     sm_tensor matrix = sm_keep(TENSOR(device, SM_F32, SM_DIMS(2, 2), 0, 1, 1, 0));
-    sm_tensor rows[2], bases[2], changed = sm_keep(REALS(3, 2));
+    sm_tensor rows[2], bases[2];
     for (int i = 0; i < 2; i++) {
         rows[i] = sm_keep(TENSOR(device, SM_F32, SM_DIMS(1, 2), i, 7));
         bases[i] = sm_keep(TENSOR(device, SM_F32, SM_DIMS(3, 2), i, i, i, i, i, i));
     }
     static const struct {
         int row, base, written, recorded;
-    } steps[] = {{0, 0, -1, 3}, {0, 0, -1, -1}, {0, 0, 0, 0}, {1, 0, 1, 0}, {1, 1, 0, 1}};
+    } steps[] = {{0, 0, 3 * 150, 3}, {0, 0, 0, 0}, {1, 0, 1, 0}, {1, 1, 0, 1}};
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
         int64_t written = sm_counter(device, "bindings_written");
         int64_t recorded = sm_counter(device, "segments_recorded");
-        trace_chain(rows[steps[i].row], matrix, bases[steps[i].base], changed);
+        sm_tensor changed = sm_keep(trace_chain(rows[steps[i].row], matrix, bases[steps[i].base]));
         finish_step(device);
         int base = steps[i].base;
         EXPECT_VALUES(changed, base, base, steps[i].row, 7, base, base);
+        sm_release(changed);
         written = sm_counter(device, "bindings_written") - written;
         recorded = sm_counter(device, "segments_recorded") - recorded;
-        cr_expect(steps[i].written < 0 || written == steps[i].written, "step %zu wrote %d", i,
-                  (int)written);
-        cr_expect(steps[i].recorded < 0 || recorded == steps[i].recorded, "step %zu recorded %d", i,
-                  (int)recorded);
+        cr_expect(written == steps[i].written, "step %zu wrote %d", i, (int)written);
+        cr_expect(recorded == steps[i].recorded, "step %zu recorded %d", i, (int)recorded);
     }
     test_close(device);
 }
