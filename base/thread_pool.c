@@ -21,6 +21,7 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stepmark/device.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -49,6 +50,7 @@ static struct {
     int users;
     bool fork_handled;
     atomic_int thread_count;
+    atomic_size_t limit; /* on the threads that take part in a loop; 0 for none */
     atomic_bool stopping;
     alignas(SHARING_BYTES) atomic_bool taken;
     int lane_count; /* the workers that run, plus the caller; 0 if none were started */
@@ -77,9 +79,16 @@ static int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+static int64_t within_limit(int64_t count) {
+    size_t limit = atomic_load_explicit(&pool.limit, memory_order_relaxed);
+    return limit > 0 && limit < (size_t)count ? (int64_t)limit : count;
+}
+
 /* Runs tasks until no lane has any left to claim. */
 static void drain(int thread) {
     int count = atomic_load_explicit(&pool.thread_count, memory_order_relaxed);
+    if (thread >= within_limit(count))
+        return;
     int64_t finished = 0;
     for (int visit = 0; visit < count; visit++) {
         lane *source = &lanes[(thread + visit) % count];
@@ -187,13 +196,18 @@ static int64_t usable_processors(void) {
     return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+size_t sm_limit_threads(size_t most) {
+    return atomic_exchange(&pool.limit, most);
+}
+
 static sm_status open_pool(void) {
     int64_t count = usable_processors();
     SMI_TRY(smi_environment_integer("STEPMARK_THREADS", 1, SMI_MAX_THREADS, &count));
     if (!pool.fork_handled && pthread_atfork(lock_pool, unlock_pool, reset_after_fork) != 0)
         return smi_fail_memory();
     pool.fork_handled = true;
-    atomic_store(&pool.thread_count, (int)SMI_MAX(1, SMI_MIN(count, SMI_MAX_THREADS)));
+    atomic_store(&pool.thread_count,
+                 (int)SMI_MAX(1, within_limit(SMI_MIN(count, SMI_MAX_THREADS))));
     start_workers();
     return SM_OK;
 }
@@ -219,7 +233,8 @@ void smi_thread_pool_release(void) {
 }
 
 static void deal(int64_t count, smi_task task, void *context) {
-    int64_t share = count / pool.lane_count, extra = count % pool.lane_count, end = 0;
+    int64_t lane_count = within_limit(pool.lane_count);
+    int64_t share = count / lane_count, extra = count % lane_count, end = 0;
     atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
     for (int index = 0; end < count; index++) {
         lane *target = &lanes[index];

@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "device_arena/cache.h"
+#include "device_arena/effects.h"
 #include "device_arena/hash_log.h"
 #include "device_arena/profile/observer.h"
 #include "device_arena/queue.h"
@@ -73,6 +74,7 @@ static void tear_down(sm_device *device) {
     }
     smi_free(device->recording);
     device->recording = NULL;
+    smi_effects_drop_all(device);
     smi_handles_close(device);
     smi_node_pool_free(&device->nodes);
     smi_flattener_free(&device->flattener);

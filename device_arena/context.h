@@ -56,6 +56,7 @@ struct sm_device {
     smi_node_pool nodes;
     smi_handles handles;
     smi_flattener flattener;
+    SMI_VECTOR(smi_node *) effects; /* that no cut has taken, oldest first */
 
     uint64_t step;
     uint64_t mark_serial; /* the last node made before this step */

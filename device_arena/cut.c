@@ -2,9 +2,11 @@
  * values in place, so metadata and host links stay where they are. */
 #include "device_arena/cut.h"
 
+#include "device_arena/effects.h"
 #include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
 #include "device_arena/speculation.h"
+#include "lower/custom.h"
 
 static void add_output(smi_flattener *flattener, smi_node *node) {
     node = smi_node_resolve(node);
@@ -25,9 +27,16 @@ static void finish_outputs(smi_flattener *flattener) {
             (uint8_t)~SMI_NODE_OUTPUT;
 }
 
-void smi_cut_flatten_nodes(sm_device *device, size_t count, smi_node *const *nodes) {
+static void begin_with_effects(sm_device *device, size_t effect_count) {
+    smi_flatten_begin(&device->flattener, &device->nodes);
+    for (size_t i = 0; i < effect_count; i++)
+        add_output(&device->flattener, device->effects.items[i]);
+}
+
+static void flatten_nodes(sm_device *device, size_t effect_count, size_t count,
+                          smi_node *const *nodes) {
     smi_flattener *flattener = &device->flattener;
-    smi_flatten_begin(flattener, &device->nodes);
+    begin_with_effects(device, effect_count);
     for (size_t i = 0; i < count; i++)
         add_output(flattener, nodes[i]);
     for (size_t position = 0; position < flattener->nodes.count; position++)
@@ -36,8 +45,16 @@ void smi_cut_flatten_nodes(sm_device *device, size_t count, smi_node *const *nod
     finish_outputs(flattener);
 }
 
+void smi_cut_flatten_nodes(sm_device *device, size_t count, smi_node *const *nodes) {
+    flatten_nodes(device, 0, count, nodes);
+    /* Only the walk shows which effects the nodes need, and those must be numbered first. */
+    size_t effect_count = smi_effects_reached(device);
+    if (effect_count > 0)
+        flatten_nodes(device, effect_count, count, nodes);
+}
+
 void smi_cut_flatten_step(sm_device *device) {
-    smi_flatten_begin(&device->flattener, &device->nodes);
+    begin_with_effects(device, device->effects.count);
     for (const smi_handle *handle = NULL; (handle = smi_handle_next_live(device, handle));)
         add_output(&device->flattener, handle->node);
     finish_outputs(&device->flattener);
@@ -92,6 +109,7 @@ sm_status smi_cut_create(sm_device *device, sm_cause cause, sm_graph *trace, smi
             return SM_ERROR_MEMORY;
         }
         cut->outputs[i]->cut = cut;
+        cut->has_effects |= smi_graph_has_effect_at(graph, graph->outputs[i]);
     }
     *result = cut;
     return SM_OK;
@@ -172,6 +190,7 @@ static sm_status cut_trace(sm_device *device, sm_cause cause, sm_graph *trace) {
     if (early)
         smi_speculation_remember(device, hash, cut->graph, trace->flat->output_count);
     attach_to_nodes(device, cut);
+    smi_effects_drop_cut(device);
     smi_cut_append(device, cut);
     return SM_OK;
 }
@@ -194,6 +213,11 @@ sm_status smi_cut_nodes(sm_device *device, sm_cause cause, size_t count, smi_nod
     SMI_TRY(close_cut(device, cause));
     smi_observe_span(device, "cut", device->step, start);
     return SM_OK;
+}
+
+sm_status smi_cut_effects(sm_device *device, sm_cause cause) {
+    flatten_nodes(device, device->effects.count, 0, NULL);
+    return close_cut(device, cause);
 }
 
 /* Makes a live tensor, which has a value by now, a constant to the next step's gradients. */

@@ -17,6 +17,7 @@ typedef struct smi_cut {
     sm_cause cause;
     uint64_t step;
     smi_step_settings settings;
+    bool has_effects;
     bool needed; /* working state of a read or an explicit sync */
 
     sm_graph *trace; /* the graph that is hashed, with its annotations */
@@ -49,7 +50,11 @@ static inline size_t smi_cut_value_count(const smi_cut *cut) {
  * All of these have values afterwards. Does nothing if no work is pending. */
 sm_status smi_cut_nodes(sm_device *device, sm_cause cause, size_t count, smi_node *const *nodes);
 
-/* Cuts the pending work of all live tensors, ends their history, and advances the step. */
+/* The same for the effects that no cut has taken. */
+sm_status smi_cut_effects(sm_device *device, sm_cause cause);
+
+/* Cuts all effects and the pending work of all live tensors, ends their history, and advances the
+ * step. */
 sm_status smi_cut_step(sm_device *device);
 
 /* These two leave in the flattener the graph that the two above would cut, and change nothing. */

@@ -1,5 +1,6 @@
 /* The way out of a step that cannot be synced: back to each tensor's last computed value. */
 #include "device_arena/cut.h"
+#include "device_arena/effects.h"
 
 #include <stepmark/device.h>
 
@@ -69,8 +70,10 @@ sm_status sm_discard(sm_device *device) {
     smi_error_set("the tensor's work was discarded before it had ever been computed");
     smi_failure *discarded = smi_failure_capture(SM_ERROR_STATE);
     sm_status status = restore_tensors(device, discarded);
-    if (status == SM_OK)
+    if (status == SM_OK) {
         drop_cuts(device, discarded);
+        smi_effects_drop_all(device);
+    }
     smi_failure_release(discarded);
     smi_device_unlock(device);
     return smi_report("discard", status);

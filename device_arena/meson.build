@@ -4,6 +4,7 @@ sources += files(
   'context.c',
   'cut.c',
   'discard.c',
+  'effects.c',
   'explain.c',
   'failure.c',
   'graphs.c',

@@ -3,10 +3,23 @@
 
 #include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
+#include "lower/custom.h"
 
 #include <inttypes.h>
 
-/* Passes the failures of inputs on to just the outputs that depend on them, and counts those. */
+/* The failure that reaches an effect, or NULL. */
+static smi_failure *failure_of_effects(const smi_cut *cut, smi_failure *const *failures) {
+    for (uint32_t i = 0; cut->has_effects && i < cut->graph->output_count; i++) {
+        uint32_t position = cut->graph->outputs[i];
+        if (failures[position] && smi_graph_has_effect_at(cut->graph, position))
+            return failures[position];
+    }
+    return NULL;
+}
+
+/* Passes the failures of inputs on to just the outputs that depend on them, and counts those. A
+ * failed input holds anything, which no effect may be given, so one that reaches an effect spoils
+ * the whole run. */
 static uint32_t inherit_failures(const smi_cut *cut) {
     const smi_graph *graph = cut->graph;
     bool any = false;
@@ -23,10 +36,12 @@ static uint32_t inherit_failures(const smi_cut *cut) {
         for (uint32_t i = 0; i < node.operand_count && !failures[position]; i++)
             failures[position] = failures[node.operands[i]];
     }
+    smi_failure *of_all = failure_of_effects(cut, failures);
     uint32_t spoiled = 0;
     for (uint32_t i = 0; i < graph->output_count; i++) {
-        if (failures[graph->outputs[i]]) {
-            cut->outputs[i]->failure = smi_failure_retain(failures[graph->outputs[i]]);
+        smi_failure *failure = failures[graph->outputs[i]] ? failures[graph->outputs[i]] : of_all;
+        if (failure) {
+            cut->outputs[i]->failure = smi_failure_retain(failure);
             spoiled++;
         }
     }
@@ -57,8 +72,11 @@ void smi_run(sm_device *device, smi_cut *cut, smi_scratch *scratch) {
                             .scalar_count = graph->scalar_count,
                             .scalars = cut->scalars,
                             .workspace = cut->workspace};
-    sm_execution execution = {
-        .scratch = scratch, .counters = &device->counters, .index_fault = SMI_NO_NODE};
+    sm_execution execution = {.scratch = scratch,
+                              .counters = &device->counters,
+                              .step = cut->step,
+                              .hash = cut->hash,
+                              .index_fault = SMI_NO_NODE};
     sm_status status = smi_observe_execute(device, cut, &bindings, &execution);
     if (status != SM_OK) {
         fail(device, cut, status);

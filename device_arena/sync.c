@@ -124,9 +124,11 @@ static smi_cut *oldest_needed(sm_device *device, size_t count, smi_node *const *
         if (smi_node_resolve(nodes[i])->value->cut)
             smi_node_resolve(nodes[i])->value->cut->needed = true;
     smi_cut *oldest = NULL;
+    bool before_effects = false;
     for (smi_cut *cut = device->last_cut; cut; cut = cut->previous) {
-        if (!cut->needed)
+        if (!cut->needed && !(before_effects && cut->has_effects))
             continue;
+        before_effects |= cut->has_effects;
         oldest = cut;
         for (uint32_t i = 0; i < cut->graph->input_count; i++)
             if (cut->inputs[i]->cut)

@@ -28,7 +28,13 @@ struct sm_execution {
     _Atomic uint32_t index_fault; /* the earliest node to report one, or SMI_NO_NODE */
     sm_tracer *tracer;            /* or NULL */
     const char *step_name;        /* or NULL */
-    sm_status status;             /* of the last custom kernel, whose failure ends the run */
+    uint64_t step;
+    sm_hash hash;
+    /* An inspection interprets a graph before its run, and so meets the effects first. It leaves
+     * their results with that run, which takes them in order and calls no kernel for them. */
+    sm_execution *inspected;
+    struct smi_effect_result *first_result, *last_result;
+    sm_status status; /* of the last custom kernel, whose failure ends the run */
 };
 
 /* Frees what a compilation has collected. */

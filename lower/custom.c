@@ -18,6 +18,8 @@ static sm_status register_op(const sm_custom_op *given) {
     SMI_TRY(smi_sized_read(&op, sizeof op, given, "op"));
     if (!op.shape || !op.kernel)
         return smi_fail(SM_ERROR_ARGUMENT, "expected an op with a shape rule and a kernel");
+    if ((unsigned)op.effect > SM_EFFECT_LATE)
+        return smi_fail(SM_ERROR_ARGUMENT, "there is no effect number %d", (int)op.effect);
     return smi_registry_add(&registry, &op);
 }
 
@@ -31,6 +33,12 @@ const sm_custom_op *smi_custom_find(const char *name) {
 
 bool smi_custom_is_known(const smi_graph_node *node) {
     return node->op != SMI_OP_CUSTOM || smi_custom_find(smi_custom_name(node->attributes));
+}
+
+sm_effect smi_effect_of(smi_op op, const int64_t *attributes) {
+    const sm_custom_op *custom =
+        op == SMI_OP_CUSTOM ? smi_custom_find(smi_custom_name(attributes)) : NULL;
+    return custom ? custom->effect : SM_EFFECT_NONE;
 }
 
 sm_custom_call smi_custom_call(const sm_custom_op *op, int attribute_count,
@@ -50,6 +58,9 @@ sm_status smi_custom_shape(const sm_custom_op *op, const sm_custom_call *call, s
         smi_type_from_dims(result->dtype, (sm_dims){result->rank, result->dims}, &type);
     if (status != SM_OK)
         return smi_fail(status, "its shape rule gave a bad type: %s", smi_error_text());
+    if (op->effect != SM_EFFECT_NONE && smi_type_size(type) == 0)
+        return smi_fail(SM_ERROR_SHAPE, "its shape rule gave %s; an effect's result is never empty",
+                        smi_type_name(type).text);
     return SM_OK;
 }
 
@@ -68,9 +79,39 @@ static sm_status run_checked(const sm_custom_op *op, const sm_custom_call *call,
     return op->kernel(call, result, execution);
 }
 
+struct smi_effect_result {
+    struct smi_effect_result *next;
+    char bytes[];
+};
+
+static sm_status run_effect(const sm_custom_op *op, const sm_custom_call *call,
+                            const sm_array *result, sm_execution *execution) {
+    size_t bytes = smi_type_bytes(smi_array_type(result));
+    if (execution->first_result) {
+        memcpy(result->data, execution->first_result->bytes, bytes);
+        execution->first_result = execution->first_result->next;
+        return SM_OK;
+    }
+    sm_execution *run = execution->inspected;
+    if (!run)
+        return run_checked(op, call, result, execution);
+    struct smi_effect_result *kept = smi_scratch_allocate(run->scratch, sizeof *kept + bytes,
+                                                          _Alignof(struct smi_effect_result));
+    if (!kept)
+        return SM_ERROR_MEMORY;
+    run->status = run_checked(op, call, result, run);
+    SMI_TRY(run->status);
+    kept->next = NULL;
+    memcpy(kept->bytes, result->data, bytes);
+    *(run->first_result ? &run->last_result->next : &run->first_result) = kept;
+    run->last_result = kept;
+    return SM_OK;
+}
+
 void smi_custom_run(const sm_custom_op *op, const sm_custom_call *call, const sm_array *result,
                     sm_execution *execution) {
-    execution->status = run_checked(op, call, result, execution);
+    execution->status = op->effect == SM_EFFECT_NONE ? run_checked(op, call, result, execution)
+                                                     : run_effect(op, call, result, execution);
     if (execution->status != SM_OK)
         smi_error_set("the custom op \"%s\": %s", op->name, smi_error_text());
 }

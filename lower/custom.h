@@ -12,6 +12,14 @@ const sm_custom_op *smi_custom_find(const char *name);
 /* Whether a node is anything but a custom op that is not registered. */
 bool smi_custom_is_known(const smi_graph_node *node);
 
+/* The effect of a node or a kernel; none unless it is a registered custom op that has one. */
+sm_effect smi_effect_of(smi_op op, const int64_t *attributes);
+
+static inline bool smi_graph_has_effect_at(const smi_graph *graph, uint32_t position) {
+    return graph->heads[position].op == SMI_OP_CUSTOM &&
+           smi_effect_of(SMI_OP_CUSTOM, smi_graph_at(graph, position).attributes) != SM_EFFECT_NONE;
+}
+
 /* A use of `op` with no inputs yet, and the parameters among a node's attributes. */
 sm_custom_call smi_custom_call(const sm_custom_op *op, int attribute_count,
                                const int64_t *attributes);

@@ -19,6 +19,14 @@ const char *sm_execution_step_name(sm_execution *execution) {
     return execution && execution->step_name ? execution->step_name : "";
 }
 
+uint64_t sm_execution_step(sm_execution *execution) {
+    return execution ? execution->step : 0;
+}
+
+sm_hash sm_execution_hash(sm_execution *execution) {
+    return execution ? execution->hash : (sm_hash){0, 0};
+}
+
 void sm_execution_report_index(sm_execution *execution, size_t node) {
     if (!execution)
         return;

@@ -3,7 +3,7 @@
 #define SMI_LOWER_PLAN_H
 
 #include "base/text.h"
-#include "lower/backend.h"
+#include "lower/custom.h"
 #include "lower/loop.h"
 
 typedef enum { SMI_SPACE_INPUT, SMI_SPACE_OUTPUT, SMI_SPACE_WORKSPACE } smi_space;
@@ -56,6 +56,11 @@ typedef struct {
     smi_strided *operands;
     smi_strided result; /* of a contraction, only its dtype and lengths */
 } smi_kernel;
+
+static inline sm_effect smi_kernel_effect(const smi_kernel *kernel) {
+    return kernel->kind == SMI_KERNEL_OPAQUE ? smi_effect_of(kernel->op, kernel->attributes)
+                                             : SM_EFFECT_NONE;
+}
 
 typedef struct {
     uint32_t slot;

@@ -1,6 +1,8 @@
 /* Between flat graphs and tensors: tracing a graph's nodes again, and finding the arguments of the
  * graph that some tensors would be cut into. */
-#include "lower/graph_handle.h"
+#include "device_arena/cut.h"
+#include "device_arena/effects.h"
+#include "lower/custom.h"
 #include "tensor/call.h"
 
 #include <stepmark/export.h>
@@ -44,6 +46,19 @@ static void trace(smi_call *call, const sm_graph *graph, const sm_tensor *argume
     builder->origin = callers;
 }
 
+/* Either all of a graph's effects are listed, or none. What could still fail is reserved first. */
+static void list_effects(smi_call *call, const smi_graph *graph, smi_node *const *nodes) {
+    size_t count = 0;
+    for (uint32_t position = 0; position < graph->node_count; position++)
+        count += smi_graph_has_effect_at(graph, position);
+    if (count == 0 || !smi_call_reserve(call, graph->output_count) ||
+        !smi_build_try(&call->builder, smi_effects_reserve(call->device, count)))
+        return;
+    for (uint32_t position = 0; position < graph->node_count; position++)
+        if (smi_graph_has_effect_at(graph, position))
+            smi_effects_add(call->device, nodes[position]);
+}
+
 sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argument_count,
                          const sm_tensor *arguments, size_t output_count, sm_tensor *outputs) {
     smi_call call;
@@ -66,6 +81,9 @@ sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argume
         trace(&call, graph, arguments, nodes, results);
         for (uint32_t i = 0; i < flat->output_count; i++)
             results[i] = nodes[flat->outputs[i]];
+        if (builder->status == SM_OK &&
+            smi_build_try(builder, smi_require_array(outputs, output_count)))
+            list_effects(&call, flat, nodes);
     }
     sm_status status = smi_call_return_all(&call, output_count, results, outputs);
     smi_free(nodes);
@@ -76,9 +94,7 @@ sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argume
 static smi_node **list_arguments(smi_call *call, size_t count, smi_node *const *roots,
                                  size_t argument_count) {
     smi_flattener *flattener = &call->device->flattener;
-    smi_flatten_begin(flattener, &call->device->nodes);
-    for (size_t i = 0; i < count; i++)
-        smi_flatten(flattener, roots[i]);
+    smi_cut_flatten_nodes(call->device, count, roots);
     size_t input_count = flattener->inputs.count;
     if (smi_build_try(&call->builder, flattener->writer.status))
         expect_count(&call->builder, "arguments", argument_count,

@@ -126,6 +126,10 @@ static uint32_t reserve_temporaries(smi_call *call, size_t count) {
                : 0;
 }
 
+bool smi_call_reserve(smi_call *call, size_t count) {
+    return reserve_temporaries(call, count) != 0;
+}
+
 sm_tensor smi_call_wrap(smi_call *call, smi_node *node) {
     node = smi_call_hand_on(call, node);
     if (node && SMI_UNLIKELY(smi_growth_is_suspect(call->device)) && call->builder.status == SM_OK)

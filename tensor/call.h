@@ -69,6 +69,9 @@ void smi_call_resume(smi_call *call);
 /* The node as a tensor may take it: in a no-gradient scope, without its history. */
 smi_node *smi_call_hand_on(smi_call *call, smi_node *node);
 
+/* Makes room for `count` new temporaries. False after a failure. */
+bool smi_call_reserve(smi_call *call, size_t count);
+
 /* A new temporary, in the middle of a call. A zeroed handle after a failure. */
 sm_tensor smi_call_wrap(smi_call *call, smi_node *node);
 

@@ -1,5 +1,6 @@
 /* Tracing a custom op: its shape rule, its node, and its gradient as a user's rule around it. */
 #include "base/registry.h"
+#include "device_arena/effects.h"
 #include "lower/custom.h"
 #include "tensor/call.h"
 
@@ -52,6 +53,17 @@ static smi_node *build_node(smi_call *call, use *made, size_t count, const sm_te
                      made->attribute_count, made->attributes);
 }
 
+/* An effect is listed only by a call that succeeds. */
+static sm_tensor return_node(smi_call *call, const sm_custom_op *op, smi_node *node) {
+    if (!node || op->effect == SM_EFFECT_NONE ||
+        !smi_build_try(&call->builder, smi_effects_reserve(call->device, 1)))
+        return smi_call_return(call, node);
+    sm_tensor result = smi_call_wrap(call, node);
+    if (result.id)
+        smi_effects_add(call->device, node);
+    return smi_call_return_wrapped(call, result);
+}
+
 static sm_status run_gradient(void *context, sm_tensor output, sm_tensor output_gradient,
                               size_t count, const sm_tensor *inputs, sm_tensor *gradients) {
     (void)count;
@@ -68,10 +80,10 @@ sm_tensor sm_custom(const char *name, size_t count, const sm_tensor *inputs, sm_
     call.name = made.op->name;
     smi_node *node = build_node(&call, &made, count, inputs);
     if (!node || !made.op->gradient || !(node->flags & SMI_NODE_TRACKED) || builder->no_gradient)
-        return smi_call_return(&call, node);
+        return return_node(&call, made.op, node);
 
     use *context = smi_build_allocate(builder, 1, sizeof *context);
-    sm_tensor value = smi_call_return(&call, node);
+    sm_tensor value = return_node(&call, made.op, node);
     if (!context || sm_size(value) < 0) {
         smi_free(context);
         return value;

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 
 #include <pthread.h>
+#include <stepmark/tensor.h>
 #include <string.h>
 
 enum { STATUS_BITS = 8 };
@@ -14,6 +15,10 @@ static struct {
     uint64_t id;
     char message[SMI_MAX_MESSAGE_BYTES];
 } recent[SMI_REMEMBERED_ERRORS];
+
+static bool is_error(sm_status status) {
+    return status != SM_OK && status <= SM_ERROR_INTERRUPTED;
+}
 
 static size_t place_of(uint64_t id) {
     return (id >> STATUS_BITS) % SMI_REMEMBERED_ERRORS;
@@ -29,9 +34,17 @@ sm_tensor smi_error_tensor_create(sm_status status) {
     return (sm_tensor){id};
 }
 
+sm_tensor sm_fail(sm_status status, const char *message) {
+    if (!is_error(status))
+        status = SM_ERROR_ARGUMENT;
+    smi_error_set("%s", message ? message : "no reason was given");
+    smi_error_publish(NULL, status);
+    return smi_error_tensor_create(status);
+}
+
 sm_status smi_error_tensor_raise(sm_tensor tensor) {
     sm_status status = (sm_status)(uint8_t)tensor.id;
-    if (status == SM_OK || status > SM_ERROR_INTERRUPTED)
+    if (!is_error(status))
         return smi_fail(SM_ERROR_HANDLE, "the handle is not a tensor's");
     pthread_mutex_lock(&lock);
     smi_error_set("%s", recent[place_of(tensor.id)].id == tensor.id

@@ -7,6 +7,7 @@ test_sources = files(
   'conformance/coverage_test.c',
   'device_arena/constants_test.c',
   'device_arena/donation_test.c',
+  'device_arena/effects_test.c',
   'device_arena/failure_test.c',
   'device_arena/interrupt_test.c',
   'device_arena/profile/inspection_test.c',

@@ -24,6 +24,7 @@ typedef struct {
 
 typedef struct {
     const smi_cut *cut;
+    sm_execution *run;
     sm_tracer *tracer;
     verdict *verdicts; /* by node; NULL without the check */
 } inspection;
@@ -161,8 +162,10 @@ static sm_status interpret(sm_device *device, inspection *state, sm_bindings bin
         return SM_ERROR_MEMORY;
     SMI_TRY(fetch_inputs(device, cut, scratch, inputs));
     bindings.inputs = inputs;
-    sm_execution execution = {
-        .scratch = scratch, .index_fault = SMI_NO_NODE, .step_name = cut->settings.name};
+    sm_execution execution = {.scratch = scratch,
+                              .index_fault = SMI_NO_NODE,
+                              .step_name = cut->settings.name,
+                              .inspected = state->run};
     return smi_ref_inspect(graph, &bindings, &execution, visit, state);
 }
 
@@ -185,8 +188,9 @@ static sm_status report(const inspection *state) {
 }
 
 sm_status smi_inspect(sm_device *device, const smi_cut *cut, const sm_bindings *bindings,
-                      sm_tracer *tracer) {
-    inspection state = {cut, wants_any_value(cut, tracer) ? tracer : NULL};
+                      sm_execution *run) {
+    sm_tracer *tracer = run->tracer;
+    inspection state = {cut, run, wants_any_value(cut, tracer) ? tracer : NULL};
     if (!state.tracer && cut->settings.nan_check == SM_NAN_CHECK_OFF)
         return SM_OK;
     for (uint32_t i = 0; i < cut->graph->input_count; i++)

@@ -4,9 +4,9 @@
 
 #include "device_arena/cut.h"
 
-/* Makes the NaN check that the cut asks for, and logs the values that `tracer` wants; does nothing
- * if there is neither. For whoever executes the cut, before it runs. */
+/* Makes the NaN check that the cut asks for, and logs the values that the run's tracer wants; does
+ * nothing if there is neither. For whoever executes the cut, before it runs. */
 sm_status smi_inspect(sm_device *device, const smi_cut *cut, const sm_bindings *bindings,
-                      sm_tracer *tracer);
+                      sm_execution *run);
 
 #endif

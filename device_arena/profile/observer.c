@@ -97,15 +97,19 @@ sm_status smi_observe_execute(sm_device *device, smi_cut *cut, const sm_bindings
     execution->step_name = cut->settings.name;
 
     /* This comes first, since the run may overwrite its inputs. */
-    sm_status found = smi_inspect(device, cut, bindings, execution->tracer);
+    sm_status found = smi_inspect(device, cut, bindings, execution);
     smi_failure *finding = found == SM_OK ? NULL : smi_failure_capture(found);
 
     sm_event_info info = {.size = sizeof info,
                           .name = *cut->settings.name ? cut->settings.name : "step"};
     sm_tracer_begin(execution->tracer, &info);
     smi_error_set("no reason was given");
-    sm_status status = device->backend->execute(device->backend_device, cut->program->executable,
-                                                bindings, execution);
+    sm_status status = execution->status; /* an effect that failed is not tried again */
+    if (status == SM_OK)
+        status = device->backend->execute(device->backend_device, cut->program->executable,
+                                          bindings, execution);
+    else
+        smi_failure_raise(finding);
     if (serial)
         record_run(device, cut, serial);
     if (status == SM_OK)

@@ -27,6 +27,20 @@ typedef struct {
     int64_t parameters[SM_MAX_CUSTOM_PARAMETERS];
 } sm_custom_call;
 
+/* An op with an effect, such as an exchange with another process, runs exactly once for each use,
+ * whether or not its result is used and however the step is read, cut or replayed. A device's
+ * effects run in the order in which they were traced, so a read that needs one runs all before it.
+ * The two kinds differ only in where they fall among the step's other work: what is started early
+ * and awaited late overlaps everything in between.
+ *
+ * Only two things leave an effect out: sm_discard, and a failure of its run or of a value that any
+ * effect of that run needs. */
+typedef enum {
+    SM_EFFECT_NONE = 0,
+    SM_EFFECT_EARLY = 1, /* as soon as its inputs and the effects before it are done */
+    SM_EFFECT_LATE = 2   /* once the work that does not need it is done */
+} sm_effect;
+
 /* Callbacks run with no lock held, and may run on several threads at once. One that fails returns
  * what sm_backend_error returned. */
 typedef struct {
@@ -39,9 +53,10 @@ typedef struct {
      * this has accepted, even in a graph that was read from text. */
     sm_status (*shape)(const sm_custom_call *call, sm_array *result);
 
-    /* Writes every element of the result, which is never empty and overlaps no input. It must be a
-     * function of its inputs and parameters alone, since uses may be merged, repeated or left out.
-     * Like `shape`, it runs on any thread, and may call no function on tensors or devices. */
+    /* Writes every element of the result, which is never empty and overlaps no input. Without an
+     * effect it must be a function of its inputs and parameters alone, since uses may be merged,
+     * repeated or left out. Like `shape`, it runs on any thread, and may call no function on
+     * tensors or devices. */
     sm_status (*kernel)(const sm_custom_call *call, const sm_array *result,
                         sm_execution *execution);
 
@@ -49,6 +64,9 @@ typedef struct {
      * input, on the terms of an sm_gradient_rule. */
     sm_status (*gradient)(const sm_custom_call *call, sm_tensor output, sm_tensor output_gradient,
                           const sm_tensor *inputs, sm_tensor *gradients);
+
+    /* With an effect, the shape rule may not give an empty result. */
+    sm_effect effect;
 } sm_custom_op;
 
 SM_BEGIN_DECLARATIONS

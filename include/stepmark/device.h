@@ -28,6 +28,11 @@ SM_API sm_status sm_device_open(const char *name, sm_device **device);
  * device's tensors, whose handles become stale. NULL is ignored. */
 SM_API void sm_device_close(sm_device *device);
 
+/* Caps the threads that share a CPU kernel, on all devices of the process, and returns the cap
+ * before; 0 is none. It changes no result. A cap that is in force when the first CPU device opens
+ * also bounds how many threads are made, until the last one closes. */
+SM_API size_t sm_limit_threads(size_t most);
+
 /* The device's full name, such as "cpu:0", valid until it is closed; NULL if it is not open. */
 SM_API const char *sm_device_name(sm_device *device);
 

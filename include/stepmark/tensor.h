@@ -59,6 +59,11 @@ SM_API void sm_release(sm_tensor tensor);
  * recorded from the old value changes. If `value` is an error, `target` stays as it was. */
 SM_API sm_status sm_assign(sm_tensor target, sm_tensor value);
 
+/* Fails as an op does, for ops that are built on this API: the error becomes pending and the
+ * result is an error tensor. The message is copied, and sm_error_message gives it too. A status
+ * that is no error counts as SM_ERROR_ARGUMENT. */
+SM_API sm_tensor sm_fail(sm_status status, const char *message);
+
 /* Reports an error tensor or a stale handle, and then clears the thread's pending error. */
 SM_API sm_status sm_check(sm_tensor tensor);
 

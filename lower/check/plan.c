@@ -30,6 +30,7 @@ typedef struct {
     SMI_VECTOR(entry) entries;
     smi_tenancy tenancy;
     uint32_t number; /* of the command in hand */
+    uint32_t last_effect;
 } checker;
 
 static sm_status prepend(checker *state, uint32_t *list, uint32_t item) {
@@ -151,6 +152,17 @@ static sm_status check_argument(checker *state, smi_argument argument, uint32_t 
     return enter_user(state, slot);
 }
 
+static sm_status check_effect(checker *state, const smi_kernel *kernel) {
+    if (smi_kernel_effect(kernel) == SM_EFFECT_NONE)
+        return SM_OK;
+    uint32_t last = state->last_effect;
+    SMI_CHECK(last == NONE || state->plan->commands[last].kernel.node < kernel->node,
+              "its effect is out of order");
+    SMI_CHECK(is_ordered(state, last), "it does not wait for the effect before it");
+    state->last_effect = state->number;
+    return SM_OK;
+}
+
 static sm_status check_command(checker *state) {
     const smi_command *command = &state->plan->commands[state->number];
     for (uint32_t i = 0; i < command->dependency_count; i++) {
@@ -160,6 +172,7 @@ static sm_status check_command(checker *state) {
     for (uint32_t i = 0; i < command->argument_count; i++)
         SMI_TRY(check_argument(state, command->arguments[i], i));
     SMI_TRY(smi_kernel_check(state->plan, command, state->graph));
+    SMI_TRY(check_effect(state, &command->kernel));
     for (uint32_t i = 0; i < command->argument_count; i++) {
         smi_argument argument = command->arguments[i];
         if (!argument.writes)
@@ -198,7 +211,7 @@ static sm_status check_all(checker *state, const sm_compilation *compilation) {
 
 sm_status smi_plan_check(const smi_plan *plan, const sm_compilation *compilation) {
     const smi_graph *graph = compilation->graph;
-    checker state = {.plan = plan, .graph = graph};
+    checker state = {.plan = plan, .graph = graph, .last_effect = NONE};
     state.slots = smi_allocate(plan->slot_count, sizeof *state.slots);
     state.input_slots =
         smi_allocate((size_t)graph->input_count + graph->output_count, sizeof *state.input_slots);

@@ -1,6 +1,7 @@
 /* Dependencies. A command comes after the last writer of each slot that it names. A writer also
  * comes after the slot's readers, and a first writer after whatever used its memory before: earlier
- * tenants of the workspace, or any input whose buffer the output may share. */
+ * tenants of the workspace, or any input whose buffer the output may share. An effect also
+ * comes after the effect before it. */
 #include "lower/commands/passes.h"
 #include "lower/commands/tenancy.h"
 
@@ -80,11 +81,16 @@ static sm_status order_all(orderer *state) {
         if (plan->slots[slot].space == SMI_SPACE_INPUT)
             state->input_slots[plan->slots[slot].index] = slot;
     }
+    uint32_t last_effect = SMI_NO_COMMAND;
     for (; state->number < plan->command_count; state->number++) {
         smi_command *command = &plan->commands[state->number];
         state->dependency_count = 0;
         for (uint32_t i = 0; i < command->argument_count; i++)
             order_argument(state, command->arguments[i]);
+        if (smi_kernel_effect(&command->kernel) != SM_EFFECT_NONE) {
+            depend(state, last_effect);
+            last_effect = state->number;
+        }
         command->dependencies = smi_allocate(state->dependency_count, sizeof(uint32_t));
         if (!command->dependencies)
             return SM_ERROR_MEMORY;

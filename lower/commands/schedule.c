@@ -3,7 +3,8 @@
  * Of the commands that are ready, one that frees at least as much workspace as it takes runs at
  * once, and the rest keep fusion's order. A weight's gradient and update thus run as soon as the
  * backward pass reaches them. Against that, a command that could overwrite an operand in place
- * waits for the operand's other readers, unless nothing else can run.
+ * waits for the operand's other readers, unless nothing else can run. Effects keep their order,
+ * and say for themselves how urgent they are.
  */
 #include "lower/commands/overwrites.h"
 #include "lower/commands/passes.h"
@@ -12,11 +13,14 @@
  * corrections, would otherwise hold back every command that needs them, and all that those free. */
 enum { NEGLIGIBLE_BYTES = 256 };
 
+typedef enum { AT_ONCE, IN_ORDER, AFTER_OTHER_WORK, AS_A_LAST_RESORT } urgency;
+
 typedef struct {
     uint32_t unmet;      /* dependencies that have not run */
     uint32_t awaited;    /* readers, yet to run, of what it could overwrite */
     uint32_t first_edge; /* to the commands that depend on it */
     bool done;
+    sm_effect effect;
     int64_t gain; /* workspace bytes that it frees, less those it takes */
 } task;
 
@@ -37,17 +41,28 @@ typedef struct {
     task *tasks;
     value *values;
     SMI_VECTOR(edge) edges;
+    uint32_t last_effect; /* while the edges are made */
     /* A binary heap of an urgency over a command's number. Urgency only rises, so a command is
      * simply pushed again when it does. */
     SMI_VECTOR(uint64_t) ready;
 } scheduler;
 
+static urgency urgency_of(const task *own) {
+    switch (own->effect) {
+    case SM_EFFECT_EARLY: return AT_ONCE;
+    case SM_EFFECT_LATE: return AFTER_OTHER_WORK;
+    case SM_EFFECT_NONE: break;
+    }
+    if (own->awaited > 0)
+        return AS_A_LAST_RESORT;
+    return own->gain < 0 ? IN_ORDER : AT_ONCE;
+}
+
 static sm_status offer(scheduler *state, uint32_t command) {
     const task *own = &state->tasks[command];
     if (own->unmet > 0 || own->done)
         return SM_OK;
-    uint64_t delay = own->awaited > 0 ? 2 : own->gain < 0;
-    uint64_t key = delay << 32 | command;
+    uint64_t key = (uint64_t)urgency_of(own) << 32 | command;
     if (!smi_vector_push(&state->ready, key))
         return SM_ERROR_MEMORY;
     uint64_t *heap = state->ready.items;
@@ -79,20 +94,30 @@ static int64_t workspace_bytes(const smi_plan *plan, uint32_t slot) {
     return counts ? (int64_t)own->bytes : 0;
 }
 
+static sm_status add_edge(scheduler *state, uint32_t earlier, uint32_t later) {
+    uint32_t *first_edge = &state->tasks[earlier].first_edge;
+    if (!smi_vector_push(&state->edges, (edge){later, *first_edge}))
+        return SM_ERROR_MEMORY;
+    *first_edge = (uint32_t)state->edges.count - 1;
+    state->tasks[later].unmet++;
+    return SM_OK;
+}
+
 /* Before slots are merged, all of a slot's writers come before all of its readers. */
 static sm_status connect(scheduler *state, uint32_t number) {
     const smi_command *command = &state->plan->commands[number];
     task *own = &state->tasks[number];
-    *own = (task){.first_edge = SMI_NO_COMMAND};
+    *own = (task){.first_edge = SMI_NO_COMMAND, .effect = smi_kernel_effect(&command->kernel)};
+    if (own->effect != SM_EFFECT_NONE) {
+        if (state->last_effect != SMI_NO_COMMAND)
+            SMI_TRY(add_edge(state, state->last_effect, number));
+        state->last_effect = number;
+    }
     for (uint32_t i = 0; i < command->argument_count; i++) {
         smi_argument argument = command->arguments[i];
         value *named = &state->values[argument.slot];
         if (named->writer != SMI_NO_COMMAND) {
-            uint32_t *first_edge = &state->tasks[named->writer].first_edge;
-            if (!smi_vector_push(&state->edges, (edge){number, *first_edge}))
-                return SM_ERROR_MEMORY;
-            *first_edge = (uint32_t)state->edges.count - 1;
-            own->unmet++;
+            SMI_TRY(add_edge(state, named->writer, number));
         } else if (argument.writes) {
             own->gain -= workspace_bytes(state->plan, argument.slot);
         }
@@ -192,7 +217,7 @@ static sm_status run(scheduler *state, smi_command *ordered) {
 }
 
 sm_status smi_plan_schedule(smi_plan *plan) {
-    scheduler state = {.plan = plan};
+    scheduler state = {.plan = plan, .last_effect = SMI_NO_COMMAND};
     state.tasks = smi_allocate(plan->command_count, sizeof *state.tasks);
     state.values = smi_allocate(plan->slot_count, sizeof *state.values);
     smi_command *spare = smi_allocate(plan->command_count, sizeof *spare);

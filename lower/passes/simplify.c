@@ -5,6 +5,7 @@
  */
 #include "lower/passes/simplify.h"
 
+#include "lower/custom.h"
 #include "lower/passes/fold.h"
 #include "lower/passes/rewriter.h"
 
@@ -170,9 +171,12 @@ static uint32_t simplify_node(smi_rewriter *rewriter, smi_graph_node node, uint3
     case SMI_CLASS_REDUCE: return reduction(rewriter, &node);
     case SMI_CLASS_CONTRACTION:
     case SMI_CLASS_COMPOSITE: return contraction(rewriter, &node, operands);
+    case SMI_CLASS_CUSTOM:
+        if (smi_effect_of(node.op, node.attributes) != SM_EFFECT_NONE)
+            return smi_rewrite_distinct(rewriter, &node);
+        break;
     case SMI_CLASS_LEAF:
     case SMI_CLASS_ALONG_AXIS:
-    case SMI_CLASS_CUSTOM:
     case SMI_CLASS_TRACE_ONLY: break;
     }
     return smi_rewrite_node(rewriter, &node);

@@ -25,6 +25,8 @@ struct smi_recording {
 static sm_status begin(sm_device *device) {
     if (device->recording)
         return smi_fail(SM_ERROR_STATE, "a capture is in progress on %s already", device->name);
+    if (device->effects.count > 0)
+        return smi_fail(SM_ERROR_STATE, "an op with an effect is unmarked; mark that step first");
     size_t count = 0;
     for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live)); count++)
         if (!smi_node_resolve(live->node)->value)

@@ -123,7 +123,8 @@ static bool assign_targets(runner *state) {
 static void make_cut(runner *state) {
     sm_device *device = state->call.device;
     const sm_replay *replay = state->replay;
-    if (!smi_build_try(&state->call.builder,
+    if (!smi_build_try(&state->call.builder, smi_cut_effects(device, SM_CAUSE_REPLAY)) ||
+        !smi_build_try(&state->call.builder,
                        smi_cut_create(device, SM_CAUSE_REPLAY, replay->trace, replay->trace->flat,
                                       replay->updates.count, &state->cut)))
         return;

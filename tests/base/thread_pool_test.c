@@ -152,3 +152,31 @@ Test(thread_pool, a_forked_child_gets_workers_of_its_own, .timeout = 60) {
 }
 
 #endif
+
+static void note_thread(void *context, int64_t task, int thread) {
+    (void)task;
+    *(atomic_int *)context |= 1 << thread;
+    sched_yield();
+}
+
+Test(thread_pool, a_limit_bounds_the_threads_that_are_made) {
+    setenv("STEPMARK_THREADS", "3", 1);
+    cr_expect_eq(sm_limit_threads(2), 0);
+    int count = 0;
+    REQUIRE_OK(smi_thread_pool_acquire(&count));
+    cr_expect_eq(count, 2);
+    smi_thread_pool_release();
+    cr_expect_eq(sm_limit_threads(0), 2);
+}
+
+Test(thread_pool, a_limit_keeps_existing_threads_out_of_loops) {
+    acquire();
+    sm_limit_threads(1);
+    atomic_int seen = 0;
+    for (int loop = 0; loop < 20; loop++)
+        smi_parallel_for(MOST_TASKS, note_thread, &seen);
+    cr_expect_eq(seen, 1);
+    sm_limit_threads(0);
+    cr_expect(workers_meet());
+    smi_thread_pool_release();
+}

@@ -149,3 +149,9 @@ Test(errors, bad_input_names_its_cause_and_changes_nothing) {
     }
     test_close(other);
 }
+
+Test(handles, an_op_built_on_the_api_fails_like_any_other) {
+    sm_tensor failed = sm_fail(SM_ERROR_SHAPE, "mine: 100%s wrong");
+    EXPECT_ERROR(sm_exp(failed), SM_ERROR_SHAPE, "mine: 100%s wrong");
+    EXPECT_ERROR(sm_fail(SM_OK, NULL), SM_ERROR_ARGUMENT, "no reason");
+}
