@@ -4,6 +4,8 @@
 #include "ir/alignment.h"
 #include "ir/print.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -81,6 +83,17 @@ static void say_wiring(smi_text *text, const smi_annotated_graph *later, const s
     say_name(text, ", now ", after);
 }
 
+/* Constants can differ past the digits that are shown, or be two NaNs. */
+static void say_bits_if_close(smi_text *text, const smi_graph_node *before,
+                              const smi_graph_node *after) {
+    uint64_t bits[] = {(uint64_t)before->attributes[0], (uint64_t)after->attributes[0]};
+    double old = smi_bits_to_double(before->type.dtype, bits[0]);
+    double new = smi_bits_to_double(after->type.dtype, bits[1]);
+    if (isnan(old) ? isnan(new) : fabs(new - old) < 1e-6 * fabs(old))
+        smi_text_format(text, " (its bits were 0x%" PRIx64 ", now 0x%" PRIx64 ")", bits[0],
+                        bits[1]);
+}
+
 static void say_node_change(smi_text *text, const smi_annotated_graph graphs[2],
                             const smi_change *change) {
     subject before = subject_at(&graphs[SMI_BEFORE], change->nodes[SMI_BEFORE]);
@@ -112,6 +125,8 @@ static void say_node_change(smi_text *text, const smi_annotated_graph graphs[2],
         smi_print_settings(text, &before.node);
         smi_text_append(text, ", now ");
         smi_print_settings(text, &after.node);
+        if (after.node.op == SMI_OP_CONSTANT)
+            say_bits_if_close(text, &before.node, &after.node);
         break;
     case SMI_CHANGE_TYPE:
         say_name(text, "", both);

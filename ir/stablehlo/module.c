@@ -9,9 +9,9 @@ typedef struct {
     smi_hlo out;
     const smi_graph *graph;
     smi_origin *const *origins;
-    size_t *ids;                      /* of each node's value */
-    uint32_t *locations;              /* each node's alias, or SMI_NO_NODE */
-    SMI_VECTOR(smi_hlo_value) values; /* the arguments, operands or results in hand */
+    size_t *ids;           /* of each node's value */
+    uint32_t *locations;   /* each node's alias, or SMI_NO_NODE */
+    smi_hlo_value *values; /* the arguments, operands or results in hand */
 } writer;
 
 bool smi_stablehlo_has(smi_op op) {
@@ -64,71 +64,69 @@ static void write_locations(writer *work) {
 }
 
 /* Puts the values of these nodes in hand. */
-static sm_status take_values(writer *work, uint32_t count, const uint32_t *positions) {
-    work->values.count = 0;
-    if (!smi_vector_reserve(&work->values, count))
-        return SM_ERROR_MEMORY;
+static void take_values(writer *work, uint32_t count, const uint32_t *positions) {
     for (uint32_t i = 0; i < count; i++) {
-        work->values.items[i] = smi_hlo_type(smi_graph_type(work->graph, positions[i]));
-        work->values.items[i].id = work->ids[positions[i]];
+        work->values[i] = smi_hlo_type(smi_graph_type(work->graph, positions[i]));
+        work->values[i].id = work->ids[positions[i]];
     }
-    return SM_OK;
 }
 
 /* Arguments are the first values, so that an argument's id is its number. */
-static sm_status write_signature(writer *work) {
+static void write_signature(writer *work) {
     const smi_graph *graph = work->graph;
     size_t count = (size_t)graph->input_count + graph->scalar_count;
-    if (!smi_vector_reserve(&work->values, count))
-        return SM_ERROR_MEMORY;
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         if (smi_op_is_argument(node.op)) {
             work->ids[position] = smi_graph_argument_number(graph, &node);
-            work->values.items[work->ids[position]] = smi_hlo_type(node.type);
+            work->values[work->ids[position]] = smi_hlo_type(node.type);
         }
     }
     smi_text_append(work->out.text, "  func.func public @main");
-    smi_hlo_write_arguments(&work->out, count, work->values.items);
+    smi_hlo_write_arguments(&work->out, count, work->values);
     smi_text_append(work->out.text, " -> ");
-    SMI_TRY(take_values(work, graph->output_count, graph->outputs));
-    smi_hlo_write_types(&work->out, graph->output_count, work->values.items);
+    take_values(work, graph->output_count, graph->outputs);
+    smi_hlo_write_types(&work->out, graph->output_count, work->values);
     smi_text_append(work->out.text, " {\n");
-    return SM_OK;
 }
 
-static sm_status write_node(writer *work, uint32_t position) {
+static void write_node(writer *work, uint32_t position) {
     smi_graph_node node = smi_graph_at(work->graph, position);
     if (smi_op_is_argument(node.op))
-        return SM_OK;
-    SMI_TRY(take_values(work, node.operand_count, node.operands));
+        return;
+    take_values(work, node.operand_count, node.operands);
     work->out.location = work->locations[position];
     smi_hlo_value result;
     if (smi_type_size(node.type) == 0)
         result = smi_hlo_constant(&work->out, smi_hlo_type(node.type), 0);
     else if (smi_ops[node.op].op_class == SMI_CLASS_ELEMENTWISE)
-        result = smi_hlo_elementwise(&work->out, node.op, work->values.items, node.type.dtype);
+        result = smi_hlo_elementwise(&work->out, node.op, work->values, node.type.dtype);
     else
-        result = smi_hlo_structural(&work->out, &node, work->values.items);
+        result = smi_hlo_structural(&work->out, &node, work->values);
     work->ids[position] = result.id;
-    return SM_OK;
 }
 
-static sm_status write_module(writer *work, sm_hash hash) {
+static void write_module(writer *work, sm_hash hash) {
     const smi_graph *graph = work->graph;
     smi_text *text = work->out.text;
     write_locations(work);
     smi_text_format(text, "module @stepmark_%016" PRIx64 "%016" PRIx64 " {\n", hash.high, hash.low);
-    SMI_TRY(write_signature(work));
+    write_signature(work);
     for (uint32_t position = 0; position < graph->node_count; position++)
-        SMI_TRY(write_node(work, position));
-    SMI_TRY(take_values(work, graph->output_count, graph->outputs));
+        write_node(work, position);
+    take_values(work, graph->output_count, graph->outputs);
     smi_text_append(text, "    \"func.return\"(");
-    smi_hlo_write_names(&work->out, graph->output_count, work->values.items);
+    smi_hlo_write_names(&work->out, graph->output_count, work->values);
     smi_text_append(text, ") : ");
-    smi_hlo_write_types(&work->out, graph->output_count, work->values.items);
+    smi_hlo_write_types(&work->out, graph->output_count, work->values);
     smi_text_append(text, " -> ()\n  }\n}\n");
-    return SM_OK;
+}
+
+static size_t most_values_in_hand(const smi_graph *graph) {
+    size_t most = SMI_MAX((size_t)graph->input_count + graph->scalar_count, graph->output_count);
+    for (uint32_t position = 0; position < graph->node_count; position++)
+        most = SMI_MAX(most, graph->heads[position].operand_count);
+    return most;
 }
 
 sm_status smi_stablehlo_write(smi_text *text, const smi_graph *graph, sm_hash hash,
@@ -136,9 +134,12 @@ sm_status smi_stablehlo_write(smi_text *text, const smi_graph *graph, sm_hash ha
     writer work = {{.text = text, .depth = 2}, graph, origins};
     work.ids = smi_allocate_zeroed(graph->node_count, sizeof *work.ids);
     work.locations = smi_allocate(graph->node_count, sizeof *work.locations);
-    sm_status status = work.ids && work.locations ? write_module(&work, hash) : SM_ERROR_MEMORY;
+    work.values = smi_allocate_zeroed(most_values_in_hand(graph), sizeof *work.values);
+    sm_status status = work.ids && work.locations && work.values ? SM_OK : SM_ERROR_MEMORY;
+    if (status == SM_OK)
+        write_module(&work, hash);
     smi_free(work.ids);
     smi_free(work.locations);
-    smi_vector_free(&work.values);
+    smi_free(work.values);
     return status;
 }

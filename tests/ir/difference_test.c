@@ -89,10 +89,21 @@ Test(difference, names_a_changed_attribute) {
                       "reduce_sum had axis 0, now axis 1");
 }
 
+Test(difference, tells_custom_ops_apart_by_name_and_by_parameters) {
+#define CUSTOM(use) test_parse(HEADER "%0 = iota : u8[]\n%1 = custom " use " : u8[]\noutputs %1")
+    expect_difference(CUSTOM("\"blur\" %0"), CUSTOM("\"warp\" %0"),
+                      "an op changed: blur became warp");
+    expect_difference(CUSTOM("\"blur\" %0"), CUSTOM("\"blur\" %0 {3,5}"),
+                      "blur had no parameters, now parameters 3,5");
+}
+
 Test(difference, names_a_changed_constant) {
     sm_tensor x = square("x");
     expect_difference(DUMPED(sm_add(x, sm_zeros_like(x))), DUMPED(sm_add(x, sm_ones_like(x))),
                       "constant was 0, now 1");
+    expect_difference(test_parse(HEADER "%0 = constant {0x3f800000} : f32[]\noutputs %0"),
+                      test_parse(HEADER "%0 = constant {0x3f800001} : f32[]\noutputs %0"),
+                      "constant was 1, now 1 (its bits were 0x3f800000, now 0x3f800001)");
 }
 
 Test(difference, names_the_first_node_of_another_type) {

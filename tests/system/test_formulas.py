@@ -23,7 +23,8 @@ class Formulas(TestWithFolder):
         self.assertRegex(lines[0], r"^p:4:13: error: matmul: .*f32\[2,3\]")
         self.assertEqual(lines[1][lines[2].index("^")], "@")
         self.assertEqual(
-            lines[3::2], ["p:1: note: operand 1 was made here", "p:2: note: operand 2 was made here"]
+            lines[3::2],
+            ["p:1: note: operand 1 was made here", "p:2: note: operand 2 was made here"],
         )
 
     def test_a_mistake_in_the_text_has_its_line_and_column(self):
