@@ -16,30 +16,30 @@ void workload_create_optimizer(workload_state *state, size_t count) {
     check(sm_adamw_create(count, state->tensors, &options, &state->optimizer));
 }
 
-static void add_operand(workload_state *state, data_source *source, const char *name,
-                        sm_dims shape) {
+void workload_add_operand(workload_state *state, data_source *source, const char *name,
+                          sm_dims shape) {
     workload_keep(state, data_normal(source, name, shape, 0, 1));
 }
 
 static void prepare_trace(workload_state *state, data_source *source) {
     const char *const names[] = {"x", "a", "b", "c"};
     for (size_t i = 0; i < COUNT(names); i++)
-        add_operand(state, source, names[i], SM_DIMS(16));
+        workload_add_operand(state, source, names[i], SM_DIMS(16 * state->batch_scale));
 }
 
 static sm_tensor trace_trace(workload_state *state, int64_t step) {
     (void)step;
     sm_tensor x = state->tensors[0];
     sm_tensor a = state->tensors[1], b = state->tensors[2], c = state->tensors[3];
-    for (int round = 0; round < TRACE_ROUNDS; round++)
+    for (int round = 0; round < TRACE_ROUNDS * state->depth_scale; round++)
         x = sm_subtract(sm_tanh(sm_add(sm_multiply(x, a), b)), c);
     sm_assign(state->tensors[0], x);
     return SM_NO_TENSOR;
 }
 
 static void prepare_adamw(workload_state *state, data_source *source) {
-    add_operand(state, source, "param", SM_DIMS(1 << 24));
-    add_operand(state, source, "grad", SM_DIMS(1 << 24));
+    workload_add_operand(state, source, "param", SM_DIMS(state->batch_scale << 24));
+    workload_add_operand(state, source, "grad", SM_DIMS(state->batch_scale << 24));
     workload_create_optimizer(state, 1);
 }
 
@@ -51,9 +51,9 @@ static sm_tensor trace_adamw(workload_state *state, int64_t step) {
 }
 
 static void prepare_norm(workload_state *state, data_source *source) {
-    add_operand(state, source, "x", SM_DIMS(4096, 1024));
-    add_operand(state, source, "w", SM_DIMS(1024));
-    add_operand(state, source, "b", SM_DIMS(1024));
+    workload_add_operand(state, source, "x", SM_DIMS(4096 * state->batch_scale, 1024));
+    workload_add_operand(state, source, "w", SM_DIMS(1024));
+    workload_add_operand(state, source, "b", SM_DIMS(1024));
 }
 
 static sm_tensor trace_norm(workload_state *state, int64_t step) {
@@ -63,13 +63,13 @@ static sm_tensor trace_norm(workload_state *state, int64_t step) {
 }
 
 static void prepare_matmul(workload_state *state, data_source *source) {
-    add_operand(state, source, "a", SM_DIMS(1024, 1024));
-    add_operand(state, source, "b", SM_DIMS(1024, 1024));
+    workload_add_operand(state, source, "a", SM_DIMS(1024 * state->batch_scale, 1024));
+    workload_add_operand(state, source, "b", SM_DIMS(1024, 1024));
 }
 
 static void prepare_matmul_large(workload_state *state, data_source *source) {
-    add_operand(state, source, "a", SM_DIMS(4096, 4096));
-    add_operand(state, source, "b", SM_DIMS(4096, 4096));
+    workload_add_operand(state, source, "a", SM_DIMS(4096 * state->batch_scale, 4096));
+    workload_add_operand(state, source, "b", SM_DIMS(4096, 4096));
 }
 
 static sm_tensor trace_matmul(workload_state *state, int64_t step) {
@@ -77,9 +77,9 @@ static sm_tensor trace_matmul(workload_state *state, int64_t step) {
     return sm_matmul(state->tensors[0], state->tensors[1]);
 }
 
-const workload workload_trace = {"trace", 300, false, prepare_trace, trace_trace};
-const workload workload_trace_replay = {"trace-replay", 300,         false,
-                                        prepare_trace,  trace_trace, .replays = true};
+const workload workload_trace = {"trace", 300, false, prepare_trace, trace_trace, .deepens = true};
+const workload workload_trace_replay = {
+    "trace-replay", 300, false, prepare_trace, trace_trace, .replays = true, .deepens = true};
 const workload workload_adamw = {"adamw", 50, false, prepare_adamw, trace_adamw};
 const workload workload_norm = {"norm", 100, false, prepare_norm, trace_norm};
 const workload workload_matmul = {"matmul", 100, false, prepare_matmul, trace_matmul};

@@ -1,6 +1,7 @@
 executable(
   'stepmark-bench',
   '../examples/support/cli.c',
+  'awkward.c',
   'data.c',
   'kernels.c',
   'stepmark_bench.c',
@@ -16,4 +17,13 @@ executable(
   'matmul_sweep.c',
   include_directories: include_directories('../examples'),
   dependencies: [stepmark_dep, libm],
+)
+
+executable(
+  'machine-limits',
+  '../examples/support/cli.c',
+  'machine_limits.c',
+  c_args: meson.get_compiler('c').get_supported_arguments('-O3', '-march=native', '-ffp-contract=fast'),
+  include_directories: include_directories('../examples'),
+  dependencies: [stepmark_dep, libm, dependency('threads')],
 )

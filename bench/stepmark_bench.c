@@ -17,9 +17,10 @@
 enum { CORES = 2 };
 
 static const workload *const workloads[] = {
-    &workload_trace,  &workload_trace_replay, &workload_mlp,   &workload_cnn,
-    &workload_gpt,    &workload_churn,        &workload_adamw, &workload_norm,
-    &workload_matmul, &workload_matmul_large,
+    &workload_trace,  &workload_trace_replay, &workload_mlp,    &workload_cnn,
+    &workload_gpt,    &workload_churn,        &workload_adamw,  &workload_norm,
+    &workload_matmul, &workload_matmul_large, &workload_primes, &workload_decode,
+    &workload_thin,   &workload_transposed,
 };
 
 typedef struct {
@@ -196,12 +197,17 @@ int main(int argc, char **argv) {
     list_workloads(choices, sizeof choices);
     const char *name = NULL, *device_name = "cpu", *data_path = NULL;
     int64_t steps = 0;
+    workload_state state = {.batch_scale = 1, .depth_scale = 1};
     double limit = 240;
     bool counters = false;
     const cli_option options[] = {
         {"workload", "NAME", choices, .text = &name, .required = true},
         {"device", "NAME", "the device to run on", .text = &device_name},
         {"steps", "N", "instead of the workload's own", .integer = &steps, .least = 1, .most = 1e7},
+        {"batch-scale", "N", "multiplies the rows", .integer = &state.batch_scale, .least = 1,
+         .most = 1000},
+        {"depth-scale", "N", "multiplies the rounds of trace, or the layers of gpt",
+         .integer = &state.depth_scale, .least = 1, .most = MOST_DEPTH_SCALE},
         {"limit", "SECONDS", "start no step after this", .real = &limit, .least = 1e-3,
          .most = 1e6},
         {"data", "FILE", "take weights and batches from safetensors, and print every loss",
@@ -212,10 +218,11 @@ int main(int argc, char **argv) {
               options, COUNT(options));
     const workload *job = find_workload(name, choices);
     steps = steps > 0 ? steps : job->steps;
+    if (state.depth_scale > 1 && !job->deepens)
+        die("%s has no depth to scale", job->name);
 
     pin_to_cores();
     start_with_cold_caches();
-    workload_state state = {0};
     check(sm_device_open(device_name, &state.device));
     data_source source = {.device = state.device, .random = {1, 2, 3}};
     if (data_path)
@@ -229,6 +236,8 @@ int main(int argc, char **argv) {
            sm_version(), sm_device_name(state.device), job->name);
     printf(", \"steps\": %" PRId64 ", \"capped\": %s", result.steps,
            result.steps < steps ? "true" : "false");
+    printf(", \"batch_scale\": %" PRId64 ", \"depth_scale\": %" PRId64, state.batch_scale,
+           state.depth_scale);
     print_times(&result);
     printf(", \"peak_rss_mb\": %ld", peak_resident_mebibytes());
     if (job->has_loss)

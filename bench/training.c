@@ -1,4 +1,4 @@
-/* The workloads that train a model: mlp, cnn, gpt and churn.
+/* The workloads that train a model: mlp, primes, cnn, gpt and churn.
  *
  * A model's parameters are a flat list, in the order that its forward pass uses them, with each
  * layer's weight followed by its bias. */
@@ -62,13 +62,23 @@ static void add_batch(workload_state *state, data_source *source, sm_dims shape,
     }
 }
 
-static void prepare_mlp(workload_state *state, data_source *source) {
-    add_layer(state, source, "fc1", SM_DIMS(256, 784), 1 / sqrt(784));
-    add_layer(state, source, "fc2", SM_DIMS(128, 256), 1 / sqrt(256));
-    add_layer(state, source, "fc3", SM_DIMS(CLASSES, 128), 1 / sqrt(128));
+static void add_mlp(workload_state *state, data_source *source, int64_t batch,
+                    const int64_t widths[4]) {
+    const char *const names[] = {"fc1", "fc2", "fc3"};
+    for (size_t i = 0; i < COUNT(names); i++)
+        add_layer(state, source, names[i], SM_DIMS(widths[i + 1], widths[i]),
+                  1 / sqrt((double)widths[i]));
     finish_model(state);
     for (int i = 0; i < BATCHES; i++)
-        add_batch(state, source, SM_DIMS(128, 784), false);
+        add_batch(state, source, SM_DIMS(batch * state->batch_scale, widths[0]), false);
+}
+
+static void prepare_mlp(workload_state *state, data_source *source) {
+    add_mlp(state, source, 128, (int64_t[]){784, 256, 128, CLASSES});
+}
+
+static void prepare_primes(workload_state *state, data_source *source) {
+    add_mlp(state, source, 127, (int64_t[]){787, 257, 131, 11});
 }
 
 static void prepare_cnn(workload_state *state, data_source *source) {
@@ -77,7 +87,7 @@ static void prepare_cnn(workload_state *state, data_source *source) {
     add_layer(state, source, "fc", SM_DIMS(CLASSES, 3136), 1 / sqrt(3136));
     finish_model(state);
     for (int i = 0; i < BATCHES; i++)
-        add_batch(state, source, SM_DIMS(64, 28, 28, 1), false);
+        add_batch(state, source, SM_DIMS(64 * state->batch_scale, 28, 28, 1), false);
 }
 
 static const char *in_block(char name[NAME_SIZE], int block, const char *layer) {
@@ -89,7 +99,7 @@ static void add_gpt(workload_state *state, data_source *source) {
     const double deviation = SMALL_DEVIATION;
     workload_keep(state, data_normal(source, "wte", SM_DIMS(VOCABULARY, WIDTH), 0, deviation));
     workload_keep(state, data_normal(source, "wpe", SM_DIMS(CONTEXT, WIDTH), 0, deviation));
-    for (int i = 0; i < LAYERS; i++) {
+    for (int i = 0; i < LAYERS * state->depth_scale; i++) {
         char name[NAME_SIZE];
         add_norm(state, source, in_block(name, i, "ln1"));
         add_layer(state, source, in_block(name, i, "qkv"), SM_DIMS(3 * WIDTH, WIDTH), deviation);
@@ -105,13 +115,15 @@ static void add_gpt(workload_state *state, data_source *source) {
 static void prepare_gpt(workload_state *state, data_source *source) {
     add_gpt(state, source);
     for (int i = 0; i < BATCHES; i++)
-        add_batch(state, source, SM_DIMS(GPT_BATCH, CONTEXT), true);
+        add_batch(state, source, SM_DIMS(GPT_BATCH * state->batch_scale, CONTEXT), true);
 }
 
 static void prepare_churn(workload_state *state, data_source *source) {
     add_gpt(state, source);
     for (int i = 0; i < CHURN_STEPS; i++)
-        add_batch(state, source, SM_DIMS(GPT_BATCH, CHURN_FIRST_LENGTH + CHURN_GROWTH * i), true);
+        add_batch(state, source,
+                  SM_DIMS(GPT_BATCH * state->batch_scale, CHURN_FIRST_LENGTH + CHURN_GROWTH * i),
+                  true);
 }
 
 /* ---- The models ---- */
@@ -124,13 +136,15 @@ static sm_tensor norm(sm_tensor x, const sm_tensor *layer) {
     return sm_layer_norm(x, layer[0], layer[1], NULL);
 }
 
-static sm_tensor mlp(const sm_tensor *parameters, sm_tensor x) {
+static sm_tensor mlp(const workload_state *state, sm_tensor x) {
+    const sm_tensor *parameters = state->tensors;
     x = sm_relu(linear(x, parameters));
     x = sm_relu(linear(x, parameters + 2));
     return linear(x, parameters + 4);
 }
 
-static sm_tensor cnn(const sm_tensor *parameters, sm_tensor x) {
+static sm_tensor cnn(const workload_state *state, sm_tensor x) {
+    const sm_tensor *parameters = state->tensors;
     sm_conv_options padded = {.size = sizeof padded, .padding = {1, 1}};
     for (int layer = 0; layer < 2; layer++, parameters += 2)
         x = sm_max_pool2d(sm_relu(sm_conv2d(x, parameters[0], parameters[1], &padded)), 2, 2, NULL);
@@ -150,7 +164,8 @@ static sm_tensor causal_attention(sm_tensor qkv, int64_t batch, int64_t length) 
     return sm_reshape(sm_permute_dims(heads, SM_DIMS(0, 2, 1, 3)), SM_DIMS(batch, length, WIDTH));
 }
 
-static sm_tensor gpt(const sm_tensor *parameters, sm_tensor tokens) {
+static sm_tensor gpt(const workload_state *state, sm_tensor tokens) {
+    const sm_tensor *parameters = state->tensors;
     enum { NORM1 = 0, QKV = 2, PROJECTION = 4, NORM2 = 6, UP = 8, DOWN = 10, BLOCK_SIZE = 12 };
     int64_t batch = sm_length(tokens, 0), length = sm_length(tokens, 1);
     sm_tensor positions =
@@ -158,7 +173,7 @@ static sm_tensor gpt(const sm_tensor *parameters, sm_tensor tokens) {
     sm_tensor x = sm_add(sm_embedding(tokens, parameters[0]), positions);
 
     const sm_tensor *block = parameters + 2;
-    for (int layer = 0; layer < LAYERS; layer++, block += BLOCK_SIZE) {
+    for (int layer = 0; layer < LAYERS * state->depth_scale; layer++, block += BLOCK_SIZE) {
         sm_tensor qkv = linear(norm(x, block + NORM1), block + QKV);
         x = sm_add(x, linear(causal_attention(qkv, batch, length), block + PROJECTION));
         sm_tensor hidden = sm_gelu_tanh(linear(norm(x, block + NORM2), block + UP));
@@ -170,9 +185,9 @@ static sm_tensor gpt(const sm_tensor *parameters, sm_tensor tokens) {
 /* ---- A step ---- */
 
 static sm_tensor train(workload_state *state, int64_t step,
-                       sm_tensor (*model)(const sm_tensor *parameters, sm_tensor inputs)) {
+                       sm_tensor (*model)(const workload_state *state, sm_tensor inputs)) {
     int64_t batch = step % state->batch_count;
-    sm_tensor logits = model(state->tensors, state->inputs[batch]), labels = state->labels[batch];
+    sm_tensor logits = model(state, state->inputs[batch]), labels = state->labels[batch];
     if (sm_shape(labels, NULL, 0) > 1) {
         logits = sm_reshape(logits, SM_DIMS(sm_size(labels), -1));
         labels = sm_reshape(labels, SM_DIMS(-1));
@@ -199,6 +214,8 @@ static sm_tensor trace_gpt(workload_state *state, int64_t step) {
 }
 
 const workload workload_mlp = {"mlp", 500, true, prepare_mlp, trace_mlp};
+const workload workload_primes = {"primes", 500, true, prepare_primes, trace_mlp};
 const workload workload_cnn = {"cnn", 60, true, prepare_cnn, trace_cnn};
-const workload workload_gpt = {"gpt", 40, true, prepare_gpt, trace_gpt};
-const workload workload_churn = {"churn", CHURN_STEPS, true, prepare_churn, trace_gpt};
+const workload workload_gpt = {"gpt", 40, true, prepare_gpt, trace_gpt, .deepens = true};
+const workload workload_churn = {"churn",       CHURN_STEPS, true,
+                                 prepare_churn, trace_gpt,   .deepens = true};

@@ -11,58 +11,65 @@ import platform
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from report import STEPMARK, TILES, Entry, Results, Run, chart, figure_of, markdown
 from run import ALL_WORKLOAD_NAMES, PEERS, WORKLOAD_NAMES
 
 HERE = Path(__file__).resolve().parent
-STEPMARK = "stepmark"
 
-USUAL_PEERS = ("torch-eager", "torch-compile", "jax")
-PEERS_OF = {"trace": ("torch-eager", "torch-lazy", "jax", "jax-eager")}
-"""`trace` measures the cost of an op call, so its rivals are those that also see every call."""
+RIVALS = {
+    "trace": ("torch-lazy",),
+    "trace-replay": ("jax",),
+    "mlp": ("torch-eager", "jax"),
+    "cnn": ("torch-eager", "jax"),
+    "gpt": ("torch-eager", "torch-compile"),
+    "norm": ("torch-eager", "jax"),
+    "matmul": ("torch-eager", "jax"),
+}
+"""The peers that come closest; torch-eager for the rest. `trace` measures the cost of an op call,
+so its rival is the one that also records every call."""
 
-Run = dict[str, Any]
-"""One line of JSON from stepmark-bench or run.py."""
+GROWTH = (
+    *(("mlp", "batch", 50), ("cnn", "batch", 6), ("gpt", "batch", 4)),
+    *(("trace", "depth", 100), ("gpt", "depth", 4)),
+)
+"""Workloads, what is made ten times as large, and the steps to run."""
 
 
 class RunError(Exception):
     """A run that gave no figure worth comparing."""
 
 
-@dataclass
-class Entry:
-    """All the runs of one contender on one workload."""
-
-    runs: list[Run] = field(default_factory=list)
-    ratios: list[float] = field(default_factory=list)
-    error: str | None = None
-
-
-def figure_of(run: Run) -> float:
-    """`churn` never reaches a steady state, so it is judged by its total from cold."""
-    return float(run["total_ms" if run["workload"] == "churn" else "median_step_ms"])
-
-
-def run_once(name: str, workload: str, options: argparse.Namespace) -> Run:
-    if name == STEPMARK:
-        command = [str(options.bench), "--device", options.device]
-    else:
-        command = [sys.executable, "-B", str(HERE / "run.py"), "--peer", name]
-    command += ["--workload", workload, "--limit", str(options.limit)]
+def run_program(command: list[str], options: argparse.Namespace, **variables: str) -> Run:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=options.timeout)
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            timeout=options.timeout,
+            env=os.environ | variables,
+        )
     except subprocess.TimeoutExpired:
         raise RunError(f"no result in {options.timeout:g} s") from None
     except OSError as error:
         raise RunError(str(error)) from None
     if done.returncode != 0:
         raise RunError((done.stderr.strip() or f"status {done.returncode}").splitlines()[-1])
-
     run: Run = json.loads(done.stdout.splitlines()[-1])
+    return run
+
+
+def run_once(name: str, workload: str, options: argparse.Namespace, *extra: str) -> Run:
+    if name in (STEPMARK, TILES):
+        command = [str(options.bench), "--device", options.device]
+    else:
+        command = [sys.executable, "-B", str(HERE / "run.py"), "--peer", name]
+    command += ["--workload", workload, "--limit", str(options.limit), *extra]
+    run = run_program(command, options, **({"STEPMARK_CC": "off"} if name == TILES else {}))
     if run.get("vector_isa") == "INVALID_VEC_ISA":
         raise RunError("Inductor fell back to scalar code, so its time would flatter Stepmark")
     if run["capped"] and workload == "churn":
@@ -71,9 +78,8 @@ def run_once(name: str, workload: str, options: argparse.Namespace) -> Run:
     return run
 
 
-def compare(workload: str, options: argparse.Namespace) -> dict[str, Entry]:
-    peers = options.peers or PEERS_OF.get(workload, USUAL_PEERS)
-    entries = {name: Entry() for name in (STEPMARK, *peers)}
+def run_round(workload: str, entries: dict[str, Entry], options: argparse.Namespace) -> None:
+    """Runs each of the others once, between runs of Stepmark."""
 
     def measure(name: str) -> float | None:
         entry = entries[name]
@@ -87,40 +93,27 @@ def compare(workload: str, options: argparse.Namespace) -> dict[str, Entry]:
         return figure_of(entry.runs[-1])
 
     before = measure(STEPMARK)
-    for peer in list(peers) * options.rounds:
-        if (theirs := measure(peer)) is None:
+    for peer in entries:
+        if peer in (STEPMARK, TILES) or (theirs := measure(peer)) is None:
             continue
         after = measure(STEPMARK)
         if before is not None and after is not None:
             entries[peer].ratios.append(theirs / statistics.mean([before, after]))
         before = after
-    return entries
+    if TILES in entries:
+        measure(TILES)
 
 
-def row_of(workload: str, name: str, entry: Entry) -> list[str]:
-    if entry.error or not entry.runs:
-        return [workload, name, "failed" if entry.error else "not run", "", "", "", ""]
-    ratios = entry.ratios
-    return [
-        workload,
-        name,
-        f"{statistics.median(map(figure_of, entry.runs)):.4g}",
-        f"{statistics.median(ratios):.2f}" if ratios else "",
-        f"{min(ratios):.2f} to {max(ratios):.2f}" if len(ratios) > 1 else "",
-        f"{statistics.median(run['first_step_ms'] for run in entry.runs):.1f}",
-        str(max(run["peak_rss_mb"] for run in entry.runs)),
-    ]
-
-
-def print_table(results: dict[str, dict[str, Entry]]) -> None:
-    """In Markdown, aligned so that it also reads in a terminal."""
-    header = ["Workload", "Runs on", "Step, ms", "Ratio", "Spread", "First step, ms", "Peak MiB"]
-    rows = [row_of(workload, *item) for workload in results for item in results[workload].items()]
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in [header, ["-" * width for width in widths], *rows]:
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
-    if "churn" in results:
-        print("\nFor churn the time is the total of all steps, from cold.")
+def measure_stepmark_alone(results: Results, options: argparse.Namespace) -> None:
+    """The machine's limits, and the growth of time and memory with the work."""
+    results.limits = run_program([str(options.bench.with_name("machine-limits"))], options)
+    for workload, what, steps in GROWTH:
+        if workload in options.workloads:
+            plain, scaled = (
+                run_once(STEPMARK, workload, options, f"--steps={steps}", f"--{what}-scale={scale}")
+                for scale in (1, 10)
+            )
+            results.growth.append((plain, scaled))
 
 
 def processor_name() -> str:
@@ -131,15 +124,10 @@ def processor_name() -> str:
     return platform.machine()
 
 
-def write_json(path: Path, results: dict[str, dict[str, Entry]]) -> None:
-    document = {
-        "processor": processor_name(),
-        "workloads": {
-            workload: {name: asdict(entry) for name, entry in entries.items()}
-            for workload, entries in results.items()
-        },
-    }
-    path.write_text(json.dumps(document, indent=1) + "\n")
+def save(results: Results, folder: Path) -> None:
+    (folder / "results.json").write_text(json.dumps(asdict(results), indent=1) + "\n")
+    (folder / "results.md").write_text(markdown(results))
+    (folder / "ratios.svg").write_text(chart(results))
 
 
 def list_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -159,11 +147,12 @@ def parse_options() -> argparse.Namespace:
     choices = ",".join(ALL_WORKLOAD_NAMES)
     add("--workloads", type=list_of(ALL_WORKLOAD_NAMES), default=workloads, help=f"of {choices}")
     add("--peers", type=list_of(list(PEERS)), help=f"of {peers}; by default each workload's rivals")
-    add("--rounds", type=int, default=3, help="runs of each peer (default 3)")
+    add("--rounds", type=int, default=3, help="runs of each peer, at most (default 3)")
+    add("--minutes", type=float, default=6, help="start no round that would end later (default 6)")
     add("--device", default="cpu", help="Stepmark's device (default cpu)")
     add("--limit", type=float, default=240, help="seconds of stepping in one run (default 240)")
     add("--timeout", type=float, default=900, help="seconds for one whole run (default 900)")
-    add("--json", type=Path, metavar="FILE", help="also write every run to this file")
+    add("--output", type=Path, metavar="FOLDER", help="also write JSON, Markdown and SVG there")
     add(
         "--bench",
         type=Path,
@@ -177,24 +166,46 @@ def parse_options() -> argparse.Namespace:
         parser.error("--rounds, --limit and --timeout must be positive")
     if options.check_options:
         parser.exit()
-    if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
-        parser.error(f"cannot write {options.json}")
+    if options.output:
+        try:
+            options.output.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            parser.error(str(error))
+        if not os.access(options.output, os.W_OK):
+            parser.error(f"cannot write to {options.output}")
     return options
+
+
+def run_rounds(results: Results, options: argparse.Namespace, deadline: float) -> None:
+    for _ in range(options.rounds):
+        start = time.monotonic()
+        for workload, entries in results.workloads.items():
+            run_round(workload, entries, options)
+            if options.output:  # After each workload, so that an interruption loses little.
+                save(results, options.output)
+        if 2 * time.monotonic() - start > deadline:
+            return
 
 
 def main() -> int:
     options = parse_options()
-    results: dict[str, dict[str, Entry]] = {}
+    deadline = time.monotonic() + 60 * options.minutes
+    results, on_cpu = Results(processor_name()), options.device.startswith("cpu")
     for workload in options.workloads:
-        results[workload] = compare(workload, options)
-        if options.json:  # After each workload, so that an interruption loses little.
-            write_json(options.json, results)
+        peers = options.peers or RIVALS.get(workload, ("torch-eager",))
+        tiles = [TILES] if on_cpu else []
+        results.workloads[workload] = {name: Entry() for name in (STEPMARK, *tiles, *peers)}
+    try:
+        if on_cpu:
+            measure_stepmark_alone(results, options)
+    except RunError as error:
+        sys.exit(f"bench/compare: {error}")
+    run_rounds(results, options, deadline)
 
-    print(f"{processor_name()}\n")
-    print_table(results)
+    print(markdown(results), end="")
     errors = [
         f"{workload} on {name}: {entry.error}"
-        for workload, entries in results.items()
+        for workload, entries in results.workloads.items()
         for name, entry in entries.items()
         if entry.error
     ]

@@ -58,7 +58,12 @@ class Outside(TestWithInstall):
     def test_the_conformance_suite_fails_a_wrong_back_end(self):
         library = self.build("libtoy.so", "-shared", "-fPIC", "-Dtanh=atan", "toy.c")
         chosen = {"STEPMARK_TEST_BACKEND": str(library), "STEPMARK_TEST_DEVICES": "toy"}
-        suite = [BUILD / "tests/stepmark-tests", "--ignore-warnings", "--filter", "conformance/float_*"]
+        suite = [
+            BUILD / "tests/stepmark-tests",
+            "--ignore-warnings",
+            "--filter",
+            "conformance/float_*",
+        ]
         log = run(*suite, status=1, environment=self.environment | chosen).stderr
         self.assertRegex(log, r"tanh.* on toy:0")
 
