@@ -292,7 +292,7 @@ static bool should_unite(const smi_grouping *grouping, uint32_t head) {
             !(member == head ? is_demanded(&node) : leaves_family(grouping, &node)))
             continue;
         united++;
-        apart += node.needs_buffer && member != head;
+        apart += node.needs_buffer && member != head && !smi_is_shared_member(traits, member);
         uint32_t group = node.needs_buffer ? SMI_NONE : grouping->uses.items[node.earliest].group;
         one_reader = one_reader && group != SMI_NONE && (united == 1 || group == reader);
         reader = group;

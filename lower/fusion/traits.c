@@ -82,7 +82,7 @@ static void join_family(const smi_graph_node *node, uint32_t position, smi_trait
     own->head = head;
     own->next_member = traits[head].next_member;
     traits[head].next_member = position;
-    traits[head].shared_members += own->origin == position && own->consumers > 1;
+    traits[head].shared_members += smi_is_shared_member(traits, position);
 }
 
 static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits) {

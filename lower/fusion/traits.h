@@ -18,9 +18,14 @@ typedef struct {
      * activation and its slope do. `next_member` leads from the head to the last member, and from
      * there back to the first. */
     uint32_t head, next_member;
-    uint32_t shared_members; /* of a head: those with several readers that are not computed again */
+    uint32_t shared_members; /* of a head */
     bool follows_product; /* it could be in the epilogue of a contraction that nothing else uses */
 } smi_traits;
+
+/* Whether a member has several readers and is not computed again for them. */
+static inline bool smi_is_shared_member(const smi_traits *traits, uint32_t position) {
+    return traits[position].origin == position && traits[position].consumers > 1;
+}
 
 /* An entry for each node of a simplified graph, to be freed by smi_free; NULL if memory runs out.
  */

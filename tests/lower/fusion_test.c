@@ -149,6 +149,15 @@ Test(fusion, an_activation_and_its_slope_are_all_that_their_product_stores) {
     cr_expect_eq(lowered.intermediates, 2, "%s", lowered.text);
 }
 
+Test(fusion, a_mask_is_taken_from_an_activation_that_is_stored_anyway) {
+    smi_node *x = test_relu(smi_add(build, smi_matmul(build, INPUT(6, 4), INPUT(4, 8)), INPUT(8)));
+    smi_node *y = smi_matmul(build, x, INPUT(8, 8));
+    smi_node *closed = smi_binary_constant(build, SMI_OP_LESS_EQUAL, x, 0);
+    test_lower(NODES(smi_select(build, closed, smi_constant_like(build, y, 0), y)));
+    EXPECT_KERNELS(2);
+    cr_expect_eq(lowered.intermediates, 1, "%s", lowered.text);
+}
+
 Test(fusion, values_of_one_source_that_meet_again_are_not_stored) {
     smi_node *x = INPUT(6, 8);
     smi_node *once = smi_unary(build, SMI_OP_TANH, x), *twice = smi_unary(build, SMI_OP_EXP, once);
