@@ -38,6 +38,7 @@ libm = cc.find_library('m', required: false)
 library_dependencies = [
   libm,
   dependency('threads'),
+  cc.find_library('dl', required: false),
   dependency('libxxhash', version: '>= 0.8'),
   dependency('jansson', version: '>= 2.12'),
   uthash,

@@ -19,6 +19,7 @@
 #include <stepmark/files.h>
 #include <stepmark/gradient.h>
 #include <stepmark/graph.h>
+#include <stepmark/native.h>
 #include <stepmark/nn.h>
 #include <stepmark/node.h>
 #include <stepmark/ops.h>

@@ -1,6 +1,7 @@
 /* The cpu back end: lowers a graph, prepares a routine for each command, and runs them in order. */
 #include "base/thread_pool.h"
 #include "lower/binder.h"
+#include "lower/cpu/native/site.h"
 #include "lower/cpu/routine.h"
 #include "lower/custom.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     cpu_command *commands;
     void **arguments; /* of all commands */
     size_t scratch_bytes;
+    smi_native_program native;
 } cpu_program;
 
 static sm_status open_device(void *user, uint32_t index, void **device) {
@@ -30,6 +32,8 @@ static sm_status open_device(void *user, uint32_t index, void **device) {
     sm_status status = target ? smi_isa_choose(&target->isa) : SM_ERROR_MEMORY;
     if (status == SM_OK)
         status = smi_thread_pool_acquire(&target->thread_count);
+    if (status == SM_OK && (status = smi_native_acquire()) != SM_OK)
+        smi_thread_pool_release();
     if (status == SM_OK)
         *device = target;
     else
@@ -38,6 +42,7 @@ static sm_status open_device(void *user, uint32_t index, void **device) {
 }
 
 static void close_device(void *device) {
+    smi_native_release();
     smi_thread_pool_release();
     smi_free(device);
 }
@@ -94,13 +99,17 @@ static sm_status prepare_commands(cpu_program *self, const smi_cpu_target *targe
         self->commands[index] = (cpu_command){routine, arguments};
         arguments += plan->commands[index].argument_count;
         self->scratch_bytes = SMI_MAX(self->scratch_bytes, routine.scratch_bytes);
+        if (routine.site && !smi_vector_push(&self->native.sites, routine.site))
+            return SM_ERROR_MEMORY;
     }
+    smi_native_enroll(&self->native);
     return SM_OK;
 }
 
 static void destroy(void *device, void *program) {
     (void)device;
     cpu_program *self = program;
+    smi_native_withdraw(&self->native);
     for (uint32_t index = 0; self->commands && index < self->plan->command_count; index++)
         if (self->commands[index].routine.destroy)
             self->commands[index].routine.destroy(self->commands[index].routine.state);
@@ -195,6 +204,8 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
             return smi_fail_memory();
     }
     bind(self, bindings, execution);
+    smi_counter_add(execution->counters, SMI_COUNTER_NATIVE_KERNELS_RUN,
+                    smi_native_count_run(&self->native));
     fenv_t previous = use_default_arithmetic();
     for (uint32_t index = 0; index < self->plan->command_count && execution->status == SM_OK;
          index++) {

@@ -21,6 +21,9 @@ void smi_epilogue_free(smi_epilogue *epilogue); /* ignores NULL */
 /* For each thread; a multiple of SMI_ALIGNMENT. */
 size_t smi_epilogue_scratch_bytes(const smi_epilogue *epilogue);
 
+/* NULL for an epilogue that is a plain store. */
+smi_native_site *smi_epilogue_site(smi_epilogue *epilogue);
+
 /* Where the whole result lies, row-major, if the epilogue does nothing but store it there, and
  * otherwise NULL. The contraction can then write it directly and skip the epilogue. */
 void *smi_epilogue_destination(const smi_epilogue *epilogue, const smi_cpu_frame *frame);

@@ -14,6 +14,15 @@ sources += files(
   'elementwise.c',
   'fold.c',
   'isa.c',
+  'native/builder.c',
+  'native/compiler.c',
+  'native/form.c',
+  'native/memory.c',
+  'native/process.c',
+  'native/source.c',
+  'native/store.c',
+  'native/tier.c',
+  'native/value.c',
   'scan.c',
   'scatter.c',
   'tile/compile.c',
@@ -25,6 +34,20 @@ sources += files(
   'tile/prefetch.c',
   'tile/walk.c',
   'tile/worker.c',
+)
+
+# Generated kernels begin with the library's own vector math, and so give its bits.
+sources += custom_target(
+  'native-prelude',
+  input: ['simd/vector_math.h', 'native/call.h', 'native/prelude.h'],
+  output: 'native_prelude.c',
+  command: [
+    find_program('python3'),
+    files('../../scripts/embed.py'),
+    'smi_native_prelude',
+    '@OUTPUT@',
+    '@INPUT@',
+  ],
 )
 
 simd_sources += files(

@@ -19,6 +19,8 @@ typedef struct {
     sm_execution *execution;
 } smi_cpu_frame;
 
+typedef struct smi_native_site smi_native_site;
+
 typedef struct {
     /* Cannot fail and allocates nothing, unless it is a custom op's. It spreads its own work over
      * the thread pool, and may be called on a thread with a small stack. */
@@ -26,6 +28,7 @@ typedef struct {
     void (*destroy)(void *state);
     void *state;
     size_t scratch_bytes; /* for all threads together */
+    smi_native_site *site; /* the loop in it that can become native, or NULL */
 } smi_cpu_routine;
 
 /* The routine may borrow `kernel`. */

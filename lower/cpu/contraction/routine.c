@@ -41,6 +41,7 @@ sm_status smi_contraction_prepare(const smi_kernel *kernel, const smi_cpu_target
         .destroy = destroy,
         .state = copy,
         .scratch_bytes = copy->shared_bytes + each * (size_t)target->thread_count,
+        .site = copy->epilogue ? smi_epilogue_site(copy->epilogue) : NULL,
     };
     return SM_OK;
 }

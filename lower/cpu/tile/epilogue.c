@@ -1,10 +1,12 @@
 /* Runs an epilogue as a tile program whose tiles are cut from the blocks that it is given. */
 #include "lower/cpu/epilogue.h"
 
+#include "lower/cpu/native/site.h"
 #include "lower/cpu/tile/worker.h"
 
 struct smi_epilogue {
     smi_tile_program program;
+    smi_native_site site;
     const smi_loop *loop;
     const smi_instruction *plain_store; /* if the epilogue is no more than that */
 };
@@ -28,6 +30,7 @@ sm_status smi_epilogue_create(const smi_kernel *kernel, const smi_cpu_target *ta
     self->loop = &kernel->loop;
     self->plain_store = find_plain_store(self->loop);
     self->program.layout = smi_layout_of_epilogue(self->loop);
+    smi_native_site_init(&self->site, self->loop, &self->program, target->isa);
     sm_status status = smi_tile_compile(&self->program, self->loop, target->isa);
     if (status == SM_OK)
         *epilogue = self;
@@ -37,9 +40,15 @@ sm_status smi_epilogue_create(const smi_kernel *kernel, const smi_cpu_target *ta
 }
 
 void smi_epilogue_free(smi_epilogue *epilogue) {
-    if (epilogue)
-        smi_tile_program_free(&epilogue->program);
+    if (!epilogue)
+        return;
+    smi_native_site_free(&epilogue->site);
+    smi_tile_program_free(&epilogue->program);
     smi_free(epilogue);
+}
+
+smi_native_site *smi_epilogue_site(smi_epilogue *epilogue) {
+    return epilogue->plain_store ? NULL : &epilogue->site;
 }
 
 size_t smi_epilogue_scratch_bytes(const smi_epilogue *epilogue) {
@@ -56,14 +65,24 @@ void *smi_epilogue_destination(const smi_epilogue *epilogue, const smi_cpu_frame
 
 void smi_epilogue_run(const smi_epilogue *epilogue, const smi_cpu_frame *frame, char *scratch,
                       const smi_block *block) {
+    int64_t origin = -block->first_row * block->row_stride - block->first_column;
+    smi_range columns = {block->first_column, block->column_count};
+    smi_native_entry *entry = smi_native_site_entry(&epilogue->site);
+    if (entry) {
+        smi_native_call call = smi_native_call_of(&epilogue->site, frame, scratch);
+        call.products = block->products;
+        call.product_offset = origin;
+        call.product_stride = block->row_stride;
+        call.stores_rows = columns.first == 0;
+        smi_native_run(entry, &call, frame, (smi_range){block->first_row, block->row_count}, columns);
+        return;
+    }
     smi_walk products;
-    smi_walk_make_matrix(&products, -block->first_row * block->row_stride - block->first_column,
-                         block->row_stride);
+    smi_walk_make_matrix(&products, origin, block->row_stride);
     smi_worker worker = smi_worker_start(&epilogue->program, frame, scratch);
     worker.product_walk = &products;
     worker.products = (char *)block->products;
 
-    smi_range columns = {block->first_column, block->column_count};
     int64_t span = SMI_MIN(columns.count, SMI_TILE), band = smi_layout_pack(span);
     for (int64_t row = 0; row < block->row_count; row += band) {
         worker.rows = (smi_range){block->first_row + row, SMI_MIN(band, block->row_count - row)};

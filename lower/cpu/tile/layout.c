@@ -63,6 +63,7 @@ static void tile_transposed(smi_layout *layout, int axis, int64_t extent) {
     for (int at = axis; at < layout->rows.count - 1; at++)
         layout->rows.axes[at] = at + 1;
     layout->rows.axes[layout->rows.count - 1] = axis;
+    layout->transposed = true;
     layout->band = SMI_MIN(extent, TRANSPOSED_BAND);
     layout->span = SMI_MIN(layout->positions.size, SMI_TILE / layout->band / SMI_GROUP * SMI_GROUP);
 }
@@ -71,7 +72,7 @@ static void tile_transposed(smi_layout *layout, int axis, int64_t extent) {
 static void tile_by_position(smi_layout *layout) {
     int64_t rows = layout->rows.size;
     size_t even = (size_t)smi_divide_up(rows, smi_divide_up(rows, SMI_TILE));
-    layout->band = SMI_MIN(rows, (int64_t)smi_round_up(even, SMI_GROUP));
+    layout->band = SMI_MIN(rows, (int64_t)smi_round_up(even, SMI_LAYOUT_GRAIN));
     layout->span = smi_layout_pack(layout->band * layout->stripes) * layout->stripes;
 }
 
@@ -116,5 +117,7 @@ smi_layout smi_layout_of_loop(const smi_loop *loop, int thread_count) {
 }
 
 smi_layout smi_layout_of_epilogue(const smi_loop *loop) {
-    return split_axes(loop, loop->row_axes);
+    smi_layout layout = split_axes(loop, loop->row_axes);
+    layout.epilogue = true;
+    return layout;
 }

@@ -13,6 +13,9 @@
 /* The most elements in a tile: a dozen tiles of f32 fit in a first-level cache. */
 enum { SMI_TILE = 512 };
 
+/* Cuts between tiles fall on multiples of this, where they can: one step of a native kernel. */
+enum { SMI_LAYOUT_GRAIN = 32 };
+
 /* Some of the loop's axes, from the slowest to the fastest. */
 typedef struct {
     int count;
@@ -22,6 +25,8 @@ typedef struct {
 
 typedef struct {
     smi_axis_list rows, positions;
+    bool epilogue;
+    bool transposed; /* tiles are nearly square, for an operand that lies the other way */
     bool across;     /* a tile is ordered by position, so that vectors run across rows */
     int64_t band;    /* the most rows in a tile */
     int64_t span;    /* the most positions in a tile */

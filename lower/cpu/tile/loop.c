@@ -3,12 +3,21 @@
  * Where bands are too few, each is cut into chunks and every stage is a round of tasks. A task
  * leaves the fold of its chunk in shared scratch, and those of later rounds each fold the chunks
  * for themselves.
+ *
+ * A native kernel takes the place of the steps, in the same tasks. A whole one runs a task in one
+ * call. A staged one is called for each block, and the blocks are folded here as ever.
  */
 #include "base/thread_pool.h"
+#include "lower/cpu/native/site.h"
 #include "lower/cpu/tile/worker.h"
+
+/* A native fold across rows takes this many elements at a time, but at least so many positions: few
+ * enough streams of memory for the processor to prefetch. */
+enum { ACROSS_ELEMENTS = 4096, ACROSS_POSITIONS = 8 };
 
 typedef struct {
     smi_tile_program program;
+    smi_native_site site;
     int64_t bands;
     size_t partials;      /* the offset of the chunks' folds, past the threads' own scratch */
     size_t partial_bytes; /* for one reduction of one chunk */
@@ -17,6 +26,7 @@ typedef struct {
 typedef struct {
     const loop_routine *routine;
     const smi_cpu_frame *frame;
+    smi_native_entry *entry; /* NULL for the tile executor */
     uint32_t stage; /* of a round of chunks; the stores of row values come after the last */
 } loop_run;
 
@@ -66,24 +76,48 @@ static void finish(const smi_worker *worker, const smi_reduction *reduction, int
               stack_entry(worker, reduction, 0));
 }
 
-/* Leaves a block's fold where the reduction's result goes. */
-static void fold_stripes(const smi_worker *worker, const smi_reduction *reduction) {
+/* Leaves a block's fold where the reduction's result goes. A native kernel has halved its own
+ * stripes. */
+static void fold_stripes(const smi_worker *worker, const smi_reduction *reduction, bool native) {
     const smi_layout *layout = &worker->program->layout;
     char *totals = worker->scratch + reduction->totals;
     char *result = worker->places[reduction->result];
-    if (!layout->across) {
+    if (!layout->across && !native) {
         reduction->fold->rows(result, totals, 1, layout->stripes);
         return;
     }
-    for (int64_t half = layout->stripes / 2; half > 0; half /= 2) {
+    for (int64_t half = native ? 0 : layout->stripes / 2; half > 0; half /= 2) {
         int64_t width = half * worker->rows.count;
         reduction->fold->lines(totals, totals + width * reduction->size, width, width);
     }
     copy_line(worker, reduction, result, totals);
 }
 
+static void call_stage(const loop_run *run, const smi_worker *worker, uint32_t stage,
+                       smi_range positions) {
+    smi_native_call call = smi_native_call_of(&run->routine->site, run->frame, worker->scratch);
+    call.stage = (int)stage;
+    call.stores_rows = true;
+    int64_t most = worker->program->layout.across
+                       ? SMI_MAX(ACROSS_ELEMENTS / worker->rows.count, ACROSS_POSITIONS)
+                       : positions.count;
+    int64_t done = 0;
+    do {
+        smi_range part = {positions.first + done, SMI_MIN(most, positions.count - done)};
+        smi_native_run(run->entry, &call, run->frame, worker->rows, part);
+    } while ((done += most) < positions.count);
+}
+
+/* A native kernel computes row values where it needs them. */
+static void run_rows(const loop_run *run, smi_worker *worker, uint32_t stage) {
+    if (!run->entry)
+        smi_worker_run_rows(worker, smi_row_section(stage));
+    else if (stage > worker->program->last_stage && has_steps(worker->program, smi_row_section(stage)))
+        call_stage(run, worker, stage, (smi_range){0, 0});
+}
+
 /* Runs a stage's pass, and leaves its reductions' folds of these positions in their results. */
-static void run_stage(smi_worker *worker, uint32_t stage, smi_range positions) {
+static void run_stage(const loop_run *run, smi_worker *worker, uint32_t stage, smi_range positions) {
     const smi_tile_program *program = worker->program;
     const smi_layout *layout = &program->layout;
     worker->tile_number = 0;
@@ -94,7 +128,7 @@ static void run_stage(smi_worker *worker, uint32_t stage, smi_range positions) {
         return;
     }
     const smi_reduction *reduction;
-    bool many = positions.count > layout->block;
+    bool many = positions.count > layout->block || run->entry; /* which reads the stack */
     int64_t blocks = 0;
     for (int64_t done = 0; done < positions.count; done += layout->block, blocks++) {
         FOR_EACH_REDUCTION(reduction, program, stage) {
@@ -102,9 +136,12 @@ static void run_stage(smi_worker *worker, uint32_t stage, smi_range positions) {
                             reduction->size, layout->stripes * worker->rows.count);
         }
         smi_range block = {positions.first + done, SMI_MIN(layout->block, positions.count - done)};
-        smi_worker_run_pass(worker, stage, block, layout->span);
+        if (run->entry)
+            call_stage(run, worker, stage, block);
+        else
+            smi_worker_run_pass(worker, stage, block, layout->span);
         FOR_EACH_REDUCTION(reduction, program, stage) {
-            fold_stripes(worker, reduction);
+            fold_stripes(worker, reduction, run->entry);
             if (many)
                 push(worker, reduction, blocks, worker->places[reduction->result]);
         }
@@ -133,10 +170,10 @@ static void run_bands(void *context, int64_t task, int thread) {
     for (int64_t band = bands.first; band < bands.first + bands.count; band++) {
         worker.rows = nth_part(band, layout->band, layout->rows.size);
         for (uint32_t stage = 0; stage <= worker.program->last_stage; stage++) {
-            smi_worker_run_rows(&worker, smi_row_section(stage));
-            run_stage(&worker, stage, (smi_range){0, layout->positions.size});
+            run_rows(run, &worker, stage);
+            run_stage(run, &worker, stage, (smi_range){0, layout->positions.size});
         }
-        smi_worker_run_rows(&worker, smi_row_store_section(worker.program));
+        run_rows(run, &worker, worker.program->last_stage + 1);
     }
 }
 
@@ -158,41 +195,88 @@ static void run_chunk(void *context, int64_t task, int thread) {
     int64_t band = storing_rows ? task : task / layout->chunks, chunk = task % layout->chunks;
     worker.rows = nth_part(band, layout->band, layout->rows.size);
     for (uint32_t stage = 0; stage < run->stage; stage++) {
-        smi_worker_run_rows(&worker, smi_row_section(stage));
+        run_rows(run, &worker, stage);
         FOR_EACH_REDUCTION(reduction, program, stage) {
             for (int64_t other = 0; other < layout->chunks; other++)
                 push(&worker, reduction, other, partial(run, reduction, band, other));
             finish(&worker, reduction, layout->chunks);
         }
     }
-    smi_worker_run_rows(&worker, smi_row_section(run->stage));
+    run_rows(run, &worker, run->stage);
     if (storing_rows)
         return;
-    run_stage(&worker, run->stage, nth_part(chunk, layout->chunk, layout->positions.size));
+    run_stage(run, &worker, run->stage, nth_part(chunk, layout->chunk, layout->positions.size));
     FOR_EACH_REDUCTION(reduction, program, run->stage) {
         copy_line(&worker, reduction, partial(run, reduction, band, chunk),
                   worker.places[reduction->result]);
     }
 }
 
+static smi_native_call start_native_task(const loop_run *run, int thread) {
+    size_t offset = (size_t)thread * run->routine->program.scratch_bytes;
+    return smi_native_call_of(&run->routine->site, run->frame, run->frame->scratch + offset);
+}
+
+/* Row values are stored with the last of their positions. */
+static void call_whole(const loop_run *run, smi_native_call *call, smi_range rows,
+                       smi_range positions) {
+    const smi_layout *layout = &run->routine->program.layout;
+    int64_t band = layout->transposed ? layout->band : rows.count;
+    int64_t span = layout->transposed ? layout->span : positions.count;
+    for (int64_t row = 0; row < rows.count; row += band) {
+        for (int64_t done = 0; done < positions.count; done += span) {
+            call->stores_rows = layout->chunks == 1 && done + span >= positions.count;
+            smi_native_run(run->entry, call, run->frame,
+                           (smi_range){rows.first + row, SMI_MIN(band, rows.count - row)},
+                           (smi_range){positions.first + done, SMI_MIN(span, positions.count - done)});
+        }
+    }
+}
+
+static void run_whole_bands(void *context, int64_t task, int thread) {
+    const loop_run *run = context;
+    const smi_layout *layout = &run->routine->program.layout;
+    smi_native_call call = start_native_task(run, thread);
+    call_whole(run, &call, nth_part(task, layout->task_bands * layout->band, layout->rows.size),
+               (smi_range){0, layout->positions.size});
+}
+
+/* Only a map kernel is both whole and cut into chunks. */
+static void run_whole_chunk(void *context, int64_t task, int thread) {
+    const loop_run *run = context;
+    const smi_layout *layout = &run->routine->program.layout;
+    smi_native_call call = start_native_task(run, thread);
+    call.stores_rows = run->stage > 0;
+    if (call.stores_rows)
+        smi_native_run(run->entry, &call, run->frame,
+                       nth_part(task, layout->band, layout->rows.size), (smi_range){0, 0});
+    else
+        call_whole(run, &call, nth_part(task / layout->chunks, layout->band, layout->rows.size),
+                   nth_part(task % layout->chunks, layout->chunk, layout->positions.size));
+}
+
 static void run_loop(const void *state, const smi_cpu_frame *frame) {
     const loop_routine *routine = state;
     const smi_tile_program *program = &routine->program;
-    loop_run run = {routine, frame, 0};
+    loop_run run = {routine, frame, smi_native_site_entry(&routine->site), 0};
+    bool whole = run.entry && !routine->site.staged;
+    smi_task chunk_task = whole ? run_whole_chunk : run_chunk;
     if (program->layout.chunks == 1) {
-        smi_parallel_for(smi_divide_up(routine->bands, program->layout.task_bands), run_bands,
+        smi_parallel_for(smi_divide_up(routine->bands, program->layout.task_bands), whole ? run_whole_bands : run_bands,
                          &run);
         return;
     }
     for (; run.stage <= program->last_stage; run.stage++)
         if (has_steps(program, smi_pass_section(run.stage)))
-            smi_parallel_for(routine->bands * program->layout.chunks, run_chunk, &run);
+            smi_parallel_for(routine->bands * program->layout.chunks, chunk_task, &run);
     if (has_steps(program, smi_row_store_section(program)))
-        smi_parallel_for(routine->bands, run_chunk, &run);
+        smi_parallel_for(routine->bands, chunk_task, &run);
 }
 
 static void destroy_loop(void *state) {
-    smi_tile_program_free(&((loop_routine *)state)->program);
+    loop_routine *self = state;
+    smi_native_site_free(&self->site);
+    smi_tile_program_free(&self->program);
     smi_free(state);
 }
 
@@ -210,6 +294,7 @@ sm_status smi_cpu_prepare_loop(const smi_kernel *kernel, const smi_cpu_target *t
         return status;
     }
     smi_tile_plan_prefetch(program);
+    smi_native_site_init(&self->site, &kernel->loop, program, target->isa);
     self->bands = smi_divide_up(layout->rows.size, layout->band);
     bool shared = layout->chunks > 1 || layout->task_bands < self->bands;
     self->partials = program->scratch_bytes * (size_t)(shared ? target->thread_count : 1);
@@ -217,6 +302,6 @@ sm_status smi_cpu_prepare_loop(const smi_kernel *kernel, const smi_cpu_target *t
         self->partial_bytes = smi_round_up((size_t)layout->band * sizeof(uint64_t), SMI_ALIGNMENT);
     size_t partials = program->reductions.count * (size_t)(self->bands * layout->chunks);
     *routine = (smi_cpu_routine){run_loop, destroy_loop, self,
-                                 self->partials + partials * self->partial_bytes};
+                                 self->partials + partials * self->partial_bytes, &self->site};
     return SM_OK;
 }

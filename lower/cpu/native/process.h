@@ -1,0 +1,34 @@
+/* A child process in a group of its own, whose files all live in memory. */
+#ifndef SMI_LOWER_CPU_NATIVE_PROCESS_H
+#define SMI_LOWER_CPU_NATIVE_PROCESS_H
+
+#include <stepmark/core.h>
+#include <sys/types.h>
+
+/* The child finds its input as standard input, and its output as descriptor 3. */
+#define SMI_PROCESS_INPUT "/proc/self/fd/0"
+#define SMI_PROCESS_OUTPUT "/proc/self/fd/3"
+
+typedef struct {
+    pid_t id;             /* 0 if it does not run */
+    int output, messages; /* open from its start until smi_process_close */
+} smi_process;
+
+typedef enum { SMI_PROCESS_RUNS, SMI_PROCESS_SUCCEEDED, SMI_PROCESS_FAILED } smi_process_state;
+
+/* A file in memory that holds these bytes, or -1. */
+int smi_memory_file(const void *data, size_t bytes);
+
+/* Starts arguments[0] without a shell. An idle process gets only the time that nothing else wants.
+ */
+sm_status smi_process_start(smi_process *process, const char *const *arguments,
+                            char *const *environment, int input, bool idle);
+
+/* Never blocks. If the host has reaped the child, or ignores SIGCHLD, it counts as a success, so
+ * the caller must check the output. A failure sets the error message. */
+smi_process_state smi_process_poll(smi_process *process);
+
+/* Ends the process and its group, if it runs, and closes its files. */
+void smi_process_close(smi_process *process);
+
+#endif
