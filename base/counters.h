@@ -16,7 +16,7 @@
     X(REPLAYS, "replays")                                                                          \
     X(EXECUTIONS, "executions")                                                                    \
     X(KERNELS_RUN, "kernels_run")                                                                  \
-    X(NATIVE_KERNELS_RUN, "native_kernels_run") \
+    X(NATIVE_KERNELS_RUN, "native_kernels_run")                                                    \
     X(MATMULS_RUN, "matmuls_run")                                                                  \
     X(COMMANDS_REBOUND, "commands_rebound")                                                        \
     X(BINDINGS_WRITTEN, "bindings_written")                                                        \

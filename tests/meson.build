@@ -31,6 +31,7 @@ test_sources = files(
   'lower/cpu/contraction/matmul_test.c',
   'lower/cpu/contraction/wide_tiles_test.c',
   'lower/cpu/elementwise_test.c',
+  'lower/cpu/native/graphs_test.c',
   'lower/cpu/tile_test.c',
   'lower/decompose_test.c',
   'lower/fusion_test.c',
@@ -65,6 +66,9 @@ test_sources = files(
   'tensor/replay_test.c',
 )
 
+# No test writes to the user's cache folder.
+add_test_setup('default', is_default: true, env: {'STEPMARK_CACHE_MIB': '0'})
+
 test_support = static_library(
   'test-support',
   'support/support.c',
@@ -75,6 +79,7 @@ test_support = static_library(
 tests = executable(
   'stepmark-tests',
   'sanitizer_options.c',
+  'settings.c',
   test_sources,
   # One test emulates wide vectors, none of which crosses a call.
   c_args: ['-O1', '-Wno-psabi', '-DTEST_SOURCE_ROOT="@0@"'.format(meson.project_source_root())],

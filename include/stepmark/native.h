@@ -9,12 +9,12 @@
 #include <stepmark/core.h>
 
 typedef struct {
-    size_t size;             /* of this struct; set by the caller */
-    int64_t kernels_built;   /* by the compiler, for this process */
-    int64_t kernels_loaded;  /* from the disk cache */
-    int64_t builds_started;  /* each of a batch of kernels */
-    int64_t builds_failed;   /* a compiler that cannot be found counts once */
-    char reason[256];        /* why the last build failed, or why there are none; else empty */
+    size_t size;            /* of this struct; set by the caller */
+    int64_t kernels_built;  /* by the compiler, for this process */
+    int64_t kernels_loaded; /* from the disk cache */
+    int64_t builds_started; /* each of a batch of kernels */
+    int64_t builds_failed;  /* a compiler that cannot be found counts once */
+    char reason[256];       /* why the last build failed, or why there are none; else empty */
 } sm_native_info;
 
 SM_BEGIN_DECLARATIONS

@@ -27,7 +27,7 @@ typedef struct {
     void (*run)(const void *state, const smi_cpu_frame *frame);
     void (*destroy)(void *state);
     void *state;
-    size_t scratch_bytes; /* for all threads together */
+    size_t scratch_bytes;  /* for all threads together */
     smi_native_site *site; /* the loop in it that can become native, or NULL */
 } smi_cpu_routine;
 

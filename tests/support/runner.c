@@ -7,6 +7,7 @@
 
 #include <criterion/criterion.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Criterion reports each assertion to its parent process, which is too slow for these paths. */
@@ -196,6 +197,7 @@ static void call_execute(const job *work, sm_bindings *bindings, test_run *run) 
         .scratch = &scratch, .counters = &counters, .index_fault = SMI_NO_NODE};
     run->status = work->on.backend->execute(work->on.device, work->program, bindings, &execution);
     run->index_fault = execution.index_fault != SMI_NO_NODE;
+    run->native_count = (size_t)smi_counter_get(&counters, SMI_COUNTER_NATIVE_KERNELS_RUN);
     smi_scratch_free(&scratch);
     smi_free(buffer_finish(work, bindings->workspace, run));
     smi_free(scalars);
@@ -254,29 +256,55 @@ static void execute_again(const job *work, test_generator *generator, test_run *
     test_run_free(&again);
 }
 
+struct test_program {
+    job work;
+    smi_graph *traced;
+    sm_graph handle;
+    bool compiled;
+};
+
+sm_status test_program_compile(test_backend backend, test_trace *trace, size_t count,
+                               smi_node *const *roots, test_program **program) {
+    test_program *self = *program = calloc(1, sizeof *self);
+    REQUIRE(self);
+    job *work = &self->work;
+    *work = (job){.on = backend, .trace = trace};
+    self->traced = flatten(&work->flattener, trace, count, roots);
+    SMI_TRY(smi_graph_decompose(backend.backend, backend.device, self->traced, &work->graph));
+    REQUIRE(smi_graph_verify(work->graph) == SM_OK);
+    self->handle.flat = work->graph;
+    work->compilation.graph = work->graph;
+    SMI_TRY(backend.backend->compile(backend.device, &self->handle, &work->compilation,
+                                     &work->program));
+    self->compiled = true;
+    return SM_OK;
+}
+
+test_run test_program_run(test_program *program, test_generator *generator) {
+    test_run run = execute(&program->work, NULL);
+    if (generator && run.status == SM_OK && !run.offence)
+        execute_again(&program->work, generator, &run);
+    return run;
+}
+
+void test_program_free(test_program *program) {
+    job *work = &program->work;
+    if (program->compiled)
+        work->on.backend->destroy(work->on.device, work->program);
+    smi_compilation_free(&work->compilation);
+    smi_graph_release(work->graph);
+    smi_graph_release(program->traced);
+    smi_flattener_free(&work->flattener);
+    free(program);
+}
+
 test_run test_backend_run(test_backend backend, test_trace *trace, size_t count,
                           smi_node *const *roots, test_generator *generator) {
-    job work = {.on = backend, .trace = trace};
-    smi_graph *traced = flatten(&work.flattener, trace, count, roots);
-    test_run run = {.status =
-                        smi_graph_decompose(backend.backend, backend.device, traced, &work.graph)};
-    sm_graph handle = {.flat = work.graph};
-    work.compilation.graph = work.graph;
-    if (run.status == SM_OK) {
-        REQUIRE(smi_graph_verify(work.graph) == SM_OK);
-        run.status =
-            backend.backend->compile(backend.device, &handle, &work.compilation, &work.program);
-    }
-    if (run.status == SM_OK) {
-        run = execute(&work, NULL);
-        if (generator && run.status == SM_OK && !run.offence)
-            execute_again(&work, generator, &run);
-        backend.backend->destroy(backend.device, work.program);
-    }
-    smi_compilation_free(&work.compilation);
-    smi_graph_release(work.graph);
-    smi_graph_release(traced);
-    smi_flattener_free(&work.flattener);
+    test_program *program;
+    test_run run = {.status = test_program_compile(backend, trace, count, roots, &program)};
+    if (run.status == SM_OK)
+        run = test_program_run(program, generator);
+    test_program_free(program);
     return run;
 }
 

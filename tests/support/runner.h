@@ -42,7 +42,7 @@ typedef struct {
     sm_status status;    /* of compiling and running; the message is smi_error_text() */
     const char *offence; /* against the interface, or NULL */
     bool index_fault;
-    size_t kernel_count, workspace_bytes, shared_count;
+    size_t kernel_count, workspace_bytes, shared_count, native_count;
     size_t count;
     void **outputs; /* one for each root */
 } test_run;
@@ -52,6 +52,13 @@ typedef struct {
 test_run test_backend_run(test_backend backend, test_trace *trace, size_t count,
                           smi_node *const *roots, test_generator *generator);
 void test_run_free(test_run *run);
+
+/* The same in steps. The program is to be freed even if compiling fails. */
+typedef struct test_program test_program;
+sm_status test_program_compile(test_backend backend, test_trace *trace, size_t count,
+                               smi_node *const *roots, test_program **program);
+test_run test_program_run(test_program *program, test_generator *generator);
+void test_program_free(test_program *program);
 
 static inline uint64_t test_element(sm_dtype dtype, const void *data, int64_t at) {
     return smi_bits_load(dtype, (const char *)data + (size_t)at * sm_dtype_size(dtype));

@@ -4,8 +4,8 @@
  * - Once heat is a fair part of cost, the kernel is built at idle priority, which takes nothing
  *   from the steps.
  * - Steps that fill every core starve such a build for good. So once heat has reached cost, the
- *   kernel is built at normal priority: like renting until the rent adds up to the price, that never
- *   spends more on the compiler than was spent on the loop.
+ *   kernel is built at normal priority: like renting until the rent adds up to the price, that
+ * never spends more on the compiler than was spent on the loop.
  */
 #include "lower/cpu/native/builder.h"
 
@@ -67,7 +67,8 @@ static void write_site(smi_native_builder *builder, smi_native_site *site) {
 
 void smi_native_builder_visit(smi_native_builder *builder, smi_native_site *site, int64_t runs,
                               bool eager) {
-    if (!site->written && (eager || (double)runs * site->run_seconds >= SMI_NATIVE_NOTICED_SECONDS) &&
+    if (!site->written &&
+        (eager || (double)runs * site->run_seconds >= SMI_NATIVE_NOTICED_SECONDS) &&
         has_compiler(builder))
         write_site(builder, site);
     smi_native_kernel *kernel = site->kernel;

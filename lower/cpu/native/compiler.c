@@ -19,9 +19,24 @@ enum { MOST_TARGET_FLAGS = 9 };
 
 /* Kernels are vectorized and unrolled already, so -O1 does as well as -O2 in half the time. */
 static const char *const compile_flags[] = {
-    "-std=gnu11", "-O1", "-fPIC", "-pipe", "-w", "-fwrapv", "-fno-strict-aliasing",
-    "-ffp-contract=off", "-fno-math-errno", "-fno-stack-protector", "-fno-asynchronous-unwind-tables",
-    "-fno-tree-ter", "-fexpensive-optimizations", "-xc", "-c", "-", "-o", SMI_PROCESS_OUTPUT,
+    "-std=gnu11",
+    "-O1",
+    "-fPIC",
+    "-pipe",
+    "-w",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-stack-protector",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-tree-ter",
+    "-fexpensive-optimizations",
+    "-xc",
+    "-c",
+    "-",
+    "-o",
+    SMI_PROCESS_OUTPUT,
 };
 
 typedef struct {
@@ -89,7 +104,8 @@ static bool try_path(smi_compiler *compiler, int length, const char *folder, con
         access(compiler->path, X_OK) != 0)
         return false;
     const int64_t version[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
-    uint64_t hash = mix(mix(XXH3_64bits(version, sizeof version), compiler->path), smi_native_prelude);
+    uint64_t hash =
+        mix(mix(XXH3_64bits(version, sizeof version), compiler->path), smi_native_prelude);
     for (size_t index = 0; index < SMI_COUNT(compile_flags); index++)
         hash = mix(hash, compile_flags[index]);
     for (int isa = 0; isa < SMI_ISA_COUNT; isa++)
@@ -113,9 +129,9 @@ static bool try_name(smi_compiler *compiler, const char *name) {
 }
 
 sm_status smi_compiler_find(smi_compiler *compiler) {
-    if (compiler->name ? try_name(compiler, compiler->name)
-                       : try_name(compiler, "cc") || try_name(compiler, "gcc") ||
-                             try_name(compiler, "clang"))
+    if (compiler->name
+            ? try_name(compiler, compiler->name)
+            : try_name(compiler, "cc") || try_name(compiler, "gcc") || try_name(compiler, "clang"))
         return SM_OK;
     compiler->path[0] = '\0';
     if (compiler->name)
@@ -151,11 +167,16 @@ smi_process_state smi_compiler_poll(const smi_compiler *compiler, smi_compiler_j
     smi_process_state state = smi_process_poll(&job->process);
     if (state != SMI_PROCESS_SUCCEEDED || job->linking)
         return state;
-    const char *arguments[] = {compiler->path,     "-shared",
-                               "-nostdlib",        "-fno-lto",
-                               "-Wl,-z,now",       "-o",
-                               SMI_PROCESS_OUTPUT, SMI_PROCESS_INPUT,
-                               job->calls_libm ? "-lm" : NULL, NULL};
+    const char *arguments[] = {compiler->path,
+                               "-shared",
+                               "-nostdlib",
+                               "-fno-lto",
+                               "-Wl,-z,now",
+                               "-o",
+                               SMI_PROCESS_OUTPUT,
+                               SMI_PROCESS_INPUT,
+                               job->calls_libm ? "-lm" : NULL,
+                               NULL};
     smi_process compiled = job->process;
     job->linking = true;
     sm_status status = smi_process_start(&job->process, arguments, compiler->environment,

@@ -106,7 +106,7 @@ static bool moves_at_once(const smi_native_writer *writer, uint32_t index) {
 
 void smi_native_write_scalar(smi_native_writer *writer, uint32_t index) {
     const smi_instruction *instruction = instruction_at(writer, index);
-    const char *pattern = instruction->dtype == SM_F32    ? "(smi_floats)SPLAT(smi_words, (unsigned)"
+    const char *pattern = instruction->dtype == SM_F32 ? "(smi_floats)SPLAT(smi_words, (unsigned)"
                           : instruction->dtype == SM_BOOL ? "-("
                                                           : "(";
     smi_native_begin_value(writer, index, 0);
@@ -181,7 +181,8 @@ void smi_native_write_gather(smi_native_writer *writer, uint32_t index, int copy
         smi_native_print(writer, "for (int lane = 0; lane < %s; lane++)\n", wanted_lanes(writer));
     smi_phrase node = smi_native_number(writer, instruction->node);
     smi_native_print(writer, "if (!%s) fault = fault < %s ? fault : %s;\nelse %s",
-                     lane_of(writer, operands[1], copy, lane).text, node.text, node.text, name.text);
+                     lane_of(writer, operands[1], copy, lane).text, node.text, node.text,
+                     name.text);
     if (by_lane) {
         smi_native_print(writer, "[lane] = %s*(", instruction->dtype == SM_BOOL ? "-" : "");
         write_place(writer, index, copy);
@@ -230,7 +231,8 @@ void smi_native_write_store(smi_native_writer *writer, uint32_t index, int copy)
         smi_native_print(writer, "STORE_%zu(", sm_dtype_size(instruction->dtype));
     }
     write_place(writer, index, copy);
-    smi_phrase value = smi_native_operand(writer, operand, copy, writer->facts[operand].lane, false);
+    smi_phrase value =
+        smi_native_operand(writer, operand, copy, writer->facts[operand].lane, false);
     smi_native_print(writer, "%s, %s%s);\n", middle.text, sign, value.text);
 }
 

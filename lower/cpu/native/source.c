@@ -101,10 +101,9 @@ static void write_copy(smi_native_writer *writer, uint32_t index, int copy) {
     switch (instruction->kind) {
     case SMI_LOOP_CONSTANT:
         smi_native_begin_value(writer, index, copy);
-        smi_text_append(
-            &writer->text,
-            smi_native_literal(known->lane, known->scalar, instruction->dtype, instruction->bits)
-                .text);
+        smi_text_append(&writer->text, smi_native_literal(known->lane, known->scalar,
+                                                          instruction->dtype, instruction->bits)
+                                           .text);
         smi_native_end_value(writer, index, copy);
         break;
     case SMI_LOOP_SCALAR: smi_native_write_scalar(writer, index); break;

@@ -23,7 +23,8 @@
 enum {
     POLL_NANOSECONDS = 2 * 1000 * 1000,
     IDLE_POLL_NANOSECONDS = 10 * 1000 * 1000,
-    NOTICE_GROWTH = 8, /* a program is looked at again when its runs have grown by one part in this */
+    NOTICE_GROWTH =
+        8, /* a program is looked at again when its runs have grown by one part in this */
 };
 
 static struct {

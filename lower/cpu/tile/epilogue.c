@@ -74,7 +74,8 @@ void smi_epilogue_run(const smi_epilogue *epilogue, const smi_cpu_frame *frame, 
         call.product_offset = origin;
         call.product_stride = block->row_stride;
         call.stores_rows = columns.first == 0;
-        smi_native_run(entry, &call, frame, (smi_range){block->first_row, block->row_count}, columns);
+        smi_native_run(entry, &call, frame, (smi_range){block->first_row, block->row_count},
+                       columns);
         return;
     }
     smi_walk products;

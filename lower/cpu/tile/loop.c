@@ -112,12 +112,14 @@ static void call_stage(const loop_run *run, const smi_worker *worker, uint32_t s
 static void run_rows(const loop_run *run, smi_worker *worker, uint32_t stage) {
     if (!run->entry)
         smi_worker_run_rows(worker, smi_row_section(stage));
-    else if (stage > worker->program->last_stage && has_steps(worker->program, smi_row_section(stage)))
+    else if (stage > worker->program->last_stage &&
+             has_steps(worker->program, smi_row_section(stage)))
         call_stage(run, worker, stage, (smi_range){0, 0});
 }
 
 /* Runs a stage's pass, and leaves its reductions' folds of these positions in their results. */
-static void run_stage(const loop_run *run, smi_worker *worker, uint32_t stage, smi_range positions) {
+static void run_stage(const loop_run *run, smi_worker *worker, uint32_t stage,
+                      smi_range positions) {
     const smi_tile_program *program = worker->program;
     const smi_layout *layout = &program->layout;
     worker->tile_number = 0;
@@ -226,9 +228,10 @@ static void call_whole(const loop_run *run, smi_native_call *call, smi_range row
     for (int64_t row = 0; row < rows.count; row += band) {
         for (int64_t done = 0; done < positions.count; done += span) {
             call->stores_rows = layout->chunks == 1 && done + span >= positions.count;
-            smi_native_run(run->entry, call, run->frame,
-                           (smi_range){rows.first + row, SMI_MIN(band, rows.count - row)},
-                           (smi_range){positions.first + done, SMI_MIN(span, positions.count - done)});
+            smi_native_run(
+                run->entry, call, run->frame,
+                (smi_range){rows.first + row, SMI_MIN(band, rows.count - row)},
+                (smi_range){positions.first + done, SMI_MIN(span, positions.count - done)});
         }
     }
 }
@@ -262,8 +265,8 @@ static void run_loop(const void *state, const smi_cpu_frame *frame) {
     bool whole = run.entry && !routine->site.staged;
     smi_task chunk_task = whole ? run_whole_chunk : run_chunk;
     if (program->layout.chunks == 1) {
-        smi_parallel_for(smi_divide_up(routine->bands, program->layout.task_bands), whole ? run_whole_bands : run_bands,
-                         &run);
+        smi_parallel_for(smi_divide_up(routine->bands, program->layout.task_bands),
+                         whole ? run_whole_bands : run_bands, &run);
         return;
     }
     for (; run.stage <= program->last_stage; run.stage++)

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "lower/cpu/elementwise.h"
 #include "lower/ref/element.h"
-#include "tests/support/generator.h"
+#include "tests/lower/cpu/awkward.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -26,30 +26,6 @@ static uint64_t element(const column *values, size_t at) {
 
 static void set_element(column *values, size_t at, uint64_t bits) {
     smi_bits_store(values->dtype, values->bytes + at * sm_dtype_size(values->dtype), bits);
-}
-
-static uint64_t awkward_bits(sm_dtype dtype, test_generator *generator) {
-    static const double edges[] = {0,      -0.0,   1,       -1,       0.5,       -0.5,   1.5,
-                                   2.5,    7,      8,       31,       32,        63,     64,
-                                   65504,  65520,  0x1p-25, 0x1p-149, 0x1p23,    0x1p31, -0x1p31,
-                                   0x1p32, 0x1p63, 0x1p64,  INFINITY, -INFINITY, NAN};
-    /* Just past a half type's tie, by less than an f32 or an f64 can hold. */
-    static const double near_ties[] = {1 + 0x1p-11 + 0x1p-40, 1 + 0x1p-8 + 0x1p-40};
-    const int64_t near_tie = (INT64_C(257) << 52) + 1;
-    uint64_t mask = UINT64_MAX >> (64 - 8 * sm_dtype_size(dtype));
-    if (dtype == SM_BOOL)
-        return test_bits(generator) & 1;
-    switch (test_below(generator, 8)) {
-    case 0: return test_bits(generator) & mask;
-    case 1: return test_bits(generator) >> test_below(generator, 64) & mask;
-    case 2: return test_bits(generator) & 1 ? smi_bits_lowest(dtype) : smi_bits_highest(dtype);
-    case 3: return smi_bits_from_double(dtype, test_uniform(generator, -20, 20));
-    case 4:
-        return test_bits(generator) & 1
-                   ? smi_bits_from_integer(dtype, test_bits(generator) & 1 ? near_tie : -near_tie)
-                   : smi_bits_from_double(dtype, near_ties[test_bits(generator) & 1]);
-    default: return smi_bits_from_double(dtype, edges[test_below(generator, SMI_COUNT(edges))]);
-    }
 }
 
 /* `still` has a bit for each operand that stays on its first group. */
@@ -88,7 +64,7 @@ static void check_op(smi_isa isa, smi_op op, sm_dtype from, sm_dtype to, int sti
             set_element(&operands[at], index,
                         still >> at & 1 && index > 0
                             ? element(&operands[at], 0)
-                            : awkward_bits(operands[at].dtype, &generator));
+                            : test_awkward_bits(operands[at].dtype, &generator));
     }
     column *source = operands;
     sm_dtype last = from;

@@ -1,8 +1,11 @@
-/* The tile executor on random loops, bit for bit against a plain reading of loop.h and fold.h. */
+/* Both tiers on random loops, bit for bit against a plain reading of loop.h and fold.h. */
+#include "base/environment.h"
 #include "base/thread_pool.h"
 #include "lower/cpu/epilogue.h"
 #include "lower/cpu/fold.h"
+#include "lower/cpu/native/site.h"
 #include "lower/ref/element.h"
+#include "tests/lower/cpu/native/support.h"
 #include "tests/support/generator.h"
 
 #include <criterion/criterion.h>
@@ -30,6 +33,9 @@ typedef struct {
     uint64_t scalar, *values[MAX_INSTRUCTIONS];
     char *products;
     bool faults;
+    smi_cpu_target target;
+    smi_cpu_routine routine; /* of an epilogue, only its scratch and site */
+    smi_epilogue *epilogue;
 } trial;
 
 static int64_t below(trial *self, int64_t bound) {
@@ -333,21 +339,31 @@ static void evaluate(trial *self) {
             for (int64_t point = 0; point < self->points; point++)
                 results[point] = evaluate_point(self, &self->instructions[index], point);
     }
+    for (uint32_t index = 0; index < count; index++)
+        free(self->values[index]);
 }
 
-static void run_as_loop(trial *self, const smi_cpu_target *target, smi_cpu_frame *frame) {
-    smi_cpu_routine routine;
-    cr_assert_eq(smi_cpu_prepare_loop(&self->kernel, target, &routine), SM_OK);
-    frame->scratch =
-        memset(smi_allocate_aligned(routine.scratch_bytes), 0xFF, routine.scratch_bytes);
-    routine.run(routine.state, frame);
-    routine.destroy(routine.state);
+static void prepare(trial *self, smi_cpu_target target) {
+    self->target = target;
+    while (!smi_isa_supported(self->target.isa))
+        self->target.isa--;
+    if (self->products) {
+        cr_assert_eq(smi_epilogue_create(&self->kernel, &self->target, &self->epilogue), SM_OK);
+        self->routine.scratch_bytes = smi_epilogue_scratch_bytes(self->epilogue);
+        self->routine.site = smi_epilogue_site(self->epilogue);
+    } else {
+        cr_assert_eq(smi_cpu_prepare_loop(&self->kernel, &self->target, &self->routine), SM_OK);
+    }
 }
 
-static void run_as_epilogue(trial *self, const smi_cpu_target *target, smi_cpu_frame *frame) {
-    smi_epilogue *epilogue;
-    cr_assert_eq(smi_epilogue_create(&self->kernel, target, &epilogue), SM_OK);
-    frame->scratch = smi_allocate_aligned(smi_epilogue_scratch_bytes(epilogue));
+static void unprepare(trial *self) {
+    if (self->products)
+        smi_epilogue_free(self->epilogue);
+    else
+        self->routine.destroy(self->routine.state);
+}
+
+static void run_as_epilogue(trial *self, const smi_cpu_frame *frame) {
     int64_t columns = self->length, rows = self->points / columns;
     int64_t height = 1 + below(self, rows),
             width = below(self, 2) ? columns : 1 + below(self, columns);
@@ -358,10 +374,9 @@ static void run_as_epilogue(trial *self, const smi_cpu_target *target, smi_cpu_f
             smi_block block = {row,    SMI_MIN(height, rows - row),
                                column, SMI_MIN(width, columns - column),
                                first,  columns};
-            smi_epilogue_run(epilogue, frame, frame->scratch, &block);
+            smi_epilogue_run(self->epilogue, frame, frame->scratch, &block);
         }
     }
-    smi_epilogue_free(epilogue);
 }
 
 /* A NaN's sign and payload are not specified. */
@@ -378,7 +393,7 @@ static bool holds_expected(const trial *self, const buffer *memory, const char *
     return true;
 }
 
-static void check_target(trial *self, uint64_t seed, smi_cpu_target target) {
+static void check(trial *self, uint64_t seed) {
     void *arguments[MAX_BUFFERS];
     bool overwritten[MAX_BUFFERS] = {0};
     for (uint32_t at = 0; at < self->buffer_count; at++) {
@@ -390,8 +405,13 @@ static void check_target(trial *self, uint64_t seed, smi_cpu_target target) {
                             : memcpy(malloc(memory->bytes), memory->initial, memory->bytes);
     }
     sm_execution execution = {.index_fault = SMI_NO_NODE};
-    smi_cpu_frame frame = {arguments, &self->scalar, NULL, &execution};
-    (self->products ? run_as_epilogue : run_as_loop)(self, &target, &frame);
+    size_t bytes = self->routine.scratch_bytes;
+    smi_cpu_frame frame = {arguments, &self->scalar,
+                           memset(smi_allocate_aligned(bytes), 0xFF, bytes), &execution};
+    if (self->products)
+        run_as_epilogue(self, &frame);
+    else
+        self->routine.run(self->routine.state, &frame);
     smi_free(frame.scratch);
     bool right = execution.index_fault == (self->faults ? GATHER_NODE : SMI_NO_NODE);
     for (uint32_t at = self->buffer_count; at-- > 0;) {
@@ -400,8 +420,23 @@ static void check_target(trial *self, uint64_t seed, smi_cpu_target target) {
             free(arguments[at]);
     }
     if (!right)
-        cr_expect_fail("seed %d on %s with %d threads", (int)seed, smi_isa_name(target.isa),
-                       target.thread_count);
+        cr_expect_fail("seed %d on %s with %d threads", (int)seed, smi_isa_name(self->target.isa),
+                       self->target.thread_count);
+}
+
+static int acquire_threads(int count) {
+    char setting[] = {(char)('0' + count), 0};
+    setenv("STEPMARK_THREADS", setting, 1);
+    cr_assert_eq(smi_thread_pool_acquire(&count), SM_OK);
+    return count;
+}
+
+static void free_trial(trial *self) {
+    for (uint32_t at = 0; at < self->buffer_count; at++) {
+        free(self->buffers[at].initial);
+        free(self->buffers[at].expected);
+    }
+    free(self->products);
 }
 
 static void run_trials(uint64_t count, int64_t most_points, bool epilogue) {
@@ -410,23 +445,44 @@ static void run_trials(uint64_t count, int64_t most_points, bool epilogue) {
         make_trial(&self, seed + (uint64_t)most_points, most_points, epilogue);
         evaluate(&self);
         for (int threads = 1; threads <= THREADS; threads++) {
-            char setting[] = {(char)('0' + threads), 0};
-            setenv("STEPMARK_THREADS", setting, 1);
-            smi_cpu_target target = {.isa = (smi_isa)((seed + (uint64_t)threads) % SMI_ISA_COUNT)};
-            while (!smi_isa_supported(target.isa))
-                target.isa--;
-            cr_assert_eq(smi_thread_pool_acquire(&target.thread_count), SM_OK);
-            check_target(&self, seed, target);
+            smi_isa isa = (smi_isa)((seed + (uint64_t)threads) % SMI_ISA_COUNT);
+            prepare(&self, (smi_cpu_target){isa, acquire_threads(threads)});
+            check(&self, seed);
+            unprepare(&self);
             smi_thread_pool_release();
         }
-        for (uint32_t at = 0; at < self.buffer_count; at++) {
-            free(self.buffers[at].initial);
-            free(self.buffers[at].expected);
-        }
-        for (uint32_t index = 0; index < self.kernel.loop.instruction_count; index++)
-            free(self.values[index]);
-        free(self.products);
+        free_trial(&self);
     }
+}
+
+/* The loops are one program's, and so are built together. STEPMARK_TEST_SEEDS sets how many. */
+static void run_native_trials(int64_t count, int64_t most_points, bool epilogue) {
+    cr_assert_eq(smi_environment_integer("STEPMARK_TEST_SEEDS", 1, INT32_MAX, &count), SM_OK);
+    test_native_switch_on();
+    cr_assert_eq(smi_native_acquire(), SM_OK);
+    int threads = acquire_threads(THREADS);
+    trial *trials = calloc((size_t)count, sizeof *trials);
+    smi_native_program program = {0};
+    for (int64_t seed = 0; seed < count; seed++) {
+        trial *self = &trials[seed];
+        make_trial(self, (uint64_t)(seed + most_points), most_points, epilogue);
+        evaluate(self);
+        prepare(self, (smi_cpu_target){(smi_isa)(seed % SMI_ISA_COUNT), threads});
+        cr_assert(!self->routine.site || smi_vector_push(&program.sites, self->routine.site));
+    }
+    smi_native_enroll(&program);
+    smi_native_count_run(&program);
+    test_native_build();
+    cr_expect_geq(smi_native_count_run(&program), count / 5);
+    smi_native_withdraw(&program);
+    for (int64_t seed = 0; seed < count; seed++) {
+        check(&trials[seed], (uint64_t)seed);
+        unprepare(&trials[seed]);
+        free_trial(&trials[seed]);
+    }
+    free(trials);
+    smi_thread_pool_release();
+    smi_native_release();
 }
 
 Test(cpu_tile, small_loops_give_the_specified_bits) {
@@ -439,4 +495,16 @@ Test(cpu_tile, large_loops_give_the_same_bits_on_any_number_of_threads) {
 
 Test(cpu_tile, epilogues_give_the_same_bits_in_blocks_of_any_shape) {
     run_trials(400, 5000, true);
+}
+
+Test(native_loops, small_loops_give_the_specified_bits) {
+    run_native_trials(100, 3000, false);
+}
+
+Test(native_loops, large_loops_give_the_specified_bits) {
+    run_native_trials(70, 130000, false);
+}
+
+Test(native_loops, epilogues_give_the_specified_bits_in_blocks_of_any_shape) {
+    run_native_trials(50, 5000, true);
 }
