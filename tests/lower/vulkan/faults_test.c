@@ -6,6 +6,7 @@
 #include "tests/support/support.h"
 #include "tests/tensor/files/folder.h"
 
+#include <criterion/redirect.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -95,6 +96,56 @@ static void drop_barrier(smi_vulkan_program *program, smi_range *const ranges[3]
 
 Test(vulkan_faults, the_hazard_checker_finds_a_missing_barrier) {
     with_program(drop_barrier);
+}
+
+Test(vulkan_faults, validation_finds_a_missing_barrier_between_copies, .init = cr_redirect_stderr) {
+    setenv("STEPMARK_VULKAN_CHECK", "1", true);
+    smi_vulkan_device *checked;
+    smi_range *range;
+    cr_assert_eq(smi_vulkan_open(0, &checked), SM_OK, "%s", smi_error_text());
+    cr_assert_eq(smi_heap_allocate(&checked->local, 24, &range), SM_OK);
+    VkCommandBuffer commands = checked->transfer.buffers[0];
+    cr_assert_eq(smi_commands_begin(&checked->gpu, commands), SM_OK);
+    smi_commands_copy(&checked->gpu, commands, range, 8, range, 0, 8);
+    smi_commands_copy(&checked->gpu, commands, range, 16, range, 8, 8);
+    expect_failure(smi_commands_end(&checked->gpu, commands), SM_ERROR_INTERNAL, "validation");
+    smi_heap_release(&checked->local, range);
+    smi_vulkan_close(checked);
+}
+
+static int allocations_left;
+
+static bool refuse_one(size_t bytes) {
+    (void)bytes;
+    return allocations_left-- != 0;
+}
+
+/* Between them, the sums and the product take scratch memory, several stages and unrolled loops. */
+Test(vulkan_faults, any_one_allocation_of_a_compile_may_fail) {
+    device->gpu.adapter.target.unrolls = true;
+    test_trace trace;
+    smi_builder *builder = test_trace_begin(&trace);
+    smi_node *x = smi_input(builder, (smi_type){SM_F32, 2, (int64_t[]){96, 96}});
+    smi_node *root = smi_reduce(builder, SMI_OP_REDUCE_SUM, smi_matmul(builder, x, x), 3);
+    smi_graph *graph = test_trace_graph(&trace, 1, &root);
+    int tries = 0;
+    do {
+        sm_compilation compilation = {graph};
+        smi_vulkan_program *program;
+        allocations_left = tries++;
+        smi_memory_set_gate(refuse_one);
+        sm_status status = smi_vulkan_compile(device, graph, &compilation, &program);
+        smi_memory_set_gate(NULL);
+        if (status == SM_OK)
+            smi_vulkan_destroy(program);
+        else if (status != SM_ERROR_MEMORY || allocations_left >= 0)
+            cr_assert_fail("try %d: %s", tries, smi_error_text());
+        smi_compilation_free(&compilation);
+    } while (allocations_left < 0);
+    cr_expect_gt(tries, 100);
+    cr_expect_eq(device->pipelines.idle_count, HASH_COUNT(device->pipelines.table));
+    smi_graph_release(graph);
+    test_trace_end(&trace);
 }
 
 static PFN_vkWaitForFences real_wait;
