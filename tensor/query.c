@@ -14,9 +14,12 @@ typedef struct {
 static sm_status look_up(const char *function, sm_tensor tensor, facts *found) {
     smi_call call;
     smi_call_begin(&call, function);
-    smi_node *node = smi_call_operand(&call, tensor);
+    /* Not as an operand, since asking is no use that would make a later sm_watch late. */
+    const smi_handle *handle = smi_call_handle(&call, tensor);
+    smi_node *node = handle ? handle->node : NULL;
+    const smi_value *value = node ? smi_node_resolve(node)->value : NULL;
     *found = (facts){0};
-    if (node) {
+    if (node && (!value || smi_build_try(&call.builder, smi_value_check(value)))) {
         found->device = call.device;
         found->type = (smi_type){(sm_dtype)node->dtype, node->rank, found->dims};
         smi_copy_words(found->dims, smi_node_dims(node), node->rank);

@@ -197,6 +197,7 @@ Test(gradient, a_use_of_one_tensor_is_no_use_of_its_copy) {
         sm_tensor x = number(device, 3), early = sm_square(x), assigned = number(device, 0);
         REQUIRE_OK(sm_assign(assigned, x));
         sm_tensor converted = sm_watch(sm_astype(x, SM_F32));
+        cr_expect_eq(sm_size(assigned), 1);
         sm_watch(assigned);
         EXPECT_VALUES(grad(sm_multiply(early, converted), converted), 9);
         EXPECT_VALUES(grad(sm_multiply(early, assigned), assigned), 9);
