@@ -55,6 +55,7 @@ built += interpreter.extension_module(
   gnu_symbol_visibility: 'hidden',
   subdir: 'stepmark',
   install: true,
+  install_tag: 'python-runtime',
   kwargs: limited_api,
 )
 alias_target('python-package', built)
