@@ -48,9 +48,10 @@ def test_logits_and_fifty_greedy_tokens_match_with_one_decoding_graph(folder, to
     print(f"worst absolute error of a logit: {error:.1e}")
     assert error < 1e-3
 
-    steps = [(token, *sm.synced_hashes()) for token in gpt2.generate(model, prompt, 50)]
+    steps = [(token, sm.synced_hashes()) for token in gpt2.generate(model, prompt, 50)]
     assert [token for token, _ in steps] == expected[0, len(prompt) :].tolist()
-    assert len({graph for _, graph in steps[1:]}) == 1
+    (decoding,) = steps[1][1]
+    assert all(hashes == [decoding] for _, hashes in steps[1:])
 
 
 def test_fine_tuning_gives_the_losses_of_pytorch(folder, tokenizer, reference):
