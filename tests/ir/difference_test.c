@@ -2,6 +2,7 @@
 #include "ir/difference.h"
 #include "lower/graph_handle.h"
 #include "tests/ir/graph_text.h"
+#include "tests/properties/random_graph.h"
 
 static sm_device *device;
 
@@ -178,4 +179,24 @@ Test(difference, the_nearest_graph_has_the_same_ops_on_other_shapes) {
     cr_expect(distances[1] == 0 && distances[2] > 0 && distances[3] > distances[2]);
     for (size_t i = 0; i < SMI_COUNT(graphs); i++)
         sm_graph_release(graphs[i]);
+}
+
+Test(difference, is_one_line_for_any_two_graphs) {
+    smi_graph *before = NULL;
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        test_graph random;
+        test_graph_generate(&random, seed);
+        smi_graph *after =
+            test_trace_graph(&random.trace, 1, &random.values[random.value_count - 1]);
+        test_trace_end(&random.trace);
+        smi_text text = {0};
+        if (before && smi_graph_difference(&text, before, NULL, after, NULL))
+            cr_assert(text.bytes.count > 0 && !strchr(text.bytes.items, '\n') &&
+                          !strstr(text.bytes.items, "the work is the same"),
+                      "seed %d: %s", (int)seed, text.bytes.items);
+        smi_vector_free(&text.bytes);
+        smi_graph_release(before);
+        before = after;
+    }
+    smi_graph_release(before);
 }

@@ -15,6 +15,10 @@ class Installed(TestWithInstall):
         self.assertEqual(run(program, environment=self.environment).stdout, expected)
         return run("ldd", program, environment=self.environment).stdout
 
+    def test_the_command_runs(self):
+        (command,) = self.folder.rglob("bin/stepmark")
+        self.assertRegex(run(command, "--version", environment=self.environment).stdout, r"\d\.\d")
+
     def test_a_c_program_links_the_shared_library(self):
         self.assertIn(f"{self.libraries}/libstepmark.so", self.check_consumer(["cc", "-std=c11"]))
 
