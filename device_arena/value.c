@@ -34,41 +34,61 @@ void smi_value_unpin(smi_value *value) {
     free_if_unheld(value);
 }
 
-/* Exactly one of `source` and `sink` is given. */
-static sm_status stream(sm_device *device, const smi_value *value, smi_chunk_source *source,
-                        smi_chunk_sink *sink, void *context) {
-    const sm_backend *backend = device->backend;
-    size_t total = smi_type_bytes(value->type);
-    void *memory = value->buffer->allocation.memory;
-    bool staged = backend->allocate != NULL;
-    size_t most = staged ? SMI_MIN(total, CHUNK_BYTES) : total;
-    void *chunk = staged ? smi_allocate_aligned(most) : memory;
-    sm_status status = chunk ? SM_OK : SM_ERROR_MEMORY;
-    for (size_t offset = 0; status == SM_OK && offset < total; offset += most) {
-        size_t bytes = SMI_MIN(most, total - offset);
-        if (staged && sink)
-            status = backend->read(device->backend_device, memory, offset, chunk, bytes);
-        if (status != SM_OK)
-            break;
-        smi_device_leave(device);
-        status = sink ? sink(context, offset, chunk, bytes) : source(context, offset, chunk, bytes);
-        smi_device_return(device);
-        if (staged && !sink && status == SM_OK)
-            status = backend->write(device->backend_device, memory, offset, chunk, bytes);
-    }
-    if (staged)
-        smi_free(chunk);
-    return status;
+/* What one chunk goes through: the buffer itself if the host can address it, or else staging. */
+typedef struct {
+    void *memory, *chunk;
+    size_t total, chunk_bytes;
+    bool is_staged;
+} stream;
+
+static sm_status open_stream(const sm_device *device, const smi_value *value, stream *opened) {
+    opened->memory = value->buffer->allocation.memory;
+    opened->total = smi_type_bytes(value->type);
+    opened->is_staged = device->backend->allocate != NULL;
+    opened->chunk_bytes = opened->is_staged ? SMI_MIN(opened->total, CHUNK_BYTES) : opened->total;
+    opened->chunk = opened->is_staged ? smi_allocate_aligned(opened->chunk_bytes) : opened->memory;
+    return opened->chunk ? SM_OK : SM_ERROR_MEMORY;
+}
+
+static void close_stream(const stream *opened) {
+    if (opened->is_staged)
+        smi_free(opened->chunk);
 }
 
 sm_status smi_value_fill(sm_device *device, smi_value *value, smi_chunk_source *source,
                          void *context) {
     SMI_TRY(
         smi_pool_take(device, smi_type_bytes(value->type), SMI_WRITTEN_BY_HOST, &value->buffer));
-    return stream(device, value, source, NULL, context);
+    stream in;
+    sm_status status = open_stream(device, value, &in);
+    for (size_t offset = 0; status == SM_OK && offset < in.total; offset += in.chunk_bytes) {
+        size_t bytes = SMI_MIN(in.chunk_bytes, in.total - offset);
+        smi_device_leave(device);
+        status = source(context, offset, in.chunk, bytes);
+        smi_device_return(device);
+        if (in.is_staged && status == SM_OK)
+            status =
+                device->backend->write(device->backend_device, in.memory, offset, in.chunk, bytes);
+    }
+    close_stream(&in);
+    return status;
 }
 
 sm_status smi_value_drain(sm_device *device, const smi_value *value, smi_chunk_sink *sink,
                           void *context) {
-    return stream(device, value, NULL, sink, context);
+    stream out;
+    sm_status status = open_stream(device, value, &out);
+    for (size_t offset = 0; status == SM_OK && offset < out.total; offset += out.chunk_bytes) {
+        size_t bytes = SMI_MIN(out.chunk_bytes, out.total - offset);
+        if (out.is_staged)
+            status =
+                device->backend->read(device->backend_device, out.memory, offset, out.chunk, bytes);
+        if (status == SM_OK) {
+            smi_device_leave(device);
+            status = sink(context, offset, out.chunk, bytes);
+            smi_device_return(device);
+        }
+    }
+    close_stream(&out);
+    return status;
 }

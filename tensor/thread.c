@@ -104,10 +104,11 @@ sm_status sm_scope_end(void) {
 }
 
 static sm_status set_source(smi_thread *thread, const char *file, int line) {
-    if (thread->file.items && line == thread->line && strcmp(file, thread->file.items) == 0)
+    size_t length = strlen(file);
+    if (line == thread->line && length == thread->file.count &&
+        (length == 0 || memcmp(file, thread->file.items, length) == 0))
         return SM_OK;
     SMI_TRY(clean_up_at_exit(thread));
-    size_t length = strlen(file);
     if (!smi_vector_reserve(&thread->file, length + 1))
         return SM_ERROR_MEMORY;
     memcpy(thread->file.items, file, length + 1);

@@ -69,6 +69,7 @@ typedef struct {
     const struct smi_recording *recording;
     size_t argument_count;
     const sm_tensor *arguments;
+    smi_node *const *argument_nodes;
     sm_replay *replay;
     uint64_t visit; /* marks the values that have a claim */
     SMI_VECTOR(claim) claims;
@@ -92,12 +93,18 @@ static smi_source make_source(smi_source_kind kind, uint64_t which, const smi_no
     return source;
 }
 
+static claim *claim_on(const recorder *state, const smi_value *value) {
+    bool is_claimed =
+        value->mark.visit == state->visit && value->mark.position < state->claims.count;
+    return is_claimed ? &state->claims.items[value->mark.position] : NULL;
+}
+
 static sm_status add_claim(recorder *state, smi_value *value, claim added) {
-    if (value->mark.visit != state->visit) {
+    claim *known = claim_on(state, value);
+    if (!known) {
         value->mark = (smi_value_mark){state->visit, (uint32_t)state->claims.count};
         return smi_vector_push(&state->claims, added) ? SM_OK : SM_ERROR_MEMORY;
     }
-    claim *known = &state->claims.items[value->mark.position];
     if (known->released)
         *known = added;
     else if (!added.released) {
@@ -108,13 +115,13 @@ static sm_status add_claim(recorder *state, smi_value *value, claim added) {
 }
 
 static sm_status record_argument(recorder *state, size_t index) {
-    smi_node *node = node_of(state->device, state->arguments[index].id);
+    smi_node *node = smi_node_resolve(state->argument_nodes[index]);
     if (!node->value && node->op != SMI_OP_SCALAR)
         return smi_fail(SM_ERROR_ARGUMENT,
                         "input %zu is the result of an op (%s); expected data or an sm_scalar",
                         index, smi_ops[node->op].name);
     for (size_t other = 0; other < index; other++)
-        if (node_of(state->device, state->arguments[other].id) == node)
+        if (smi_node_resolve(state->argument_nodes[other]) == node)
             return smi_fail(SM_ERROR_ARGUMENT, "inputs %zu and %zu are the same", other, index);
     smi_replay_argument argument = {make_source(SMI_FROM_ARGUMENT, index, node), !node->value};
     if (!smi_vector_push(&state->replay->arguments, argument))
@@ -141,7 +148,8 @@ static sm_status record_claims(recorder *state) {
 }
 
 static sm_status find_source(recorder *state, smi_node *node, smi_source *source) {
-    if (node->value->mark.visit != state->visit) {
+    const claim *found = claim_on(state, node->value);
+    if (!found) {
         if (!smi_vector_reserve(&state->replay->owned_nodes, 1))
             return SM_ERROR_MEMORY;
         SMI_TRY(smi_handles_reserve(state->device, 1));
@@ -150,18 +158,17 @@ static sm_status find_source(recorder *state, smi_node *node, smi_source *source
         *source = make_source(SMI_FROM_CAPTURE, id, node);
         return SM_OK;
     }
-    claim found = state->claims.items[node->value->mark.position];
-    if (found.released)
+    if (found->released)
         return smi_fail(SM_ERROR_STATE,
                         "the step read a live %s and then released it, so a replay could not read "
                         "it; carry state over with sm_assign, or list it as an input",
                         smi_type_name(smi_node_type(node)).text);
-    if (found.holders > 1 && found.changed)
+    if (found->holders > 1 && found->changed)
         return smi_fail(SM_ERROR_STATE,
                         "several tensors began the step with one %s value and no longer share it, "
                         "so the next step is another graph; capture a later step",
                         smi_type_name(smi_node_type(node)).text);
-    *source = make_source(found.kind, found.which, node);
+    *source = make_source(found->kind, found->which, node);
     return SM_OK;
 }
 
@@ -174,7 +181,7 @@ static sm_status find_scalar_source(const recorder *state, const smi_node *node,
     case SMI_ROLE_USER:
         *source = make_source(SMI_FROM_CAPTURE, bits, node);
         for (size_t i = 0; i < state->argument_count; i++)
-            if (node_of(state->device, state->arguments[i].id) == node)
+            if (smi_node_resolve(state->argument_nodes[i]) == node)
                 *source = make_source(SMI_FROM_ARGUMENT, i, node);
         break;
     case SMI_ROLE_RANDOM_SEED:
@@ -240,7 +247,7 @@ static sm_status record_moves(recorder *state) {
         smi_node *node = smi_node_resolve(live->node);
         bool is_new = next == recording->count;
         if (!node->value || is_argument(state, id) ||
-            (is_new ? node->value->mark.visit != state->visit
+            (is_new ? !claim_on(state, node->value)
                     : node->value == node_of(device, recording->holdings[next].node)->value))
             continue;
         smi_source source;
@@ -292,19 +299,20 @@ sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor *input
     smi_builder *builder = smi_call_begin(&call, "capture_end");
     if (!smi_call_device(&call, device))
         return smi_call_end(&call);
-    if (smi_build_try(builder, smi_require_array(inputs, count)))
-        for (size_t i = 0; i < count; i++)
-            smi_call_operand(&call, inputs[i]);
+    smi_node **nodes = smi_build_allocate(builder, count, sizeof(smi_node *));
+    smi_call_operands(&call, count, inputs, nodes);
     if (!replay)
         smi_build_fail(builder, SM_ERROR_ARGUMENT, "the result pointer is NULL");
     if (!device->recording) {
         smi_build_fail(builder, SM_ERROR_STATE, "no capture is in progress on %s", device->name);
+        smi_free(nodes);
         return smi_call_end(&call);
     }
-    recorder state = {device, device->recording, count, inputs};
-    if (builder->status == SM_OK)
+    recorder state = {device, device->recording, count, inputs, nodes};
+    if (nodes && builder->status == SM_OK)
         builder->status = record(&state);
     smi_vector_free(&state.claims);
+    smi_free(nodes);
     end_recording(device);
     smi_call_end(&call);
 
