@@ -8,8 +8,9 @@
  * weight, the weight's gradient is then one product too, with no sum over the batch. */
 static smi_node *folded_product(smi_builder *builder, smi_node *a, smi_node *b) {
     smi_shape shape = smi_shape_of(a);
-    int64_t depth = shape.dims[--shape.rank];
-    int64_t rows = smi_size_along(a, smi_axis_range(0, shape.rank));
+    int64_t depth = shape.dims[--shape.rank], rows = 1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        rows *= shape.dims[axis];
     int64_t columns = b->rank == 2 ? smi_node_dims(b)[1] : 1;
     if (b->rank == 2)
         shape.dims[shape.rank++] = columns;
