@@ -32,6 +32,7 @@ test_sources = files(
   'lower/cpu/contraction/wide_tiles_test.c',
   'lower/cpu/elementwise_test.c',
   'lower/cpu/native/graphs_test.c',
+  'lower/cpu/native/tier_test.c',
   'lower/cpu/tile_test.c',
   'lower/decompose_test.c',
   'lower/fusion_test.c',

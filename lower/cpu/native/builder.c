@@ -13,7 +13,7 @@
 #include <stdio.h>
 #include <time.h>
 
-/* Measured with gcc 12 on a server core of 2020. */
+/* Roughly what gcc takes: for a batch, for each kernel, and for each unit of a kernel's weight. */
 #define BATCH_SECONDS 30e-3
 #define KERNEL_SECONDS 4e-3
 #define WEIGHT_SECONDS 50e-6

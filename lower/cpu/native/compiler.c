@@ -17,7 +17,8 @@ extern const char smi_native_prelude[];
 
 enum { MOST_TARGET_FLAGS = 9 };
 
-/* Kernels are vectorized and unrolled already, so -O1 does as well as -O2 in half the time. */
+/* Kernels are vectorized and unrolled already, so they need little optimizing, and -O1 is quick.
+ * -fno-tree-ter keeps their vectors interleaved. */
 static const char *const compile_flags[] = {
     "-std=gnu11",
     "-O1",

@@ -35,6 +35,8 @@ static int64_t last_extent(const smi_loop *loop, const smi_axis_list *list) {
 
 static bool choose_form(smi_native_writer *writer) {
     const smi_layout *layout = &writer->program->layout;
+    if (layout->transposed) /* the tile executor moves blocks, where a kernel would move lanes */
+        return false;
     int64_t along = last_extent(writer->loop, &layout->positions);
     int64_t across = last_extent(writer->loop, &layout->rows);
     if (writer->program->reductions.count == 0) {

@@ -53,6 +53,10 @@ static int spawn(smi_process *process, const char *const *arguments, char *const
     int error = 0;
     for (int target = 0; target <= OUTPUT_FILE && !error; target++)
         error = posix_spawn_file_actions_adddup2(&files, sources[target], target);
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
+    if (!error) /* or it would hold the host's pipes and sockets open */
+        error = posix_spawn_file_actions_addclosefrom_np(&files, OUTPUT_FILE + 1);
+#endif
     if (!error)
         error = posix_spawn(&process->id, arguments[0], &files, &attributes,
                             (char *const *)arguments, environment);

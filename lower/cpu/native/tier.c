@@ -94,7 +94,7 @@ static void *work(void *unused) {
         ended = smi_native_builder_advance(tier.builder);
         lock();
         tier.info = tier.builder->info;
-        if (!ended && (tier.builder->batch.count == 0))
+        if (!ended && tier.builder->batch.count == 0)
             tier.waits_served = waits_seen;
         pthread_cond_broadcast(&tier.changed);
         unlock();

@@ -219,29 +219,13 @@ static smi_native_call start_native_task(const loop_run *run, int thread) {
     return smi_native_call_of(&run->routine->site, run->frame, run->frame->scratch + offset);
 }
 
-/* Row values are stored with the last of their positions. */
-static void call_whole(const loop_run *run, smi_native_call *call, smi_range rows,
-                       smi_range positions) {
-    const smi_layout *layout = &run->routine->program.layout;
-    int64_t band = layout->transposed ? layout->band : rows.count;
-    int64_t span = layout->transposed ? layout->span : positions.count;
-    for (int64_t row = 0; row < rows.count; row += band) {
-        for (int64_t done = 0; done < positions.count; done += span) {
-            call->stores_rows = layout->chunks == 1 && done + span >= positions.count;
-            smi_native_run(
-                run->entry, call, run->frame,
-                (smi_range){rows.first + row, SMI_MIN(band, rows.count - row)},
-                (smi_range){positions.first + done, SMI_MIN(span, positions.count - done)});
-        }
-    }
-}
-
 static void run_whole_bands(void *context, int64_t task, int thread) {
     const loop_run *run = context;
     const smi_layout *layout = &run->routine->program.layout;
     smi_native_call call = start_native_task(run, thread);
-    call_whole(run, &call, nth_part(task, layout->task_bands * layout->band, layout->rows.size),
-               (smi_range){0, layout->positions.size});
+    call.stores_rows = true;
+    smi_range rows = nth_part(task, layout->task_bands * layout->band, layout->rows.size);
+    smi_native_run(run->entry, &call, run->frame, rows, (smi_range){0, layout->positions.size});
 }
 
 /* Only a map kernel is both whole and cut into chunks. */
@@ -250,12 +234,10 @@ static void run_whole_chunk(void *context, int64_t task, int thread) {
     const smi_layout *layout = &run->routine->program.layout;
     smi_native_call call = start_native_task(run, thread);
     call.stores_rows = run->stage > 0;
-    if (call.stores_rows)
-        smi_native_run(run->entry, &call, run->frame,
-                       nth_part(task, layout->band, layout->rows.size), (smi_range){0, 0});
-    else
-        call_whole(run, &call, nth_part(task / layout->chunks, layout->band, layout->rows.size),
-                   nth_part(task % layout->chunks, layout->chunk, layout->positions.size));
+    int64_t band = call.stores_rows ? task : task / layout->chunks;
+    smi_range positions = nth_part(task % layout->chunks, layout->chunk, layout->positions.size);
+    smi_native_run(run->entry, &call, run->frame, nth_part(band, layout->band, layout->rows.size),
+                   call.stores_rows ? (smi_range){0, 0} : positions);
 }
 
 static void run_loop(const void *state, const smi_cpu_frame *frame) {
