@@ -177,8 +177,8 @@ bool smi_native_builder_advance(smi_native_builder *builder) {
     bool busy = builder->batch.count > 0;
     if (busy && check_build(builder))
         return true;
-    bool is_late = builder->job.idle && now() - builder->started > builder->batch.seconds;
-    if (builder->given_up || (busy && !is_late))
+    bool may_yield = builder->job.idle && now() - builder->started > BATCH_SECONDS;
+    if (builder->given_up || (busy && !may_yield))
         return false;
     smi_native_batch batch;
     HASH_SORT(builder->store.kernels, hottest_first);
