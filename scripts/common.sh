@@ -34,7 +34,7 @@ is_present() {
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libvulkan-dev) compiles_with "${CC:-cc}" c vulkan/vulkan_core.h ;;
     spirv-headers) compiles_with "${CC:-cc}" c spirv/unified1/spirv.h ;;
-    spirv-tools graphviz) command -v spirv-val ;;
+    spirv-tools) command -v spirv-val ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libcriterion-dev) pkg-config --exists criterion ;;
     zlib1g-dev) pkg-config --exists zlib ;;
@@ -83,7 +83,7 @@ library_packages=(gcc libc6-dev meson ninja-build pkg-config libxxhash-dev uthas
 example_packages=(zlib1g-dev dataset-fashion-mnist)
 # shellcheck disable=SC2034
 test_packages=("${example_packages[@]}" libcriterion-dev binutils g++ clang python3
-    mesa-vulkan-drivers vulkan-validationlayers spirv-tools)
+    mesa-vulkan-drivers vulkan-validationlayers spirv-tools graphviz)
 
 # configure FOLDER [OPTION...]: sets up a build folder, or gives one that exists these options.
 configure() {
