@@ -39,6 +39,18 @@ static int64_t row_stride(const filter_gradient *plan) {
     return smi_odd_cache_lines(plan->block_depth * plan->patches.width);
 }
 
+/* Whether a chunk of y's gradient is one dense block of whole vectors, as good as any packed. */
+static bool gradients_are_dense(const filter_gradient *plan) {
+    const smi_patches *patches = &plan->patches;
+    const smi_strided *gradient = &plan->contraction.kernel->operands[1];
+    int64_t stride = 1;
+    for (int axis = 3; axis >= 0; stride *= gradient->dims[axis--])
+        if (gradient->strides[axis] != stride)
+            return false;
+    return plan->unit_columns == gradient->dims[3] && patches->width == 1 &&
+           plan->unit_columns % patches->kernels->lanes == 0;
+}
+
 /* Packs y's gradient at a chunk's pixels: a panel for each `panel_width` columns of a group, or for
  * each column of a bundle. */
 static smi_lines pack_gradients(const smi_worker *worker, const smi_patch_range *range,
@@ -50,6 +62,8 @@ static smi_lines pack_gradients(const smi_worker *worker, const smi_patch_range 
     const float *data = (const float *)smi_operand_data(gradient, worker->frame) +
                         (range->bundle * sums_stride(patches) + first_column) * strides[3];
     int64_t width = patches->width == 1 ? patches->kernels->panel_width : patches->width;
+    if (gradients_are_dense(plan))
+        return (smi_lines){data + range->first_pixel * columns, SM_F32, 1, columns, width};
     float *panels = (float *)(worker->own + plan->gradients_at);
     smi_span span;
     for (int64_t cursor = range->first_pixel;

@@ -46,6 +46,17 @@ int64_t smi_gemm_block_columns(const smi_product_kernels *kernels, int64_t block
     return SMI_MIN(columns, MOST_BLOCK_COLUMNS) / kernels->panel_width * kernels->panel_width;
 }
 
+/* Packing a transposed left operand is slow enough to be worth keeping, in a far cache. */
+static bool keeps_left(const smi_gemm *gemm) {
+    return gemm->order == SMI_SUM_IN_ORDER && gemm->a.step != 1;
+}
+
+int64_t smi_gemm_sweep_columns(const smi_gemm *gemm) {
+    return keeps_left(gemm)
+               ? MOST_BLOCK_COLUMNS
+               : smi_gemm_block_columns(gemm->kernels, smi_gemm_block_depth(gemm->depth));
+}
+
 bool smi_gemm_streams(const smi_gemm *gemm) {
     if (gemm->order != SMI_SUM_IN_ORDER)
         return gemm->order == SMI_SUM_IN_STRIPES;
@@ -74,7 +85,8 @@ static size_t lay_out(const smi_gemm *gemm, bool delivers, char *scratch, buffer
     int64_t blocked = (gemm->depth > MOST_BLOCK_DEPTH ? gemm->rows : chunk) *
                       SMI_MIN(padded, MOST_BLOCK_COLUMNS) * size;
     size_t total = 0;
-    size_t left_at = smi_reserve(&total, chunk * smi_odd_cache_lines(depth) * size);
+    int64_t packed = keeps_left(gemm) ? smi_next_multiple(gemm->rows, SMI_TILE_ROWS) : chunk;
+    size_t left_at = smi_reserve(&total, packed * smi_odd_cache_lines(depth) * size);
     size_t right_at = smi_reserve(&total, SMI_MAX(right, streamed));
     size_t sums_at = smi_reserve(&total, delivers ? SMI_MAX(blocked, streamed) : 0);
     if (scratch)
@@ -99,15 +111,17 @@ static bool is_compact(const smi_product_kernels *kernels, smi_lines lines, int6
     return llabs(lines.step) * depth * kernels->element_size <= COMPACT_BYTES;
 }
 
+/* `packed` says that `buffer` still holds what an earlier call packed of these lines. */
 static smi_lines left_operand(const smi_product_kernels *kernels, smi_lines a,
-                              const smi_product *product, char *buffer) {
+                              const smi_product *product, char *buffer, bool packed) {
     if (a.step == 1)
         return contiguous(kernels, a, product->rows, product->depth,
                           smi_odd_cache_lines(product->depth), buffer);
     if (a.dtype == kernels->dtype && is_compact(kernels, a, product->depth))
         return smi_left_lines(a.data, a.dtype, a.line_stride, a.step);
     int64_t panel_stride = SMI_TILE_ROWS * smi_odd_cache_lines(product->depth);
-    kernels->pack_left(buffer, panel_stride, &a, product->rows, product->depth);
+    if (!packed)
+        kernels->pack_left(buffer, panel_stride, &a, product->rows, product->depth);
     return (smi_lines){buffer, kernels->dtype, 1, SMI_TILE_ROWS, panel_stride};
 }
 
@@ -123,13 +137,13 @@ static smi_lines right_operand(const smi_product_kernels *kernels, smi_lines b,
     return smi_right_panels(kernels, buffer, panel_stride);
 }
 
-/* Points `product` at the result from (row, column) on, or else at row `kept_row` of scratch. */
+/* Points `product` at the result from (row, column) on, or else at element `kept` of scratch. */
 static void aim(const smi_gemm *gemm, const buffers *parts, int64_t row, int64_t column,
-                int64_t kept_row, smi_product *product) {
+                int64_t kept, smi_product *product) {
     int64_t size = gemm->kernels->element_size;
     product->c_stride = gemm->c ? gemm->c_stride : product->columns;
     product->c = gemm->c ? (char *)gemm->c + (row * gemm->c_stride + column) * size
-                         : parts->sums + kept_row * product->columns * size;
+                         : parts->sums + kept * size;
 }
 
 static void deliver(const smi_gemm *gemm, const smi_product *product, int64_t row, int64_t column) {
@@ -138,26 +152,36 @@ static void deliver(const smi_gemm *gemm, const smi_product *product, int64_t ro
                                                   product->c, product->c_stride});
 }
 
-static void run_blocked(const smi_gemm *gemm, const buffers *parts, int64_t column,
-                        int64_t columns) {
+/* One block of the right operand, `done` columns into a sweep, against all rows. */
+static void multiply_block(const smi_gemm *gemm, const buffers *parts, int64_t column, int64_t done,
+                           int64_t k, smi_product product) {
     const smi_product_kernels *kernels = gemm->kernels;
-    int64_t block_depth = smi_gemm_block_depth(gemm->depth);
-    for (int64_t k = 0; k < gemm->depth; k += block_depth) {
-        smi_product product = {.columns = columns,
-                               .depth = SMI_MIN(block_depth, gemm->depth - k),
-                               .accumulate = k > 0};
-        product.b =
-            right_operand(kernels, smi_lines_from(gemm->b, column, k), &product, parts->right);
-        for (int64_t row = 0; row < gemm->rows; row += CHUNK_ROWS) {
-            product.rows = SMI_MIN(CHUNK_ROWS, gemm->rows - row);
-            product.a =
-                left_operand(kernels, smi_lines_from(gemm->a, row, k), &product, parts->left);
-            aim(gemm, parts, row, column, block_depth < gemm->depth ? row : 0, &product);
-            kernels->multiply(&product);
-            if (k + block_depth >= gemm->depth)
-                deliver(gemm, &product, row, column);
-        }
+    int64_t row_bytes =
+        keeps_left(gemm) ? smi_odd_cache_lines(product.depth) * kernels->element_size : 0;
+    bool keeps_sums = product.depth < gemm->depth;
+    product.b = right_operand(kernels, smi_lines_from(gemm->b, column, k), &product, parts->right);
+    for (int64_t row = 0; row < gemm->rows; row += CHUNK_ROWS) {
+        product.rows = SMI_MIN(CHUNK_ROWS, gemm->rows - row);
+        product.a = left_operand(kernels, smi_lines_from(gemm->a, row, k), &product,
+                                 parts->left + row * row_bytes, done > 0);
+        aim(gemm, parts, row, column, keeps_sums ? done * gemm->rows + row * product.columns : 0,
+            &product);
+        kernels->multiply(&product);
+        if (k + product.depth == gemm->depth)
+            deliver(gemm, &product, row, column);
     }
+}
+
+static void run_sweep(const smi_gemm *gemm, const buffers *parts, int64_t column, int64_t columns) {
+    int64_t block_depth = smi_gemm_block_depth(gemm->depth);
+    int64_t most = smi_gemm_block_columns(gemm->kernels, block_depth);
+    int64_t width = smi_even_part(columns, most, gemm->kernels->panel_width);
+    for (int64_t k = 0; k < gemm->depth; k += block_depth)
+        for (int64_t done = 0; done < columns; done += width)
+            multiply_block(gemm, parts, column + done, done, k,
+                           (smi_product){.columns = SMI_MIN(width, columns - done),
+                                         .depth = SMI_MIN(block_depth, gemm->depth - k),
+                                         .accumulate = k > 0});
 }
 
 /* multiply_across keeps its running sums in memory, so a later block needs a place of its own. */
@@ -268,8 +292,8 @@ void smi_gemm_run(const smi_gemm *gemm, char *scratch) {
         stream_columns(gemm, &parts, false, column, gemm->columns);
         return;
     }
-    int64_t most = smi_gemm_block_columns(kernels, smi_gemm_block_depth(gemm->depth));
-    int64_t width = smi_even_part(gemm->columns - column, most, kernels->panel_width);
+    int64_t width =
+        smi_even_part(gemm->columns - column, smi_gemm_sweep_columns(gemm), kernels->panel_width);
     for (; column < gemm->columns; column += width)
-        run_blocked(gemm, &parts, column, SMI_MIN(width, gemm->columns - column));
+        run_sweep(gemm, &parts, column, SMI_MIN(width, gemm->columns - column));
 }

@@ -45,6 +45,9 @@ int64_t smi_gemm_block_depth(int64_t depth);
 /* The most columns whose packed block of this depth stays in the second cache. */
 int64_t smi_gemm_block_columns(const smi_product_kernels *kernels, int64_t block_depth);
 
+/* The most columns that are multiplied for each time that the left operand is fetched. */
+int64_t smi_gemm_sweep_columns(const smi_gemm *gemm);
+
 /* Whether it reads `b` in one pass without packing, and so is bound by memory. */
 bool smi_gemm_streams(const smi_gemm *gemm);
 

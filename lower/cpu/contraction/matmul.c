@@ -239,9 +239,10 @@ static void choose_units(matmul *plan, int threads) {
     const smi_gemm *whole = &plan->whole;
     int64_t width = whole->kernels ? whole->kernels->panel_width : SMI_ALIGNMENT;
     int64_t most_columns = whole->columns;
+    smi_gemm slice = *whole;
+    slice.depth = plan->slice_depth;
     if (whole->kernels && !smi_gemm_streams(whole))
-        most_columns =
-            smi_gemm_block_columns(whole->kernels, smi_gemm_block_depth(plan->slice_depth));
+        most_columns = smi_gemm_sweep_columns(&slice);
     int64_t least_down = smi_divide_up(whole->rows, MOST_UNIT_ROWS);
     int64_t least_across = smi_divide_up(whole->columns, most_columns);
     double best = 0;

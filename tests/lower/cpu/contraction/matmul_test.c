@@ -74,8 +74,11 @@ Test(cpu_matmul, matches_plain_loops_in_every_dtype) {
 }
 
 Test(cpu_matmul, crosses_every_kind_of_block) {
-    const product_shape shapes[] = {
-        {1, 1, 53, 149, 521}, {1, 1, 1051, 19, 23}, {1, 1, 7, 1061, 17}, {1, 1, 101, 43, 1031}};
+    const product_shape shapes[] = {{1, 1, 53, 149, 521},
+                                    {1, 1, 1051, 19, 23},
+                                    {1, 1, 7, 1061, 17},
+                                    {1, 1, 101, 43, 1031},
+                                    {1, 1, 50, 541, 515}};
     check_shapes(SM_F32, shapes, SMI_COUNT(shapes));
     check_shapes(SM_F64, shapes, 1);
 }
