@@ -34,6 +34,7 @@ static double now(void) {
 }
 
 sm_status smi_native_builder_configure(smi_native_builder *builder) {
+    builder->displaced = SMI_NO_PROCESS;
     SMI_TRY(smi_compiler_configure(&builder->compiler));
     return smi_disk_cache_locate(&builder->store.disk);
 }
@@ -105,17 +106,22 @@ static bool choose(smi_native_builder *builder, double share, smi_native_batch *
         batch->seconds += cost_of(kernel);
         heat += kernel->heat;
     }
-    return heat >= share * batch->seconds;
+    return batch->count > 0 && heat >= share * batch->seconds;
 }
 
-void smi_native_builder_cancel(smi_native_builder *builder) {
+static void end_batch(smi_native_builder *builder) {
     if (builder->batch.count)
         smi_process_close(&builder->job.process);
     builder->batch.count = 0;
 }
 
+void smi_native_builder_cancel(smi_native_builder *builder) {
+    end_batch(builder);
+    smi_process_close(&builder->displaced);
+}
+
 void smi_native_builder_disown(smi_native_builder *builder) {
-    builder->job.process.id = 0;
+    builder->job.process.id = builder->displaced.id = 0;
     smi_native_builder_cancel(builder);
 }
 
@@ -131,9 +137,15 @@ static void fail(smi_native_builder *builder) {
 }
 
 static sm_status start(smi_native_builder *builder, const smi_native_batch *batch, bool idle) {
-    smi_native_builder_cancel(builder);
+    if (builder->batch.count && !builder->job.linking) { /* which has no temporary file */
+        smi_process_close(&builder->displaced);
+        smi_process_kill(&builder->job.process);
+        builder->displaced = builder->job.process;
+    } else {
+        end_batch(builder);
+    }
     builder->batch = *batch;
-    builder->job = (smi_compiler_job){batch->kernels[0]->isa, idle, .process = {0, -1, -1}};
+    builder->job = (smi_compiler_job){batch->kernels[0]->isa, idle, .process = SMI_NO_PROCESS};
     builder->started = now();
     builder->info.builds_started++;
     smi_text text = {0};
@@ -166,7 +178,7 @@ static bool check_build(smi_native_builder *builder) {
     if (state == SMI_PROCESS_SUCCEEDED &&
         smi_native_store_add(&builder->store, builder->job.process.output, builder->batch.kernels,
                              builder->batch.count) == SM_OK)
-        smi_native_builder_cancel(builder);
+        end_batch(builder);
     else
         fail(builder);
     builder->info.kernels_built = builder->store.built;
@@ -175,6 +187,8 @@ static bool check_build(smi_native_builder *builder) {
 
 bool smi_native_builder_advance(smi_native_builder *builder) {
     bool busy = builder->batch.count > 0;
+    if (!busy)
+        smi_process_close(&builder->displaced);
     if (busy && check_build(builder))
         return true;
     bool may_yield = builder->job.idle && now() - builder->started > BATCH_SECONDS;

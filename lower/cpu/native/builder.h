@@ -22,6 +22,7 @@ typedef struct {
     smi_native_store store;
     smi_native_batch batch; /* being built, unless it is empty */
     smi_compiler_job job;
+    smi_process displaced; /* an idle compiler that was killed, and may be too starved to end */
     double started;
     bool given_up;
     sm_native_info info;

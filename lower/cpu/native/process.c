@@ -120,6 +120,12 @@ smi_process_state smi_process_poll(smi_process *process) {
     return SMI_PROCESS_FAILED;
 }
 
+void smi_process_kill(const smi_process *process) {
+    siginfo_t ending;
+    if (process->id && !has_ended(process->id, &ending))
+        kill(-process->id, SIGKILL);
+}
+
 void smi_process_close(smi_process *process) {
     siginfo_t ending;
     if (process->id && !has_ended(process->id, &ending)) {
@@ -135,5 +141,5 @@ void smi_process_close(smi_process *process) {
         close(process->output);
     if (process->messages >= 0)
         close(process->messages);
-    *process = (smi_process){0, -1, -1};
+    *process = SMI_NO_PROCESS;
 }

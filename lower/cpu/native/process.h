@@ -14,6 +14,8 @@ typedef struct {
     int output, messages; /* open from its start until smi_process_close */
 } smi_process;
 
+#define SMI_NO_PROCESS ((smi_process){0, -1, -1})
+
 typedef enum { SMI_PROCESS_RUNS, SMI_PROCESS_SUCCEEDED, SMI_PROCESS_FAILED } smi_process_state;
 
 /* A file in memory that holds these bytes, or -1. */
@@ -27,6 +29,9 @@ sm_status smi_process_start(smi_process *process, const char *const *arguments,
 /* Never blocks. If the host has reaped the child, or ignores SIGCHLD, it counts as a success, so
  * the caller must check the output. A failure sets the error message. */
 smi_process_state smi_process_poll(smi_process *process);
+
+/* Kills a running process and its group without waiting for them. It is still to be closed. */
+void smi_process_kill(const smi_process *process);
 
 /* Ends the process and its group, if it runs, and closes its files. */
 void smi_process_close(smi_process *process);

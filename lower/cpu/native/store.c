@@ -85,6 +85,7 @@ smi_native_kernel *smi_native_store_find(smi_native_store *store, uint64_t finge
                                          const smi_native_source *source) {
     sm_hash key = hash_of(source->body, strlen(source->body), fingerprint + isa);
     smi_native_kernel *kernel;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key is set whole. */
     HASH_FIND(hh, store->kernels, &key, sizeof key, kernel);
     if (!kernel && HASH_COUNT(store->kernels) < SMI_MAX_NATIVE_KERNELS &&
         (kernel = smi_allocate(1, sizeof *kernel))) {
