@@ -209,8 +209,8 @@ def main() -> int:
         for name, entry in entries.items()
         if entry.error
     ]
-    for error in errors:
-        print(error, file=sys.stderr)
+    for line in errors:
+        print(line, file=sys.stderr)
     return 1 if errors else 0
 
 
