@@ -22,13 +22,13 @@ sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, s
 }
 
 sm_graph *sm_graph_retain(sm_graph *graph) {
-    if (graph)
+    if (graph && graph->references > 0)
         atomic_fetch_add_explicit(&graph->references, 1, memory_order_relaxed);
     return graph;
 }
 
 void smi_graph_handle_release(sm_graph *handle) {
-    if (!handle || atomic_fetch_sub(&handle->references, 1) != 1)
+    if (!handle || handle->references == 0 || atomic_fetch_sub(&handle->references, 1) != 1)
         return;
     smi_origins_free(handle->origins, handle->flat->node_count);
     smi_graph_record_release(handle->record);

@@ -1,9 +1,10 @@
 /* The interface between the library and a back end: memory, compile, execute, destroy.
  *
- * The library calls a back end with a device lock held, so a back end calls nothing of the
- * library's but the functions of this header and tracer.h, and those that read an sm_graph. One
- * device's calls to `execute` come one at a time and in queue order, from any thread. Its other
- * calls may come meanwhile, but never concern the memory or the program that `execute` is using.
+ * The library calls all but `execute` and `describe` with a device lock held. A back end calls
+ * nothing of the library's but the functions of this header and tracer.h, and those that read an
+ * sm_graph. One device's calls to `execute` come one at a time and in queue order, from any thread.
+ * Its other calls may come meanwhile, but never concern the memory or the program that `execute` is
+ * using.
  */
 #ifndef STEPMARK_BACKEND_H
 #define STEPMARK_BACKEND_H
@@ -57,7 +58,8 @@ typedef struct {
      * other is an error. NULL claims every node but the composites and custom ops. */
     bool (*claims)(void *device, const sm_graph *graph, size_t node);
 
-    /* Makes a program of a graph, which stays valid until `destroy`. */
+    /* Makes a program of a graph. The graph is lent until `destroy`, and that of `claims` for the
+     * call; retaining either has no effect. Its nodes have no scopes or metadata. */
     sm_status (*compile)(void *device, const sm_graph *graph, sm_compilation *compilation,
                          void **program);
     /* Runs a program, and returns when its outputs are complete. */

@@ -34,7 +34,7 @@ Test(backend, older_and_newer_tables_work) {
     older.size = offsetof(sm_backend, describe);
     memset(&older.describe, 0xff, sizeof older.describe);
     REQUIRE_OK(sm_backend_register(&older));
-    cr_expect_gt(sm_available_devices(NULL, 0), 2);
+    cr_expect(smi_backend_find("older", strlen("older"))->describe == NULL);
     expect_usable("older");
 
     struct {
@@ -72,7 +72,7 @@ Test(backend, bad_tables_are_refused) {
 
 static void *register_many(void *successes) {
     for (int i = 0; i < SMI_MAX_BACKENDS; i++) {
-        char name[16];
+        char name[32];
         (void)snprintf(name, sizeof name, "racer%d", i);
         sm_backend backend = named(name);
         atomic_fetch_add((atomic_size_t *)successes, sm_backend_register(&backend) == SM_OK);
@@ -94,6 +94,18 @@ Test(backend, threads_register_each_name_once_up_to_the_limit) {
     sm_backend backend = named("late");
     EXPECT_STATUS(sm_backend_register(&backend), SM_ERROR_LIMIT, "64 back ends");
     expect_usable("racer7");
+}
+
+static bool claim_and_count(void *device, const sm_graph *graph, size_t node) {
+    sm_graph_release(sm_graph_retain((sm_graph *)graph));
+    return smi_ref_backend.claims(device, graph, node);
+}
+
+Test(backend, counting_a_lent_graph_does_no_harm) {
+    sm_backend backend = named("counting");
+    backend.claims = claim_and_count;
+    REQUIRE_OK(sm_backend_register(&backend));
+    expect_usable("counting");
 }
 
 static bool failing;

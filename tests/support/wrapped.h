@@ -12,6 +12,6 @@ typedef struct {
 
 /* Registers it as "wrapped" and opens it; once in a test. Its memory is not the host's: only its
  * own callbacks can make an address of a buffer. */
-sm_device *test_open_wrapped(test_hooks hooks);
+sm_device *test_open_wrapped(test_hooks given);
 
 #endif

@@ -47,25 +47,20 @@ class Outside(TestWithInstall):
         names = [span["name"] for span in self.spans_of(trace)]
         self.assertEqual([names.count(name) for name in ("train", "copy outputs")], [601, 601])
 
-    def test_the_conformance_suite_runs_against_it(self):
-        library = self.build("libtoy.so", "-shared", "-fPIC", "toy.c")
+    def conformance_log(self, *flags, status=0):
+        library = self.build("libtoy.so", "-shared", "-fPIC", *flags, "toy.c")
         chosen = {"STEPMARK_TEST_BACKEND": str(library), "STEPMARK_TEST_DEVICES": "toy"}
         suite = [BUILD / "tests/stepmark-tests", "--ignore-warnings", "--filter", "conformance/*"]
-        log = run(*suite, environment=self.environment | chosen).stderr
+        return run(*suite, status=status, environment=self.environment | chosen).stderr
+
+    def test_the_conformance_suite_runs_against_it(self):
+        log = self.conformance_log()
         self.assertIn('the back end "toy" cannot run exp', log)
         self.assertNotIn("cannot run matmul for f32", log)
 
     def test_the_conformance_suite_fails_a_wrong_back_end(self):
-        library = self.build("libtoy.so", "-shared", "-fPIC", "-Dtanh=atan", "toy.c")
-        chosen = {"STEPMARK_TEST_BACKEND": str(library), "STEPMARK_TEST_DEVICES": "toy"}
-        suite = [
-            BUILD / "tests/stepmark-tests",
-            "--ignore-warnings",
-            "--filter",
-            "conformance/float_*",
-        ]
-        log = run(*suite, status=1, environment=self.environment | chosen).stderr
-        self.assertRegex(log, r"tanh.* on toy:0")
+        log = self.conformance_log("-Dtanh=atan", status=1)
+        self.assertRegex(log, r"tanh.* on toy:0: .* expected")
 
     def test_the_environment_profiles_an_unchanged_program(self):
         program = self.build("hashes", PRINT_HASHES)

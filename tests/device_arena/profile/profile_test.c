@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <locale.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -230,6 +231,45 @@ Test(profile, a_full_recording_counts_what_it_drops_and_keeps_adding_up) {
         dropped);
     json_decref(trace);
     test_close(device);
+}
+
+static atomic_int steppers;
+
+static void *step_without_waiting(void *device) {
+    sm_tensor x = sm_keep(sm_zeros(device, SM_F32, SM_NO_DIMS));
+    for (int step = 0; step < 300; step++) {
+        sm_assign(x, sm_add(x, test_number(device, 1)));
+        sm_mark_step(device);
+        sm_sync(device);
+    }
+    float sum = 0;
+    sm_read(x, &sum, sizeof sum);
+    steppers--;
+    return sum == 300 ? device : NULL;
+}
+
+Test(profile, may_start_and_stop_while_other_threads_step) {
+    sm_device *devices[] = {test_open("cpu"), test_open_wrapped((test_hooks){0})};
+    REQUIRE_OK(sm_set_nan_check(devices[1], SM_NAN_CHECK_ALL));
+    pthread_t threads[2];
+    steppers = 2;
+    for (int i = 0; i < 2; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, step_without_waiting, devices[i]), 0);
+    while (steppers > 0) {
+        REQUIRE_OK(sm_profile_start(&(sm_profile_options){sizeof(sm_profile_options), 0, "add"}));
+        sched_yield();
+        sm_profile *profile = stop();
+        char *summary;
+        REQUIRE_OK(sm_profile_summary(profile, &summary));
+        sm_text_free(summary);
+        sm_profile_free(profile);
+    }
+    for (int i = 0; i < 2; i++) {
+        void *right;
+        pthread_join(threads[i], &right);
+        cr_expect_not_null(right);
+        test_close(devices[i]);
+    }
 }
 
 static atomic_int countdown;
