@@ -108,9 +108,18 @@ criterion = dependency(
   'criterion',
   required: get_option('tests').disable_auto_if(meson.is_subproject()),
 )
+mpi = dependency(
+  'mpi',
+  language: 'c',
+  include_type: 'system',
+  required: get_option('mpi').disable_auto_if(meson.is_subproject()),
+)
 build_bench = get_option('bench').disable_auto_if(meson.is_subproject()).allowed()
 
 subdir('cli')
+if mpi.found()
+  subdir('mpi')
+endif
 if zlib.found()
   subdir('examples')
 endif
@@ -125,6 +134,6 @@ if criterion.found()
 endif
 
 summary(
-  {'tests': criterion.found(), 'examples': zlib.found(), 'bench': build_bench},
+  {'mpi': mpi.found(), 'tests': criterion.found(), 'examples': zlib.found(), 'bench': build_bench},
   bool_yn: true,
 )

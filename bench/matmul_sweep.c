@@ -1,6 +1,7 @@
 /* Times f32 matrix products through the public API, for peers/matmul_sweep.py. */
 #include "data.h"
 
+#include "median.h"
 #include "support/cli.h"
 
 #include <stdio.h>
@@ -8,11 +9,6 @@
 #include <string.h>
 
 enum { LEAST_REPEATS = 5, MOST_REPEATS = 10000 };
-
-static int compare_doubles(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
 
 static sm_tensor stored_matrix(data_source *source, int64_t rows, int64_t columns, char layout) {
     sm_dims shape = layout == 't' ? SM_DIMS(columns, rows) : SM_DIMS(rows, columns);
@@ -48,8 +44,7 @@ static double median_seconds(data_source *source, char *line, double seconds) {
         times[count++] = time_step(source->device, a, b, layout);
     sm_release(a);
     sm_release(b);
-    qsort(times, count, sizeof *times, compare_doubles);
-    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+    return median(times, count);
 }
 
 int main(int argc, char **argv) {

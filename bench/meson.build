@@ -4,6 +4,7 @@ executable(
   'awkward.c',
   'data.c',
   'kernels.c',
+  'median.c',
   'stepmark_bench.c',
   'training.c',
   include_directories: include_directories('../examples'),
@@ -15,6 +16,7 @@ executable(
   '../examples/support/cli.c',
   'data.c',
   'matmul_sweep.c',
+  'median.c',
   include_directories: include_directories('../examples'),
   dependencies: [stepmark_dep, libm],
 )
@@ -27,3 +29,16 @@ executable(
   include_directories: include_directories('../examples'),
   dependencies: [stepmark_dep, libm, dependency('threads')],
 )
+if mpi.found()
+  executable(
+    'stepmark-bench-mpi',
+    '../examples/support/cli.c',
+    'data.c',
+    'data_parallel.c',
+    'kernels.c',
+    'median.c',
+    'training.c',
+    include_directories: include_directories('../examples'),
+    dependencies: [stepmark_mpi_dep, libm],
+  )
+endif

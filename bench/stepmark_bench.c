@@ -2,6 +2,7 @@
  */
 #include "workload.h"
 
+#include "median.h"
 #include "support/cli.h"
 
 #include <errno.h>
@@ -130,11 +131,6 @@ static measurement measure(const workload *job, workload_state *state, int64_t s
 
 /* ---- The line of JSON ---- */
 
-static int compare_doubles(const void *a, const void *b) {
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 /* Sorts the times. */
 static void print_times(measurement *result) {
     double *times = result->milliseconds, total = 0;
@@ -144,9 +140,9 @@ static void print_times(measurement *result) {
 
     size_t skipped = result->steps > 1, count = (size_t)result->steps - skipped;
     double *warm = times + skipped;
-    qsort(warm, count, sizeof *warm, compare_doubles);
-    printf(", \"median_step_ms\": %.4f, \"min_step_ms\": %.4f, \"total_ms\": %.1f",
-           (warm[(count - 1) / 2] + warm[count / 2]) / 2, warm[0], total);
+    double middle = median(warm, count);
+    printf(", \"median_step_ms\": %.4f, \"min_step_ms\": %.4f, \"total_ms\": %.1f", middle, warm[0],
+           total);
 }
 
 static void print_loss(const char *prefix, double loss) {

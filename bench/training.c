@@ -196,6 +196,8 @@ static sm_tensor train(workload_state *state, int64_t step,
 
     sm_tensor gradients[MOST_TENSORS];
     sm_grad(loss, state->count, state->tensors, gradients);
+    if (state->exchange)
+        state->exchange(state->count, gradients);
     sm_optimizer_step(state->optimizer, state->count, gradients,
                       sm_scalar(state->device, SM_F32, LEARNING_RATE));
     return loss;

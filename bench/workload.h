@@ -16,6 +16,7 @@ typedef struct {
     size_t count;
     sm_tensor tensors[MOST_TENSORS]; /* the parameters, or a kernel's operands */
     sm_optimizer *optimizer;
+    void (*exchange)(size_t count, sm_tensor *gradients); /* with other ranks, or NULL */
     int64_t batch_count;
     sm_tensor inputs[MOST_BATCHES], labels[MOST_BATCHES];
 } workload_state;

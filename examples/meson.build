@@ -22,3 +22,12 @@ executable(
   link_with: example_support,
   dependencies: stepmark_dep,
 )
+
+if mpi.found()
+  executable(
+    'data_parallel',
+    'data_parallel.c',
+    link_with: example_support,
+    dependencies: [stepmark_mpi_dep, libm],
+  )
+endif

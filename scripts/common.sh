@@ -83,7 +83,8 @@ library_packages=(gcc libc6-dev meson ninja-build pkg-config libxxhash-dev uthas
 example_packages=(zlib1g-dev dataset-fashion-mnist)
 # shellcheck disable=SC2034
 test_packages=("${example_packages[@]}" libcriterion-dev binutils g++ clang python3
-    mesa-vulkan-drivers vulkan-validationlayers spirv-tools graphviz)
+    mesa-vulkan-drivers vulkan-validationlayers spirv-tools graphviz
+    libopenmpi-dev openmpi-bin)
 
 # configure FOLDER [OPTION...]: sets up a build folder, or gives one that exists these options.
 configure() {

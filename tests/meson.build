@@ -104,6 +104,9 @@ executable(
 )
 
 subdir('lower/vulkan')
+if mpi.found()
+  subdir('mpi')
+endif
 subdir('system')
 if get_option('python').enabled()
   subdir('python')

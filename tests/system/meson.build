@@ -19,6 +19,9 @@ if zlib.found()
   system_tests += {'formulas': 'programs'}
   system_tests += {'classifiers': 'programs', 'demo': 'release', 'gpt': 'programs'}
 endif
+if mpi.found()
+  system_tests += {'mpi': 'release'}
+endif
 if build_bench
   system_tests += {'bench': 'release'}
 endif

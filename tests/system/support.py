@@ -46,8 +46,9 @@ class TestWithInstall(TestWithFolder):
         stage = self.folder / "stage"
         run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", stage)
         (description,) = stage.rglob("stepmark.pc")
-        text = description.read_text()
-        description.write_text(re.sub("^prefix=", f"prefix={stage}", text, flags=re.MULTILINE))
+        for path in description.parent.glob("*.pc"):
+            text = path.read_text()
+            path.write_text(re.sub("^prefix=", f"prefix={stage}", text, flags=re.MULTILINE))
         (self.libraries,) = {path.parent for path in stage.rglob("libstepmark.a")}
         self.environment = {
             "PKG_CONFIG_PATH": str(description.parent),

@@ -17,14 +17,17 @@ def exported():
     return symbols("--dynamic", "--defined-only", BUILD / "libstepmark.so")
 
 
+def declared_under(folder):
+    headers = "".join(path.read_text() for path in folder.rglob("*.h"))
+    return set(re.findall(r"^SM_API\b[^;(]*?\b(sm_\w+)\(", headers, re.MULTILINE))
+
+
 class Symbols(unittest.TestCase):
     def test_the_shared_library_exports_only_sm_names(self):
         self.assertEqual({name for name in exported() if not name.startswith("sm_")}, set())
 
     def test_the_exports_are_the_declared_functions(self):
-        headers = "".join(path.read_text() for path in (SOURCE / "include").rglob("*.h"))
-        declared = re.findall(r"^SM_API\b[^;(]*?\b(sm_\w+)\(", headers, re.MULTILINE)
-        self.assertEqual(set(declared), exported())
+        self.assertEqual(declared_under(SOURCE / "include"), exported())
 
     def test_the_static_library_defines_only_sm_and_smi_globals(self):
         if any((BUILD / "subprojects").glob("*/**/*.a")):
@@ -35,3 +38,16 @@ class Symbols(unittest.TestCase):
     def test_the_library_calls_nothing_that_ends_the_process_or_runs_a_shell(self):
         used = symbols("--dynamic", "--undefined-only", BUILD / "libstepmark.so")
         self.assertEqual(used & {"abort", "exit", "__assert_fail", "system", "popen"}, set())
+
+    def test_the_library_does_not_link_mpi(self):
+        self.assertNotIn("libmpi", run("ldd", BUILD / "libstepmark.so").stdout)
+
+    def test_the_mpi_library_exports_its_header_and_uses_only_the_public_api(self):
+        library = BUILD / "mpi/libstepmark-mpi.so"
+        if not library.exists():
+            self.skipTest("MPI is not built")
+        own = symbols("--dynamic", "--defined-only", library)
+        self.assertEqual(own, declared_under(SOURCE / "mpi/include"))
+        used = symbols("--dynamic", "--undefined-only", library)
+        self.assertEqual({name for name in used if name.startswith("smi_")}, set())
+        self.assertEqual(used & {"abort", "exit", "MPI_Abort", "system", "popen"}, set())
