@@ -22,6 +22,7 @@ sources += files(
   'fusion/groups.c',
   'fusion/traits.c',
   'graph_handle.c',
+  'host_kernel.c',
   'listing.c',
   'passes/fold.c',
   'passes/index_table.c',

@@ -1,8 +1,6 @@
 # A library of its own, on the public API alone, so that the core never links MPI.
 mpi_include = include_directories('include')
-
-stepmark_mpi = shared_library(
-  'stepmark-mpi',
+mpi_sources = files(
   'buckets.c',
   'channel.c',
   'collectives.c',
@@ -11,6 +9,11 @@ stepmark_mpi = shared_library(
   'group.c',
   'message.c',
   'request.c',
+)
+
+stepmark_mpi = shared_library(
+  'stepmark-mpi',
+  mpi_sources,
   dependencies: [stepmark_dep, mpi, dependency('threads')],
   include_directories: mpi_include,
   gnu_symbol_visibility: 'hidden',

@@ -1,8 +1,8 @@
 /* Custom ops: an op of the user's own, with its shape rule, CPU kernel and gradient.
  *
  * A graph knows a custom op by its name and parameters alone, so its hash and its text are the same
- * in every process. The "cpu" and "ref" devices run its kernel. Any other back end either claims
- * the node and computes it in its own way, or gives an error that names the op.
+ * in every process. The built-in devices run its kernel, "vulkan" on staged copies. Any other back
+ * end either claims the node and computes it in its own way, or gives an error that names the op.
  */
 #ifndef STEPMARK_CUSTOM_H
 #define STEPMARK_CUSTOM_H

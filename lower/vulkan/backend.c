@@ -46,10 +46,10 @@ static sm_status read_memory(void *device, void *memory, size_t offset, void *da
     return smi_vulkan_read(device, memory, offset, data, bytes);
 }
 
-/* A custom op's kernel is host code, and nothing here falls back to the host. */
 static bool claims(void *device, const sm_graph *graph, size_t position) {
     (void)device;
-    return smi_ops[graph->flat->heads[position].op].op_class != SMI_CLASS_CUSTOM;
+    smi_graph_node node = smi_graph_at(graph->flat, (uint32_t)position);
+    return smi_custom_is_known(&node);
 }
 
 static sm_status compile(void *device, const sm_graph *graph, sm_compilation *compilation,

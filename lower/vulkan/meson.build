@@ -20,6 +20,7 @@ sources += files(
   'runtime/gpu.c',
   'runtime/hazards.c',
   'runtime/heap.c',
+  'runtime/host_calls.c',
   'runtime/pipelines.c',
   'runtime/timing.c',
   'spirv/convert.c',

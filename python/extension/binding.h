@@ -14,6 +14,7 @@
  *                                                                 f  a profile, P(n)
  *
  * Unless it says otherwise, a function that fails returns NULL or false with an exception set.
+ * Those marked SM_API also serve stepmark._mpi.
  */
 #ifndef SMI_PYTHON_BINDING_H
 #define SMI_PYTHON_BINDING_H
@@ -49,9 +50,9 @@ typedef struct {
 } smi_py_call;
 
 /* Whether or not this succeeds, smi_py_call_end must follow. */
-bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signature,
-                       PyObject *const *objects, Py_ssize_t count);
-void smi_py_call_end(smi_py_call *call);
+SM_API bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signature,
+                              PyObject *const *objects, Py_ssize_t count);
+SM_API void smi_py_call_end(smi_py_call *call);
 
 /* Room for a call's results. The library refuses the NULL of a failure. */
 sm_tensor *smi_py_room(smi_py_call *call, size_t count);
@@ -83,18 +84,18 @@ sm_tensor *smi_py_room(smi_py_call *call, size_t count);
 
 /* Whether the status is SM_OK. If not, the library's pending error becomes the exception, unless a
  * callback has raised one already. */
-bool smi_py_succeeded(sm_status status);
+SM_API bool smi_py_succeeded(sm_status status);
 
-PyObject *smi_py_none(sm_status status);
+SM_API PyObject *smi_py_none(sm_status status);
 
 /* A Tensor that keeps the handle, or the exception for an error tensor. */
-PyObject *smi_py_wrap(sm_tensor handle);
+SM_API PyObject *smi_py_wrap(sm_tensor handle);
 
 /* The same for a live tensor, even one whose value is an error. */
 PyObject *smi_py_wrap_live(sm_tensor handle);
 
 /* A list of them. Every handle is kept or, if it is a temporary, released. */
-PyObject *smi_py_wrap_all(sm_status status, size_t count, const sm_tensor *handles);
+SM_API PyObject *smi_py_wrap_all(sm_status status, size_t count, const sm_tensor *handles);
 
 PyObject *smi_py_results(const smi_py_call *call, sm_status status);
 PyObject *smi_py_text(const smi_py_call *call, sm_status status);
@@ -108,8 +109,8 @@ PyObject *smi_py_wrap_graph(sm_graph *graph); /* takes over a reference */
 void smi_py_append(PyObject **list, PyObject *item);
 
 /* Release the GIL for a call that signals may interrupt, and take it back. */
-void smi_py_block(smi_py_call *call);
-sm_status smi_py_unblock(const smi_py_call *call, sm_status status);
+SM_API void smi_py_block(smi_py_call *call);
+SM_API sm_status smi_py_unblock(const smi_py_call *call, sm_status status);
 PyObject *smi_py_unblock_tensor(const smi_py_call *call, sm_tensor result);
 
 #define TENSOR(...) smi_py_wrap(__VA_ARGS__)

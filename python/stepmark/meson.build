@@ -17,11 +17,13 @@ package_files = [
   '_layers.py',
   '_manipulation.py',
   '_module.py',
+  '_mpi.pyi',
   '_profile.py',
   '_reduction.py',
   '_steps.py',
   '_tensor.py',
   '_trees.py',
+  'mpi.py',
   'nn.py',
   'optim.py',
   'py.typed',
@@ -44,18 +46,32 @@ if meson.version().version_compare('>= 1.3')
 else
   limited_api = {'c_args': '-DPy_LIMITED_API=0x030b0000'}
 endif
-# The library is linked in and not exported, so the package needs no libstepmark and meets no other.
+# The library is linked in and bound to itself, so the package needs no libstepmark and meets no
+# other. Its functions are exported for _mpi.
 built += interpreter.extension_module(
   '_core',
   extension_sources,
   dependencies: [python_headers, library_dependencies],
   include_directories: public_include,
-  link_with: stepmark.get_static_lib(),
-  link_args: cc.get_supported_link_arguments('-Wl,--exclude-libs,ALL'),
+  link_whole: stepmark.get_static_lib(),
+  link_args: cc.get_supported_link_arguments('-Wl,-Bsymbolic'),
   gnu_symbol_visibility: 'hidden',
   subdir: 'stepmark',
   install: true,
   install_tag: 'python-runtime',
   kwargs: limited_api,
 )
+if mpi.found()
+  built += interpreter.extension_module(
+    '_mpi',
+    '../extension/mpi.c',
+    mpi_sources,
+    dependencies: [python_headers, mpi, dependency('threads')],
+    include_directories: [public_include, mpi_include],
+    gnu_symbol_visibility: 'hidden',
+    subdir: 'stepmark',
+    install: true,
+    kwargs: limited_api,
+  )
+endif
 alias_target('python-package', built)

@@ -51,6 +51,11 @@ class Scenarios(TestWithFolder):
     def test_on_three_ranks_of_the_reference_device(self):
         self.assert_all_pass(3, "ref")
 
+    def test_on_two_ranks_of_vulkan(self):
+        if "vulkan" not in run(BUILD / "cli/stepmark", "devices").stdout:
+            self.skipTest("there is no Vulkan device")
+        self.assert_all_pass(2, "vulkan")
+
     def test_too_low_a_thread_level_is_refused(self):
         mpirun(1, SCENARIOS, "cpu", "funneled")
 
@@ -110,6 +115,15 @@ class Programs(TestWithFolder):
         line = json.loads(mpirun(2, BENCH, "--turns=1").stdout)
         ratio = 2 * line["alone_step_ms"] / line["median_step_ms"]
         self.assertAlmostEqual(line["throughput_ratio"], ratio, delta=0.01)
+
+    def test_the_python_package_reaches_the_collectives(self):
+        listed = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+        options = {option["name"]: option["value"] for option in listed}
+        if options["python"] != "enabled":
+            self.skipTest("the Python package is not built")
+        command = [options["interpreter"], "-B", SOURCE / "tests/mpi/python_job.py"]
+        job = mpirun(2, *command, PYTHONPATH=str(BUILD / "python"))
+        self.assertEqual(job.stdout.count("passed"), 2)
 
 
 class Installed(TestWithInstall):

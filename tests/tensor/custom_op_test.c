@@ -1,14 +1,9 @@
-/* Custom ops, through the public API. They run on the devices that have host memory. */
+/* Custom ops, through the public API. */
 #include "tests/device_arena/stepping.h"
 
 #include <stdio.h>
 #include <stepmark/custom.h>
 #include <string.h>
-
-#define ON_EACH_HOST(device)                                                                       \
-    for (int device##_index = 0; device##_index < 2; device##_index++)                             \
-        for (sm_device * (device) = test_open(device##_index ? "cpu" : "ref"); (device);           \
-             test_close(device), (device) = NULL)
 
 static sm_status same_shape(const sm_custom_call *call, sm_array *result) {
     if (call->input_count != 2 || call->parameter_count != 1 || call->inputs[0].dtype != SM_F32)
@@ -65,14 +60,14 @@ static void register_ops(void) {
 TestSuite(custom_op, .init = register_ops);
 
 Test(custom_op, runs_between_other_ops) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         sm_tensor x = VECTOR(device, 1, 2, 3);
         EXPECT_VALUES(sm_negative(apply("product", sm_add(x, x), x, 10)), -20, -80, -180);
     }
 }
 
 Test(custom_op, is_given_every_view_in_row_major_order) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         test_generator generator = {1};
         sm_tensor cube = test_random_tensor(device, SM_F32, SM_DIMS(3, 3, 3), &generator, -1, 1);
         sm_tensor row = test_random_tensor(device, SM_F32, SM_DIMS(3), &generator, -1, 1);
@@ -89,7 +84,7 @@ Test(custom_op, is_given_every_view_in_row_major_order) {
 }
 
 Test(custom_op, has_gradients_of_any_order) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         sm_tensor x = sm_watch(VECTOR(device, 1, 2)), first, second;
         sm_tensor cube = apply("product", apply("product", x, x, 1), x, 2);
         REQUIRE_OK(sm_grad(sm_sum(cube, SM_ALL_AXES, false), 1, &x, &first));
@@ -110,7 +105,7 @@ static sm_hash hash_of(sm_tensor tensor) {
 }
 
 Test(custom_op, is_hashed_by_its_name_and_parameters) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         sm_tensor x = VECTOR(device, 3);
         sm_hash hash = hash_of(apply("product", x, x, 1));
         cr_expect(test_same_hash(hash, hash_of(apply("product", x, x, 1))));
@@ -130,7 +125,7 @@ static sm_tensor apply_text(sm_device *device, const char *text, sm_tensor argum
 }
 
 Test(custom_op, survives_the_text_form) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         sm_tensor x = VECTOR(device, 2, 3), y = apply("product", x, x, 5);
         char *text;
         REQUIRE_OK(sm_dump(1, &y, &text));
@@ -154,7 +149,7 @@ static sm_status read_written(sm_device *device, const char *name, const char *t
 }
 
 Test(custom_op, text_cannot_bypass_the_shape_rule_or_the_registry) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         EXPECT_STATUS(read_written(device, "product", "f32[64]"), SM_ERROR_SHAPE, "says f32[2]");
         EXPECT_STATUS(read_written(device, "missing", "f32[2]"), SM_ERROR_UNSUPPORTED,
                       "missing for f32[2]: no op of that name");
@@ -162,7 +157,7 @@ Test(custom_op, text_cannot_bypass_the_shape_rule_or_the_registry) {
 }
 
 Test(custom_op, a_failing_kernel_fails_its_run_alone) {
-    ON_EACH_HOST(device) {
+    FOR_EACH_DEVICE(device) {
         sm_tensor x = sm_keep(VECTOR(device, 2));
         sm_tensor y = sm_keep(apply("opaque", apply("product", x, x, -1), x, 1));
         REQUIRE_OK(sm_mark_step(device));

@@ -21,7 +21,10 @@ typedef struct {
 static sm_status add_step(layout *state, smi_step step, double work) {
     smi_vulkan_program *program = state->program;
     size_t number = program->steps.count;
-    if (number == 0 || state->segment_work + work > MOST_WORK ||
+    bool follows_host =
+        number > 0 && program->segments.items[program->segments.count - 1].precedes_host;
+    step.waits |= follows_host;
+    if (number == 0 || follows_host || state->segment_work + work > MOST_WORK ||
         number - program->segments.items[program->segments.count - 1].first_step == SEGMENT_STEPS) {
         if (!smi_vector_push(&program->segments, (smi_segment){number}))
             return SM_ERROR_MEMORY;
@@ -100,6 +103,8 @@ static sm_status add_command(layout *state, uint32_t number) {
         return add_step(state, (smi_step){number, .waits = must_wait(state, number)},
                         2.0 * FLOPS_PER_BYTE * (double)bytes);
     }
+    if (command->kernel.kind == SMI_KERNEL_OPAQUE && command->kernel.op == SMI_OP_CUSTOM)
+        return smi_host_call_add(state->program, number);
     smi_recipe recipe;
     sm_status status =
         smi_recipe_write(&recipe, &program->device->gpu.adapter.target, program->plan, command);
@@ -142,7 +147,8 @@ static sm_status build(smi_vulkan_program *program, const smi_graph *graph,
         if (number < count)
             SMI_TRY(add_command(&state, number));
     }
-    if (count == 0)
+    sm_compilation_set_scratch(compilation, program->host_bytes);
+    if (program->steps.count == 0)
         return SM_OK;
     program->scratch_offset = smi_round_up(program->plan->workspace_bytes, SMI_RANGE_ALIGNMENT);
     if (program->scratch_bytes > 0)
@@ -181,6 +187,7 @@ void smi_vulkan_destroy(smi_vulkan_program *program) {
             smi_pipelines_release(&device->pipelines, program->steps.items[i].pipeline);
     smi_vector_free(&program->steps);
     smi_vector_free(&program->segments);
+    smi_vector_free(&program->host_calls);
     smi_vector_free(&program->entries);
     smi_vector_free(&program->scalar_entries);
     smi_free(program->starts);

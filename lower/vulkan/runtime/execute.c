@@ -19,6 +19,8 @@ bool smi_step_is_idle(const smi_vulkan_program *program, const smi_step *step,
 static int64_t bind_command(smi_vulkan_program *program, uint32_t command, const smi_binding *slots,
                             const sm_buffer *workspace) {
     const smi_command_start *start = &program->starts[command];
+    if (start->step == start[1].step)
+        return 0;
     const smi_step *step = &program->steps.items[start->step];
     if (!step->pipeline)
         program->segments.items[step->segment].is_recorded = false;
@@ -112,8 +114,9 @@ static sm_status record_segment(const smi_vulkan_program *program, size_t number
         smi_commands_barrier(gpu, commands, false);
         smi_commands_copy(gpu, commands, program->host_table, table_bytes, program->table,
                           SMI_FAULT_ENTRY, sizeof(uint64_t));
-        smi_commands_barrier(gpu, commands, true);
     }
+    if (is_last || segment->precedes_host)
+        smi_commands_barrier(gpu, commands, true);
     return smi_commands_end(gpu, commands);
 }
 
@@ -146,9 +149,11 @@ sm_status smi_vulkan_execute(smi_vulkan_program *program, const sm_bindings *bin
                              sm_execution *execution) {
     smi_gpu *gpu = &program->device->gpu;
     SMI_TRY(smi_gpu_check(gpu, VK_SUCCESS, "run"));
-    if (program->steps.count == 0)
-        return SM_OK;
     smi_rebinding moved = smi_binder_prepare(program->binder, bindings);
+    if (program->steps.count == 0) {
+        smi_binder_commit(program->binder, execution);
+        return smi_vulkan_submit(program, moved.slots, execution);
+    }
     if (gpu->checks)
         SMI_TRY(smi_vulkan_check_hazards(program, moved.slots));
     SMI_TRY(smi_timing_switch(program, execution->tracer != NULL));
@@ -157,7 +162,7 @@ sm_status smi_vulkan_execute(smi_vulkan_program *program, const sm_bindings *bin
     smi_binder_commit(program->binder, execution);
 
     uint64_t start = sm_tracer_now();
-    SMI_TRY(smi_batch_run(gpu, &program->batch));
+    SMI_TRY(smi_vulkan_submit(program, moved.slots, execution));
     report(program, moved.slots, execution);
     return execution->tracer ? smi_timing_report(program, moved.slots, start, execution) : SM_OK;
 }

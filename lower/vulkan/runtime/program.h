@@ -30,7 +30,13 @@ typedef struct {
 typedef struct {
     size_t first_step;
     bool is_recorded;
+    bool precedes_host; /* a host call follows it, so it takes no further step */
 } smi_segment;
+
+/* A custom op's command, which has no steps. */
+typedef struct {
+    uint32_t command, segments_before;
+} smi_host_call;
 
 /* The table's first entry is the fault word; the host's copy has one more, to read it back. */
 enum { SMI_FAULT_ENTRY = 0 };
@@ -42,6 +48,8 @@ typedef struct {
     smi_command_start *starts; /* one more than there are commands */
     SMI_VECTOR(smi_step) steps;
     SMI_VECTOR(smi_segment) segments;
+    SMI_VECTOR(smi_host_call) host_calls;
+    size_t host_bytes; /* the most that one of them stages */
     smi_parameters entries;
     SMI_VECTOR(size_t) scalar_entries;
     size_t scratch_offset, scratch_bytes; /* in the workspace, after the plan's intermediates */
@@ -58,6 +66,13 @@ void smi_vulkan_destroy(smi_vulkan_program *program);
 
 sm_status smi_vulkan_execute(smi_vulkan_program *program, const sm_bindings *bindings,
                              sm_execution *execution);
+
+/* Places a custom op's command after the steps so far. */
+sm_status smi_host_call_add(smi_vulkan_program *program, uint32_t number);
+
+/* Runs the recorded segments, and the host calls between them. */
+sm_status smi_vulkan_submit(smi_vulkan_program *program, const smi_binding *slots,
+                            sm_execution *execution);
 
 /* Whether a step is a copy from a buffer to itself, which is left out. */
 bool smi_step_is_idle(const smi_vulkan_program *program, const smi_step *step,
