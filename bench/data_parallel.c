@@ -23,6 +23,7 @@ static void average(size_t count, sm_tensor *gradients) {
 
 static void prepare(workload_state *state, sm_device *device) {
     state->device = device;
+    state->batch_scale = state->depth_scale = 1;
     workload_gpt.prepare(state, &(data_source){.device = device, .random = {1, 2, 3}});
     check(sm_mark_step(device));
     check(sm_sync(device));

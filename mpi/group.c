@@ -136,6 +136,8 @@ sm_status sm_mpi_close(sm_mpi_group *group) {
     if (!group)
         return SM_OK;
     sm_status waited = group->device ? sm_wait(group->device) : SM_OK;
+    while (waited == SM_ERROR_INTERRUPTED) /* the runs are still using the channel */
+        waited = sm_wait(group->device);
     withdraw(group);
     sm_status status = disconnect(group);
     sm_device_close(group->device);

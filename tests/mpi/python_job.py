@@ -20,12 +20,14 @@ with mpi.Group(timeout=60) as group:
     assert sm.grad(lambda y: sm.sum(group.all_reduce(y)))(x).tolist() == [2, 2]
 
     means = group.average_gradients({"w": x, "b": [x * 2]}, weight=1 + 2 * group.rank)
-    np.testing.assert_array_equal([means["w"].tolist(), means["b"][0].tolist()], [[0.75, 3], [1.5, 6]])
+    np.testing.assert_array_equal(
+        [means["w"].tolist(), means["b"][0].tolist()], [[0.75, 3], [1.5, 6]]
+    )
     with pytest.raises(ValueError, match="root"):
         group.broadcast(x, root=2**32)
 
     other = mpi.Group()
-    with pytest.raises(RuntimeError, match="rank 0 has all_gather.*rank 1 has all_reduce"):
+    with pytest.raises(RuntimeError, match=r"rank 0 has all_gather.*rank 1 has all_reduce"):
         (other.all_reduce if other.rank else other.all_gather)(x).tolist()
     with pytest.raises(RuntimeError, match="different collectives"):
         other.close()
