@@ -78,7 +78,7 @@ static smi_term gather(const smi_point *point, const smi_instruction *own, smi_t
 
 static smi_term evaluate(const smi_point *point, const smi_instruction *own) {
     smi_shader *shader = point->shader;
-    smi_term operands[3] = {0};
+    smi_term operands[3] = {{shader}, {shader}, {shader}};
     for (int i = 0; i < own->operand_count; i++)
         operands[i] = smi_point_value(point, own->operands[i]);
     switch (own->kind) {

@@ -34,7 +34,7 @@ static smi_term exchange(smi_team *team, smi_op combiner, smi_term value, int di
     smi_variable shared = team->exchanges[kind];
     SET(AT(shared, shader->thread), value);
     smi_shader_barrier(shader);
-    smi_term first = AND(shader->thread, ~((radix - 1) * distance)), values[MOST_RADIX];
+    smi_term first = AND(shader->thread, ~((radix - 1) * distance)), values[MOST_RADIX] = {0};
     for (int i = 0; i < radix; i++)
         values[i] = AS(GET(AT(shared, ADD(first, i * distance))), value.dtype);
     smi_shader_barrier(shader);

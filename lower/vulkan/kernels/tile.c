@@ -52,7 +52,7 @@ static void choose_blocks(tile *work, const smi_product_job *job, const smi_targ
     size_t size = SMI_MAX(sm_dtype_size(job->dtype), 4);
     int most = size == 4 ? MOST_BLOCK : MOST_BLOCK / 2;
     columns->threads = COLUMN_THREADS;
-    rows->threads = target->group_size / COLUMN_THREADS;
+    rows->threads = SMI_MAX(target->group_size / COLUMN_THREADS, 1);
     rows->block = smi_power_covering(smi_divide_up(job->rows, rows->threads), most);
     columns->block = smi_power_covering(smi_divide_up(job->columns, columns->threads), most);
     for (;;) {

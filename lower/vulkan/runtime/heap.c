@@ -102,12 +102,17 @@ static sm_status add_block(smi_heap *heap, size_t bytes, smi_range **added) {
     return SM_OK;
 }
 
+static void unlist(smi_heap *heap, smi_range *range) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a free range is in the list. */
+    DL_DELETE(heap->free_ranges, range);
+}
+
 static bool is_whole_block(const smi_range *range) {
     return !range->before && !range->after;
 }
 
 static void remove_block(smi_heap *heap, smi_range *range) {
-    DL_DELETE(heap->free_ranges, range);
+    unlist(heap, range);
     destroy_block(heap->gpu, &range->block);
     heap->block_count--;
     heap->reserved_bytes -= range->bytes;
@@ -131,7 +136,7 @@ static sm_status find_room(smi_heap *heap, size_t bytes, smi_range **room) {
 
 /* Takes the start of a free range. What is left goes to `*rest`, which is then used up. */
 static void take(smi_heap *heap, smi_range *range, size_t bytes, smi_range **rest) {
-    DL_DELETE(heap->free_ranges, range);
+    unlist(heap, range);
     range->is_free = false;
     if (range->bytes == bytes)
         return;
@@ -169,7 +174,7 @@ sm_status smi_heap_allocate(smi_heap *heap, size_t bytes, smi_range **range) {
 
 static void absorb_next(smi_heap *heap, smi_range *range) {
     smi_range *next = range->after;
-    DL_DELETE(heap->free_ranges, next);
+    unlist(heap, next);
     range->bytes += next->bytes;
     range->after = next->after;
     if (next->after)

@@ -136,7 +136,8 @@ static sm_status build(smi_pipelines *pipelines, const smi_stage *stage, smi_pip
         gpu->vk->DestroyShaderModule(gpu->device, info.stage.module, NULL);
     }
     SMI_TRY(smi_gpu_check(gpu, result, "compile a kernel"));
-    HASH_ADD(hh, pipelines->table, key, sizeof pipeline->key, pipeline);
+    HASH_ADD_BYHASHVALUE(hh, pipelines->table, key, sizeof pipeline->key,
+                         (unsigned)pipeline->key.low, pipeline);
     pipelines->made_count++;
     return pipeline->hh.tbl ? SM_OK : smi_fail_memory();
 }
@@ -145,7 +146,7 @@ static sm_status find_or_build(smi_pipelines *pipelines, const smi_stage *stage,
                                smi_pipeline **pipeline) {
     sm_hash key = hash_of(stage->code.items, 4 * stage->code.count);
     smi_pipeline *own;
-    HASH_FIND(hh, pipelines->table, &key, sizeof key, own);
+    HASH_FIND_BYHASHVALUE(hh, pipelines->table, &key, sizeof key, (unsigned)key.low, own);
     if (own && own->users == 0) {
         DL_DELETE(pipelines->idle, own);
         pipelines->idle_count--;

@@ -118,9 +118,9 @@ static smi_term compute(smi_op op, sm_dtype result, smi_term a, smi_term b, smi_
 smi_term smi_term_compute(smi_op op, sm_dtype result, const smi_term *operands) {
     bool orders = op == SMI_OP_MAXIMUM || op == SMI_OP_MINIMUM || op == SMI_OP_LESS ||
                   op == SMI_OP_LESS_EQUAL;
-    smi_term own[3] = {operands[0], operands[0], operands[0]};
-    for (int i = 0; i < smi_ops[op].arity; i++)
-        own[i] = orders && operands[i].dtype == SM_BOOL ? CAST(operands[i], SM_U32) : operands[i];
+    smi_term own[3] = {operands[0], operands[1], operands[2]};
+    for (int i = 0; orders && i < 2; i++)
+        own[i] = own[i].dtype == SM_BOOL ? CAST(own[i], SM_U32) : own[i];
     return smi_term_wrap(CAST(compute(op, result, own[0], own[1], own[2]), result));
 }
 
@@ -129,5 +129,5 @@ smi_term smi_term_identity(smi_shader *shader, smi_op combiner, sm_dtype dtype) 
 }
 
 smi_term smi_term_combine(smi_op combiner, smi_term a, smi_term b) {
-    return smi_term_compute(combiner, a.dtype, (smi_term[3]){a, b});
+    return smi_term_compute(combiner, a.dtype, (smi_term[]){a, b, b});
 }

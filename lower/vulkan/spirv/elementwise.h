@@ -5,7 +5,8 @@
 #include "ir/op.h"
 #include "lower/vulkan/spirv/shader.h"
 
-/* Half types are only converted, bit-cast and selected, as in the loop IR. */
+/* `operands` has room for three. Half types are only converted, bit-cast and selected, as in the
+ * loop IR. */
 smi_term smi_term_compute(smi_op op, sm_dtype result, const smi_term *operands);
 
 smi_term smi_term_convert(smi_term x, sm_dtype dtype);

@@ -211,6 +211,7 @@ static VKAPI_ATTR VkResult VKAPI_CALL watch_cache(VkDevice handle,
 static void reopen_pipelines(const char *folder) {
     smi_pipelines_end(&device->pipelines);
     setenv("STEPMARK_CACHE_DIR", folder, true);
+    unsetenv("STEPMARK_CACHE_MIB");
     cr_assert_eq(smi_pipelines_begin(&device->pipelines, &device->gpu), SM_OK);
 }
 
