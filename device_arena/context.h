@@ -66,7 +66,8 @@ struct sm_device {
 
     struct smi_cut *first_cut, *last_cut; /* waiting for a sync, oldest first */
     size_t cut_count;
-    uint64_t cuts_made;
+    /* A capture is refused if any of these moves while it is in progress. */
+    uint64_t cuts_made, discards, random_resets;
 
     smi_settings settings;
     smi_early_reads early_reads;

@@ -73,6 +73,7 @@ sm_status sm_discard(sm_device *device) {
     if (status == SM_OK) {
         drop_cuts(device, discarded);
         smi_effects_drop_all(device);
+        device->discards++;
     }
     smi_failure_release(discarded);
     smi_device_unlock(device);

@@ -212,7 +212,7 @@ sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
     smi_builder *builder = smi_call_begin(&call, "to_device");
     smi_node *node = node_to_read(&call, tensor);
     if (!node || call.device == device)
-        return smi_call_return(&call, node);
+        return smi_call_return(&call, node ? smi_call_operand(&call, tensor) : NULL);
     int64_t dims[SM_MAX_RANK];
     smi_type type = {(sm_dtype)node->dtype, node->rank, dims};
     smi_copy_words(dims, smi_node_dims(node), node->rank);

@@ -3,6 +3,7 @@
  * The graph says what is computed, but not where next time's inputs come from. For that, a capture
  * begins by noting what each live tensor holds. At its end, a value that the step read is an
  * argument, or was some live tensor's and will be read from that tensor, or else stays as it is.
+ * Tensors can share a value, and then the ones that the step used are taken to be its source.
  */
 #include "tensor/capture/replay.h"
 
@@ -12,12 +13,12 @@
 #include <stepmark/device.h>
 
 typedef struct {
-    uint64_t tensor;
+    uint64_t tensor, version;
     uint64_t node; /* a handle on what it held, so that the value keeps its identity */
 } holding;
 
 struct smi_recording {
-    uint64_t step, cuts_made, random_seed, random_counter;
+    uint64_t step, cuts_made, discards, random_resets, random_seed, random_counter;
     size_t count;
     holding holdings[];
 };
@@ -37,12 +38,13 @@ static sm_status begin(sm_device *device) {
     struct smi_recording *recording = smi_allocate(sizeof *recording + count * sizeof(holding), 1);
     if (!recording)
         return SM_ERROR_MEMORY;
-    *recording = (struct smi_recording){device->step, device->cuts_made, device->random_seed,
-                                        device->random_counter};
+    *recording =
+        (struct smi_recording){device->step,          device->cuts_made,   device->discards,
+                               device->random_resets, device->random_seed, device->random_counter};
     for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live));) {
         const smi_handle *node = smi_handle_new_node(device, smi_node_resolve(live->node));
         recording->holdings[recording->count++] =
-            (holding){smi_handle_id(device, live), smi_handle_id(device, node)};
+            (holding){smi_handle_id(device, live), live->version, smi_handle_id(device, node)};
     }
     device->recording = recording;
     return SM_OK;
@@ -55,13 +57,16 @@ sm_status sm_capture_begin(sm_device *device) {
     return smi_report("capture_begin", status);
 }
 
-/* Who had a value when the step began. */
+/* How sure it is that the step got a value from a holder. A released one can no longer say. */
+typedef enum { HOLDER_UNUSED, HOLDER_RELEASED, HOLDER_USED } standing;
+
+/* Who had a value when the step began: those of the highest standing. */
 typedef struct {
     smi_source_kind kind;
     uint64_t which;
-    size_t holders;
-    bool changed;  /* one of them holds something else by now */
-    bool released; /* all of them are gone */
+    standing standing;
+    bool changed; /* one of them holds something else by now */
+    bool shared;  /* the step used several */
 } claim;
 
 typedef struct {
@@ -105,10 +110,10 @@ static sm_status add_claim(recorder *state, smi_value *value, claim added) {
         value->mark = (smi_value_mark){state->visit, (uint32_t)state->claims.count};
         return smi_vector_push(&state->claims, added) ? SM_OK : SM_ERROR_MEMORY;
     }
-    if (known->released)
+    if (added.standing > known->standing) {
         *known = added;
-    else if (!added.released) {
-        known->holders++;
+    } else if (added.standing == HOLDER_USED) {
+        known->shared = true;
         known->changed |= added.changed;
     }
     return SM_OK;
@@ -127,8 +132,13 @@ static sm_status record_argument(recorder *state, size_t index) {
     if (!smi_vector_push(&state->replay->arguments, argument))
         return SM_ERROR_MEMORY;
     state->replay->arguments.items[index].origin = smi_origin_retain(node->origin);
-    return node->value ? add_claim(state, node->value, (claim){SMI_FROM_ARGUMENT, index, 1})
-                       : SM_OK;
+    return node->value
+               ? add_claim(state, node->value, (claim){SMI_FROM_ARGUMENT, index, HOLDER_USED})
+               : SM_OK;
+}
+
+static standing standing_of(const smi_handle *holder) {
+    return !holder ? HOLDER_RELEASED : holder->used_serial ? HOLDER_USED : HOLDER_UNUSED;
 }
 
 static sm_status record_claims(recorder *state) {
@@ -140,9 +150,24 @@ static sm_status record_claims(recorder *state) {
         smi_value *value = node_of(state->device, held.node)->value;
         const smi_node *now = node_of(state->device, held.tensor);
         bool changed = now && now->value != value;
+        standing rank = standing_of(smi_handle_find(state->device, held.tensor));
         if (changed || !is_argument(state, held.tensor))
-            SMI_TRY(
-                add_claim(state, value, (claim){SMI_FROM_TENSOR, held.tensor, 1, changed, !now}));
+            SMI_TRY(add_claim(state, value, (claim){SMI_FROM_TENSOR, held.tensor, rank, changed}));
+    }
+    return SM_OK;
+}
+
+/* The graph cannot tell apart the tensors that share `source`, so each run checks that they do. */
+static sm_status record_twins(recorder *state, const smi_node *node, smi_source source) {
+    for (size_t i = 0; i < state->recording->count; i++) {
+        holding held = state->recording->holdings[i];
+        if (node_of(state->device, held.node)->value != node->value ||
+            standing_of(smi_handle_find(state->device, held.tensor)) != HOLDER_USED ||
+            is_argument(state, held.tensor))
+            continue;
+        smi_replay_twins twins = {source, make_source(SMI_FROM_TENSOR, held.tensor, node)};
+        if (!smi_vector_push(&state->replay->twins, twins))
+            return SM_ERROR_MEMORY;
     }
     return SM_OK;
 }
@@ -158,18 +183,18 @@ static sm_status find_source(recorder *state, smi_node *node, smi_source *source
         *source = make_source(SMI_FROM_CAPTURE, id, node);
         return SM_OK;
     }
-    if (found->released)
+    if (found->standing == HOLDER_RELEASED)
         return smi_fail(SM_ERROR_STATE,
                         "the step read a live %s and then released it, so a replay could not read "
                         "it; carry state over with sm_assign, or list it as an input",
                         smi_type_name(smi_node_type(node)).text);
-    if (found->holders > 1 && found->changed)
+    if (found->shared && found->changed)
         return smi_fail(SM_ERROR_STATE,
                         "several tensors began the step with one %s value and no longer share it, "
                         "so the next step is another graph; capture a later step",
                         smi_type_name(smi_node_type(node)).text);
     *source = make_source(found->kind, found->which, node);
-    return SM_OK;
+    return found->shared ? record_twins(state, node, *source) : SM_OK;
 }
 
 static sm_status find_scalar_source(const recorder *state, const smi_node *node,
@@ -235,7 +260,7 @@ static sm_status record_outputs(recorder *state) {
     return SM_OK;
 }
 
-/* Tensors that the step pointed at a value that was there already. */
+/* Tensors that the step pointed at a value that was there already, even the one that they had. */
 static sm_status record_moves(recorder *state) {
     sm_device *device = state->device;
     const struct smi_recording *recording = state->recording;
@@ -248,7 +273,7 @@ static sm_status record_moves(recorder *state) {
         bool is_new = next == recording->count;
         if (!node->value || is_argument(state, id) ||
             (is_new ? !claim_on(state, node->value)
-                    : node->value == node_of(device, recording->holdings[next].node)->value))
+                    : live->version == recording->holdings[next].version))
             continue;
         smi_source source;
         SMI_TRY(find_source(state, node, &source));
@@ -264,8 +289,9 @@ static sm_status record(recorder *state) {
     if (recording->step != device->step || recording->cuts_made != device->cuts_made)
         return smi_fail(SM_ERROR_STATE, "the step was split by a %s; read results after its end",
                         recording->step != device->step ? "mark" : "read");
-    if (recording->random_seed != device->random_seed ||
-        recording->random_counter > device->random_counter)
+    if (recording->discards != device->discards)
+        return smi_fail(SM_ERROR_STATE, "the step was discarded");
+    if (recording->random_resets != device->random_resets)
         return smi_fail(SM_ERROR_STATE, "the step set the random state, which a replay would not");
     sm_replay *replay = state->replay = smi_allocate_zeroed(1, sizeof *replay);
     if (!replay)

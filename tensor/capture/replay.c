@@ -58,6 +58,16 @@ static smi_node *find_node(runner *state, const smi_source *source) {
     return node;
 }
 
+static void check_twins(runner *state, const smi_replay_twins *twins) {
+    const smi_node *first = find_node(state, &twins->first);
+    const smi_node *second = first ? find_node(state, &twins->second) : NULL;
+    if (second && first != second && (!first->value || first->value != second->value))
+        smi_build_fail(&state->call.builder, SM_ERROR_STATE,
+                       "two tensors that the step reads had one %s value when it was captured, and "
+                       "no longer share it; capture the step again",
+                       smi_type_name(smi_node_type(first)).text);
+}
+
 /* Gives the cut its inputs. Work that any of them still needs becomes a cut ahead of it. */
 static void bind_inputs(runner *state) {
     smi_builder *builder = &state->call.builder;
@@ -164,6 +174,8 @@ static bool begin(runner *state, size_t count) {
     else if (smi_build_try(builder, smi_require_array(state->arguments, count)))
         for (size_t i = 0; i < count; i++)
             check_argument(state, i);
+    for (size_t i = 0; i < replay->twins.count && builder->status == SM_OK; i++)
+        check_twins(state, &replay->twins.items[i]);
     return builder->status == SM_OK;
 }
 
@@ -199,6 +211,7 @@ void sm_replay_destroy(sm_replay *replay) {
     smi_vector_free(&replay->inputs);
     smi_vector_free(&replay->scalars);
     smi_vector_free(&replay->updates);
+    smi_vector_free(&replay->twins);
     smi_vector_free(&replay->owned_nodes);
     smi_free(replay);
 }

@@ -36,6 +36,11 @@ typedef struct {
     smi_source source;
 } smi_replay_update;
 
+/* Two things that the step read, which had one value and so are one input of its graph. */
+typedef struct {
+    smi_source first, second;
+} smi_replay_twins;
+
 struct sm_replay {
     sm_device *device;
     uint64_t opening;
@@ -45,6 +50,7 @@ struct sm_replay {
     SMI_VECTOR(smi_replay_argument) arguments;
     SMI_VECTOR(smi_source) inputs, scalars;
     SMI_VECTOR(smi_replay_update) updates;
+    SMI_VECTOR(smi_replay_twins) twins;
     SMI_VECTOR(uint64_t) owned_nodes;
 };
 

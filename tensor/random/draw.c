@@ -58,6 +58,7 @@ static sm_status set_state(const char *name, sm_device *device, sm_random_state 
     if (smi_call_device(&call, device)) {
         device->random_seed = state.seed;
         device->random_counter = state.counter;
+        device->random_resets++;
     }
     return smi_call_end(&call);
 }

@@ -190,3 +190,100 @@ Test(replay, a_step_that_would_not_replay_faithfully_is_refused_and_still_runs) 
     EXPECT_VALUES(x, 9);
     test_close(device);
 }
+
+Test(replay, a_step_that_is_discarded_or_sets_the_seed_it_already_has_is_refused) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = sm_keep(VECTOR(device, 3));
+    sm_assign(x, sm_negative(x));
+    REQUIRE_OK(sm_mark_step(device));
+    REQUIRE_OK(sm_capture_begin(device));
+    REQUIRE_OK(sm_discard(device));
+    sm_assign(x, sm_add(x, x));
+    expect_refusal(device, 0, NULL, "discarded");
+    EXPECT_VALUES(x, 6);
+    sm_random_seed(device, 0);
+    sm_assign(x, sm_random_uniform(device, SM_F32, SM_DIMS(1), 0, 1));
+    expect_refusal(device, 0, NULL, "random state");
+    test_close(device);
+}
+
+typedef struct {
+    sm_device *device;
+    sm_tensor older, newer, result;
+    sm_replay *replay;
+} sharers;
+
+/* Begins a capture with two tensors that share the value 3. */
+static sharers begin_with_sharers(void) {
+    sharers made = {test_open("ref")};
+    made.older = sm_keep(VECTOR(made.device, 3));
+    made.newer = sm_keep(VECTOR(made.device, 0));
+    made.result = sm_keep(VECTOR(made.device, 0));
+    sm_assign(made.newer, made.older);
+    REQUIRE_OK(sm_mark_step(made.device));
+    REQUIRE_OK(sm_capture_begin(made.device));
+    return made;
+}
+
+static void end_with_sharers(sharers *state) {
+    sm_replay_destroy(state->replay);
+    test_close(state->device);
+}
+
+Test(replay, of_tensors_that_share_a_value_it_follows_the_one_that_was_read) {
+    for (int way = 0; way < 2; way++) {
+        sharers s = begin_with_sharers();
+        sm_assign(s.result, sm_negative(way ? sm_to_device(s.newer, s.device) : s.newer));
+        REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+        sm_assign(s.newer, VECTOR(s.device, 5));
+        REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+        EXPECT_VALUES(s.result, -5);
+        end_with_sharers(&s);
+    }
+}
+
+Test(replay, repeats_an_assignment_that_changed_nothing_when_it_was_captured) {
+    sharers s = begin_with_sharers();
+    sm_assign(s.older, s.newer);
+    sm_assign(s.newer, sm_add(s.newer, s.newer));
+    REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+    REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+    EXPECT_VALUES(s.older, 6);
+    EXPECT_VALUES(s.newer, 12);
+    end_with_sharers(&s);
+}
+
+Test(replay, a_run_is_refused_once_two_tensors_that_were_one_input_have_come_apart) {
+    sharers s = begin_with_sharers();
+    sm_assign(s.result, sm_add(s.older, s.newer));
+    REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+    REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+    sm_assign(s.newer, VECTOR(s.device, 5));
+    EXPECT_STATUS(sm_replay_run(s.replay, 0, NULL), SM_ERROR_STATE, "no longer share it");
+    EXPECT_VALUES(s.result, 6);
+    sm_assign(s.older, s.newer);
+    REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+    EXPECT_VALUES(s.result, 10);
+    end_with_sharers(&s);
+}
+
+Test(replay, a_run_that_strict_mode_refuses_can_be_discarded_and_made_again) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor w = sm_watch(sm_keep(VECTOR(device, 1))), slope;
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_assign(w, sm_add(w, w));
+        sm_replay *doubling;
+        REQUIRE_OK(sm_capture_end(device, 0, NULL, &doubling));
+        REQUIRE_OK(sm_sync(device));
+        REQUIRE_OK(
+            sm_set_strict(device, &(sm_strict_options){sizeof(sm_strict_options), false, 1}));
+        EXPECT_VALUES(sm_negative(w), -2);
+        EXPECT_STATUS(sm_replay_run(doubling, 0, NULL), SM_ERROR_LIMIT, "strict mode");
+        REQUIRE_OK(sm_discard(device));
+        REQUIRE_OK(sm_set_strict(device, NULL));
+        REQUIRE_OK(sm_replay_run(doubling, 0, NULL));
+        REQUIRE_OK(sm_grad(sm_sum(sm_square(w), SM_ALL_AXES, false), 1, &w, &slope));
+        EXPECT_VALUES(slope, 8);
+        sm_replay_destroy(doubling);
+    }
+}
