@@ -7,7 +7,7 @@
 static void free_program(smi_program *program) {
     smi_compilation_free(&program->compilation);
     smi_graph_record_release(program->record);
-    smi_graph_release(program->claimed.flat);
+    smi_graph_handle_release(program->claimed);
     smi_graph_release(program->graph);
     smi_free(program->failures);
     smi_free(program);
@@ -38,12 +38,15 @@ static sm_status build_program(sm_device *device, smi_program *program,
     if (!program->failures)
         return SM_ERROR_MEMORY;
     SMI_TRY(smi_graph_verify(program->graph));
-    SMI_TRY(smi_graph_decompose(backend, device->backend_device, program->graph,
-                                &program->claimed.flat));
-    program->compilation.graph = program->claimed.flat;
+    smi_graph *claimed;
+    SMI_TRY(smi_graph_decompose(backend, device->backend_device, program->graph, &claimed));
+    sm_status status = smi_graph_handle_create(claimed, NULL, &program->claimed);
+    smi_graph_release(claimed);
+    SMI_TRY(status);
+    program->compilation.graph = program->claimed->flat;
     smi_error_set("no reason was given");
-    sm_status status = backend->compile(device->backend_device, &program->claimed,
-                                        &program->compilation, &program->executable);
+    status = backend->compile(device->backend_device, program->claimed, &program->compilation,
+                              &program->executable);
     if (status != SM_OK)
         return smi_fail(status, "%s could not compile the graph: %s", device->name,
                         smi_error_text());

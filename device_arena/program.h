@@ -7,9 +7,9 @@
 /* Holds no user pointer. Counted: the cache has one reference, and each queued run another. */
 typedef struct smi_program {
     size_t references;
-    bool is_brief; /* its last run was; guarded by the queue's lock */
-    smi_graph *graph; /* as traced */
-    sm_graph claimed; /* as the back end was given it */
+    bool is_brief;     /* its last run was; guarded by the queue's lock */
+    smi_graph *graph;  /* as traced */
+    sm_graph *claimed; /* as the back end was given it */
     sm_compilation compilation;
     smi_graph_record *record;
     void *executable;

@@ -89,6 +89,6 @@ void smi_run(sm_device *device, smi_cut *cut, smi_scratch *scratch) {
     smi_graph_record_tally(program->record)->run_count++;
     smi_counter_add(&device->counters, SMI_COUNTER_MATMULS_RUN, program->matmul_count);
     /* A failed input holds anything, so a fault in such a run says nothing. */
-    if (spoiled == 0 && execution.index_fault < program->claimed.flat->node_count)
-        cut->index_fault = smi_graph_source(program->claimed.flat, execution.index_fault);
+    if (spoiled == 0 && execution.index_fault < program->claimed->flat->node_count)
+        cut->index_fault = smi_graph_source(program->claimed->flat, execution.index_fault);
 }

@@ -26,10 +26,11 @@ static bool is_composite(const smi_graph *graph, uint32_t position) {
     return smi_ops[graph->heads[position].op].op_class == SMI_CLASS_COMPOSITE;
 }
 
-static bool is_claimed(const rewriter *work, smi_graph *graph, uint32_t position) {
+static bool is_claimed(const rewriter *work, const sm_graph *graph, uint32_t position) {
     if (!work->backend->claims)
-        return !is_composite(graph, position) && graph->heads[position].op != SMI_OP_CUSTOM;
-    return work->backend->claims(work->device, &(sm_graph){.flat = graph}, position);
+        return !is_composite(graph->flat, position) &&
+               graph->flat->heads[position].op != SMI_OP_CUSTOM;
+    return work->backend->claims(work->device, graph, position);
 }
 
 static sm_status fail_declined(const rewriter *work, smi_graph_node node) {
@@ -41,15 +42,18 @@ static sm_status fail_declined(const rewriter *work, smi_graph_node node) {
 
 /* Fails if a primitive is declined. */
 static sm_status check_claims(const rewriter *work, smi_graph *graph, bool *claims_all) {
+    sm_graph *handle;
+    sm_status status = smi_graph_handle_create(graph, NULL, &handle);
     *claims_all = true;
-    for (uint32_t position = 0; position < graph->node_count; position++) {
-        if (is_claimed(work, graph, position))
+    for (uint32_t position = 0; status == SM_OK && position < graph->node_count; position++) {
+        if (is_claimed(work, handle, position))
             continue;
         *claims_all = false;
         if (!is_composite(graph, position))
-            return fail_declined(work, smi_graph_at(graph, position));
+            status = fail_declined(work, smi_graph_at(graph, position));
     }
-    return SM_OK;
+    smi_graph_handle_release(handle);
+    return status;
 }
 
 /* Writes a node whose operands `places` locates, and adds its own place to that list. */
@@ -106,11 +110,12 @@ static sm_status expand(rewriter *work, const smi_graph *graph, uint32_t positio
     return status;
 }
 
-static sm_status rewrite(rewriter *work, smi_graph *graph, smi_graph **result) {
+static sm_status rewrite(rewriter *work, const sm_graph *handle, smi_graph **result) {
+    const smi_graph *graph = handle->flat;
     if (!smi_vector_reserve(&work->moved, (size_t)graph->node_count + 1))
         return SM_ERROR_MEMORY;
     for (uint32_t position = 0; position < graph->node_count; position++) {
-        if (is_composite(graph, position) && !is_claimed(work, graph, position))
+        if (is_composite(graph, position) && !is_claimed(work, handle, position))
             SMI_TRY(expand(work, graph, position));
         else
             SMI_TRY(copy_node(work, smi_graph_at(graph, position),
@@ -141,7 +146,10 @@ sm_status smi_graph_decompose(const sm_backend *backend, void *device, smi_graph
         *result = smi_graph_retain(graph);
         return SM_OK;
     }
-    sm_status status = rewrite(&work, graph, result);
+    sm_graph *handle;
+    SMI_TRY(smi_graph_handle_create(graph, NULL, &handle));
+    sm_status status = rewrite(&work, handle, result);
+    smi_graph_handle_release(handle);
     smi_vector_free(&work.moved);
     smi_vector_free(&work.spliced);
     smi_vector_free(&work.operands);

@@ -37,8 +37,11 @@ void smi_graph_handle_release(sm_graph *handle) {
 }
 
 void sm_graph_release(sm_graph *graph) {
+    /* A back end may release its graphs, which have no origins, with the device's lock held. */
+    bool has_origins = graph && graph->origins;
     smi_graph_handle_release(graph);
-    smi_origin_run_destructors();
+    if (has_origins)
+        smi_origin_run_destructors();
 }
 
 static int compare_positions(const void *a, const void *b) {

@@ -21,7 +21,7 @@ typedef struct smi_graph_record {
     _Atomic sm_cause cause;
 } smi_graph_record;
 
-/* One that is only lent, as to a back end, has no references and borrows its members. */
+/* One with no references borrows its members, and must never reach a user, who may retain it. */
 struct sm_graph {
     smi_graph *flat;
     smi_origin **origins;     /* of each node, or NULL */

@@ -1,10 +1,10 @@
 /* The interface between the library and a back end: memory, compile, execute, destroy.
  *
  * The library calls all but `execute` and `describe` with a device lock held. A back end calls
- * nothing of the library's but the functions of this header and tracer.h, and those that read an
- * sm_graph. One device's calls to `execute` come one at a time and in queue order, from any thread.
- * Its other calls may come meanwhile, but never concern the memory or the program that `execute` is
- * using.
+ * nothing of the library's but the functions of this header and tracer.h, and those that read,
+ * retain or release the graphs that it is given. One device's calls to `execute` come one at a time
+ * and in queue order, from any thread. Its other calls may come meanwhile, but never concern the
+ * memory or the program that `execute` is using.
  */
 #ifndef STEPMARK_BACKEND_H
 #define STEPMARK_BACKEND_H

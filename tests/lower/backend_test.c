@@ -187,3 +187,31 @@ Test(backend, a_step_keeps_the_name_that_it_was_cut_under) {
     EXPECT_STATUS(sm_set_step_name(device, names_seen), SM_ERROR_LIMIT, "63 bytes");
     test_close(device);
 }
+
+static sm_graph *asked_about, *compiled;
+
+static bool claim_and_retain(void *device, const sm_graph *graph, size_t node) {
+    sm_graph_release(asked_about);
+    asked_about = sm_graph_retain((sm_graph *)graph);
+    return smi_ref_backend.claims(device, graph, node);
+}
+
+static sm_status compile_and_retain(void *device, const sm_graph *graph,
+                                    sm_compilation *compilation, void **program) {
+    compiled = sm_graph_retain((sm_graph *)graph);
+    return smi_ref_backend.compile(device, graph, compilation, program);
+}
+
+Test(backend, the_graphs_that_it_is_given_can_be_retained_past_the_device) {
+    sm_backend backend = named("retaining");
+    backend.claims = claim_and_retain;
+    backend.compile = compile_and_retain;
+    REQUIRE_OK(sm_backend_register(&backend));
+    expect_usable("retaining");
+    sm_graph_info info = {.size = sizeof info};
+    REQUIRE_OK(sm_graph_describe(compiled, &info));
+    cr_expect_eq(info.input_count, 1);
+    cr_expect(test_same_hash(sm_graph_hash(asked_about), sm_graph_hash(compiled)));
+    sm_graph_release(asked_about);
+    sm_graph_release(compiled);
+}
