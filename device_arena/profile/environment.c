@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static FILE *file;
+static FILE *_Atomic file;
 static pid_t owner; /* a forked child inherits the exit handler, and must leave the file alone */
 
 static sm_status write_trace(const sm_profile *profile) {
@@ -28,6 +28,10 @@ static void save_at_exit(void) {
         (void)fprintf(stderr, "stepmark: STEPMARK_PROFILE was not written: %s\n", smi_error_text());
     sm_profile_free(profile);
     (void)fclose(file);
+}
+
+bool smi_profile_is_from_environment(void) {
+    return file != NULL;
 }
 
 /* Devices open one at a time, so this needs no lock. */

@@ -65,6 +65,11 @@ sm_status sm_profile_stop(sm_profile **profile) {
     if (!profile)
         return smi_report("profile_stop",
                           smi_fail(SM_ERROR_ARGUMENT, "the result pointer is NULL"));
+    *profile = NULL;
+    if (smi_profile_is_from_environment())
+        return smi_report(
+            "profile_stop",
+            smi_fail(SM_ERROR_STATE, "the profile is STEPMARK_PROFILE's, and ends at the exit"));
     *profile = smi_recording_stop();
     return smi_report("profile_stop",
                       *profile ? SM_OK : smi_fail(SM_ERROR_STATE, "no profile is recording"));

@@ -57,4 +57,7 @@ sm_status smi_profile_chrome_trace(const sm_profile *profile, char **json);
 /* Acts on STEPMARK_PROFILE, until that has succeeded once. */
 sm_status smi_profile_start_from_environment(void);
 
+/* Whether that has started the recording, which then lasts until the exit. */
+bool smi_profile_is_from_environment(void);
+
 #endif

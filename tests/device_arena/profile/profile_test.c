@@ -325,3 +325,12 @@ Test(profile, calls_out_of_order_are_refused) {
     setenv("STEPMARK_PROFILE", "absent/trace.json", 1);
     EXPECT_STATUS(sm_device_open("cpu", &device), SM_ERROR_IO, "STEPMARK_PROFILE");
 }
+
+Test(profile, the_environments_recording_cannot_be_taken_from_its_file) {
+    setenv("STEPMARK_PROFILE", "trace.json", 1);
+    test_close(test_open("ref"));
+    sm_profile *profile;
+    EXPECT_STATUS(sm_profile_stop(&profile), SM_ERROR_STATE, "STEPMARK_PROFILE");
+    cr_expect_null(profile);
+    EXPECT_STATUS(sm_profile_start(NULL), SM_ERROR_STATE, "recording already");
+}
