@@ -13,7 +13,8 @@ typedef struct {
     bool compiled; /* it was not in the cache */
 } sm_sync_event;
 
-/* Runs on the thread that synced, with no lock held, once the graph is queued. */
+/* Runs on the thread that synced, with no lock held, once the graph is queued. It may call
+ * anything but the device's last sm_device_close, which would wait for it to return. */
 typedef void (*sm_sync_callback)(void *context, sm_device *device, const sm_sync_event *event);
 
 typedef struct {

@@ -236,3 +236,29 @@ Test(growth, the_report_lists_bytes_scopes_and_pending_work) {
     sm_text_free(text);
     test_close(device);
 }
+
+/* Does, in the middle of a read, all that could pull the tensor from under it. */
+static void meddle(void *context, sm_device *device, const sm_sync_event *event) {
+    REQUIRE_OK(sm_set_sync_callback(device, NULL, NULL));
+    sm_graph *graph;
+    REQUIRE_OK(sm_synced_graph(device, event->hash, &graph));
+    sm_graph_release(graph);
+    sm_tensor *being_read = context;
+    EXPECT_VALUES(sm_negative(*being_read), -81);
+    sm_release(*being_read);
+    STEP(device);
+    REQUIRE_OK(sm_discard(device));
+}
+
+Test(sync_callback, may_read_release_mark_and_discard_in_the_middle_of_a_read) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = sm_keep(sm_square(VECTOR(device, 3)));
+        REQUIRE_OK(sm_mark_step(device));
+        sm_assign(x, sm_square(x));
+        REQUIRE_OK(sm_set_sync_callback(device, meddle, &x));
+        float value;
+        REQUIRE_OK(sm_read(x, &value, sizeof value));
+        cr_expect_eq(value, 81);
+        cr_expect_eq(sm_live_tensors(device, NULL, 0), 0);
+    }
+}

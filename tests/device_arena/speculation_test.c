@@ -82,3 +82,30 @@ Test(speculation, a_wrong_guess_costs_memory_only_until_the_mark) {
         sm_text_free(text);
     }
 }
+
+Test(speculation, a_step_with_several_reads_settles_with_no_matmul_run_twice) {
+    enum { LAYERS = 3, SETTLED = LAYERS + 1 };
+    FOR_EACH_DEVICE(device) {
+        sm_tensor w = sm_watch(sm_keep(TENSOR(device, SM_F32, SM_DIMS(2, 2), 1, 0, 0, 1)));
+        sm_tensor gradient = sm_keep(VECTOR(device, 0));
+        int64_t compiles = 0, recomputed = 0;
+        for (int step = 0; step < SETTLED + 2; step++) {
+            sm_tensor x = TENSOR(device, SM_F32, SM_DIMS(1, 2), 1, 2), total, slope;
+            for (int layer = 0; layer < LAYERS; layer++) {
+                x = sm_square(sm_matmul(x, w));
+                total = sm_sum(x, SM_ALL_AXES, false);
+                EXPECT_VALUES(total, 1 + (1 << (2 << layer)));
+            }
+            REQUIRE_OK(sm_grad(total, 1, &w, &slope));
+            sm_assign(gradient, slope);
+            STEP(device);
+            EXPECT_VALUES(gradient, 14, 1312, 64, 3584);
+            if (step < SETTLED) {
+                compiles = sm_counter(device, "compiles");
+                recomputed = sm_counter(device, "nodes_recomputed");
+            }
+        }
+        EXPECT_COUNTER(device, "compiles", compiles);
+        EXPECT_COUNTER(device, "nodes_recomputed", recomputed);
+    }
+}
