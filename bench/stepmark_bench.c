@@ -224,7 +224,7 @@ int main(int argc, char **argv) {
     if (data_path)
         check(sm_safetensors_load(state.device, data_path, &source.file));
     job->prepare(&state, &source);
-    sm_safetensors_free(source.file);
+    sm_safetensors_destroy(source.file);
     finish_step(state.device);
 
     measurement result = measure(job, &state, steps, limit);

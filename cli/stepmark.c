@@ -15,7 +15,7 @@ enum { EXIT_DIFFERENT = 1, EXIT_TROUBLE = 2 };
 static const char help[] =
     "usage: stepmark COMMAND [OPTION...] [FILE...]\n"
     "\n"
-    "Works on graph files, as sm_dump and sm_graph_to_text write them.\n"
+    "Works on graph files, as sm_graph_to_text writes them.\n"
     "A FILE of - is standard input.\n"
     "\n"
     "  hash FILE        verify the graph and print its hash\n"

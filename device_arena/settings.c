@@ -26,10 +26,10 @@ sm_status sm_set_speculation(sm_device *device, bool enabled) {
     return SM_OK;
 }
 
-sm_status sm_set_sync_callback(sm_device *device, sm_sync_callback callback, void *context) {
+sm_status sm_set_sync_callback(sm_device *device, sm_sync_callback callback, void *user) {
     SMI_TRY(smi_report("set_sync_callback", smi_device_lock(device)));
     device->settings.sync_callback = callback;
-    device->settings.sync_context = context;
+    device->settings.sync_context = user;
     smi_device_unlock(device);
     return SM_OK;
 }

@@ -46,13 +46,13 @@ void smi_sync_wait(sm_device *device, uint64_t run) {
 }
 
 static _Thread_local struct {
-    sm_interrupt is_due;
+    sm_interrupt_callback is_due;
     void *context;
 } thread_interrupt;
 
-void sm_set_interrupt(sm_interrupt interrupt, void *context) {
-    thread_interrupt.is_due = interrupt;
-    thread_interrupt.context = context;
+void sm_set_interrupt_callback(sm_interrupt_callback callback, void *user) {
+    thread_interrupt.is_due = callback;
+    thread_interrupt.context = user;
 }
 
 sm_status smi_sync_await(sm_device *device, uint64_t run) {

@@ -14,7 +14,7 @@ sm_status smi_sync_nodes(sm_device *device, sm_cause cause, size_t count, smi_no
 /* Blocks until a run has finished, and clears away all that have. */
 void smi_sync_wait(sm_device *device, uint64_t run);
 
-/* The same, unless the thread's sm_interrupt ends the wait first. */
+/* The same, unless the thread's sm_interrupt_callback ends the wait first. */
 sm_status smi_sync_await(sm_device *device, uint64_t run);
 
 /* Returns, once, a failure that a finished run left; an index fault only if `with_faults`. */

@@ -1,6 +1,5 @@
-/* The public view of nodes: walking them, their metadata, and the text dump. Users never see an
+/* The public view of nodes: walking them, and their metadata. Users never see an
  * alias, only the node that it stands for. */
-#include "ir/print.h"
 #include "tensor/call.h"
 
 #include <stepmark/node.h>
@@ -126,39 +125,4 @@ void *sm_node_metadata(sm_node node, const char *key) {
 void *sm_metadata(sm_tensor tensor, const char *key) {
     smi_call call;
     return get_metadata(&call, begin_on_tensor(&call, "metadata", tensor), key);
-}
-
-static sm_status dump(sm_device *device, size_t count, smi_node *const *nodes, char **result) {
-    smi_flattener *flattener = &device->flattener;
-    smi_flatten_begin(flattener, &device->nodes);
-    for (size_t i = 0; i < count; i++)
-        smi_graph_write_output(&flattener->writer, smi_flatten(flattener, nodes[i]));
-    smi_graph *graph;
-    SMI_TRY(smi_graph_finish(&flattener->writer, &graph));
-    smi_origin **origins;
-    sm_status status = smi_flatten_origins(flattener, &origins);
-    if (status == SM_OK) {
-        smi_text text = {0};
-        smi_graph_print(&text, graph, origins);
-        status = smi_text_finish(&text, result);
-    }
-    smi_origins_free(origins, graph->node_count);
-    smi_graph_release(graph);
-    return status;
-}
-
-sm_status sm_dump(size_t count, const sm_tensor *tensors, char **text) {
-    smi_call call;
-    smi_builder *builder = smi_call_begin(&call, "dump");
-    if (text)
-        *text = NULL;
-    if (!text || count == 0)
-        smi_build_fail(builder, SM_ERROR_ARGUMENT,
-                       text ? "got no tensors; expected one or more"
-                            : "the result pointer is NULL");
-    smi_node **nodes = smi_build_allocate(builder, count, sizeof(smi_node *));
-    if (nodes && smi_call_operands(&call, count, tensors, nodes))
-        smi_build_try(builder, dump(call.device, count, nodes, text));
-    smi_free(nodes);
-    return smi_call_end(&call);
 }

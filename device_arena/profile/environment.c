@@ -26,7 +26,7 @@ static void save_at_exit(void) {
     sm_profile *profile = smi_recording_stop();
     if (profile && write_trace(profile) != SM_OK)
         (void)fprintf(stderr, "stepmark: STEPMARK_PROFILE was not written: %s\n", smi_error_text());
-    sm_profile_free(profile);
+    sm_profile_destroy(profile);
     (void)fclose(file);
 }
 
@@ -47,6 +47,6 @@ sm_status smi_profile_start_from_environment(void) {
     if (file)
         return SM_OK;
     smi_error_set("STEPMARK_PROFILE is \"%s\", which cannot be written: %m", path);
-    sm_profile_free(smi_recording_stop());
+    sm_profile_destroy(smi_recording_stop());
     return SM_ERROR_IO;
 }

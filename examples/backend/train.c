@@ -71,19 +71,19 @@ static void train(sm_device *device) {
 int main(int argc, char **argv) {
     sm_device *device;
     check(stepmark_register_backend());
-    check(sm_profile_start(NULL));
+    check(sm_profile_begin(NULL));
     check(sm_device_open(argc > 1 ? argv[1] : "toy", &device));
     train(device);
     sm_device_close(device);
 
     sm_profile *profile;
     char *summary;
-    check(sm_profile_stop(&profile));
+    check(sm_profile_end(&profile));
     check(sm_profile_summary(profile, &summary));
     printf("\n%s", summary);
     sm_text_free(summary);
     if (argc > 2)
         check(sm_profile_save(profile, argv[2]));
-    sm_profile_free(profile);
+    sm_profile_destroy(profile);
     return EXIT_SUCCESS;
 }

@@ -97,7 +97,7 @@ int main(int argc, char **argv) {
     if (checks)
         check(sm_set_nan_check(source.device, SM_NAN_CHECK_RESULTS));
     if (profiles)
-        check(sm_profile_start(NULL));
+        check(sm_profile_begin(NULL));
 
     trace_file(&source);
     check(sm_mark_step(source.device));
@@ -113,8 +113,8 @@ int main(int argc, char **argv) {
     }
     if (profiles) {
         sm_profile *profile;
-        check(sm_profile_stop(&profile));
-        sm_profile_free(profile);
+        check(sm_profile_end(&profile));
+        sm_profile_destroy(profile);
         print_profile(&source);
     }
     sm_device_close(source.device);

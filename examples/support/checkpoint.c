@@ -100,6 +100,6 @@ int64_t checkpoint_restore(const checkpoint *run) {
                               .counter = number_under(run, file, COUNTER, UINT64_MAX)};
     check(sm_random_set_state(run->device, random));
     int64_t step = (int64_t)number_under(run, file, STEP, INT64_MAX);
-    sm_safetensors_free(file);
+    sm_safetensors_destroy(file);
     return step;
 }

@@ -5,6 +5,7 @@
 
 #include <stepmark/graph.h>
 
+/* A graph that has just been synced. */
 typedef struct {
     size_t size;
     sm_hash hash;
@@ -15,7 +16,7 @@ typedef struct {
 
 /* Runs on the thread that synced, with no lock held, once the graph is queued. It may call
  * anything but the device's last sm_device_close, which would wait for it to return. */
-typedef void (*sm_sync_callback)(void *context, sm_device *device, const sm_sync_event *event);
+typedef void (*sm_sync_callback)(void *user, sm_device *device, const sm_sync_event *event);
 
 typedef struct {
     size_t size;
@@ -31,9 +32,9 @@ typedef struct sm_replay sm_replay;
 
 SM_BEGIN_DECLARATIONS
 
-/* Calls back on each graph that is synced; NULL stops that. `context` must last until syncs that
+/* Calls back on each graph that is synced; NULL stops that. `user` must last until syncs that
  * are under way have returned. */
-SM_API sm_status sm_set_sync_callback(sm_device *device, sm_sync_callback callback, void *context);
+SM_API sm_status sm_set_sync_callback(sm_device *device, sm_sync_callback callback, void *user);
 
 /* Says why the graph of this hash was compiled: its first real difference from the nearest earlier
  * graph in the cache. NULL stands for the latest compile. STEPMARK_EXPLAIN=1 prints the same on

@@ -23,6 +23,7 @@
 /* The most axes that a tensor can have. */
 #define SM_MAX_RANK 8
 
+/* An open device: its tensors, its steps and its compiled programs. See device.h. */
 typedef struct sm_device sm_device;
 
 /* A handle to a tensor. A zeroed or stale handle gives an error, never a memory fault. */
@@ -103,6 +104,7 @@ typedef struct {
     void *data;
 } sm_array;
 
+/* The kind of a failure. sm_error_message gives the particulars. */
 typedef enum {
     SM_OK = 0,
     SM_ERROR_ARGUMENT = 1,     /* a NULL pointer, or a value that the call does not take */
@@ -121,7 +123,7 @@ typedef enum {
     SM_ERROR_FORMAT = 14,      /* a file or a text is malformed */
     SM_ERROR_INTERNAL = 15,    /* the library caught a fault of its own */
     SM_ERROR_NUMERIC = 16,     /* the NaN check found an op that produced a NaN or an infinity */
-    SM_ERROR_INTERRUPTED = 17  /* the thread's sm_interrupt ended a wait */
+    SM_ERROR_INTERRUPTED = 17  /* the thread's interrupt callback ended a wait */
 } sm_status;
 
 /* Frees a pointer that the user attached to something. It runs inside some later call into the

@@ -21,8 +21,8 @@ typedef struct {
     size_t size; /* of this struct */
     void *user;
     size_t input_count;
-    sm_array
-        inputs[SM_MAX_CUSTOM_INPUTS]; /* only the kernel is given data, which it may not change */
+    /* Only the kernel is given their data, which it may not change. */
+    sm_array inputs[SM_MAX_CUSTOM_INPUTS];
     size_t parameter_count;
     int64_t parameters[SM_MAX_CUSTOM_PARAMETERS];
 } sm_custom_call;

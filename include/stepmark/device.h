@@ -11,7 +11,7 @@ typedef struct {
 } sm_device_info;
 
 /* Says whether a wait should be given up. It runs on the waiting thread, with no lock held. */
-typedef bool (*sm_interrupt)(void *context);
+typedef bool (*sm_interrupt_callback)(void *user);
 
 SM_BEGIN_DECLARATIONS
 
@@ -55,15 +55,16 @@ SM_API sm_status sm_sync(sm_device *device);
 SM_API sm_status sm_wait(sm_device *device);
 
 /* From now on, whenever a read, wait, sync or mark on this thread is waiting for runs, it asks
- * `interrupt` about every 50 ms. On true the call returns SM_ERROR_INTERRUPTED; nothing is lost,
+ * `callback` about every 50 ms. On true the call returns SM_ERROR_INTERRUPTED; nothing is lost,
  * the runs go on, and the call may be made again. NULL, the default, never interrupts. */
-SM_API void sm_set_interrupt(sm_interrupt interrupt, void *context);
+SM_API void sm_set_interrupt_callback(sm_interrupt_callback callback, void *user);
 
 /* Drops all work not yet queued. Each tensor gets its last computed value back, or becomes an error
  * tensor, until reassigned, if it never had one. */
 SM_API sm_status sm_discard(sm_device *device);
 
-/* The number of marks so far, which is also the number of the step being traced. */
+/* The number of marks so far, which is also the number of the step being traced; 0 for a device
+ * that is not open. */
 SM_API uint64_t sm_step_count(sm_device *device);
 
 /* A step's hashes: those of its early reads and of its cut, in the order first synced. The last

@@ -24,12 +24,12 @@ SM_API sm_status sm_safetensors_save(const char *path, size_t count, const char 
                                      const char *const *keys, const char *const *values);
 
 /* Loads all of a file's tensors, or none. The caller owns `*file`, which is NULL after a failure.
- * It keeps the tensors live, and the device open, until sm_safetensors_free. */
+ * It keeps the tensors live, and the device open, until sm_safetensors_destroy. */
 SM_API sm_status sm_safetensors_load(sm_device *device, const char *path, sm_safetensors **file);
 
 /* Frees the strings and lets go of the tensors. Tensors taken from it stay valid. May come before
  * or after the device is closed. NULL is ignored. */
-SM_API void sm_safetensors_free(sm_safetensors *file);
+SM_API void sm_safetensors_destroy(sm_safetensors *file);
 
 /* The number of tensors; 0 for NULL. */
 SM_API size_t sm_safetensors_count(const sm_safetensors *file);

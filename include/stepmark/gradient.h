@@ -12,7 +12,7 @@
  * `inputs`, of that input's shape and dtype; one left zeroed stands for zeros. It runs inside
  * sm_grad or sm_vjp, on that thread and with no lock held, and in a lifetime scope of its own that
  * also owns the tensors it is given. A status other than SM_OK fails the gradient. */
-typedef sm_status (*sm_gradient_rule)(void *context, sm_tensor output, sm_tensor output_gradient,
+typedef sm_status (*sm_gradient_rule)(void *user, sm_tensor output, sm_tensor output_gradient,
                                       size_t count, const sm_tensor *inputs, sm_tensor *gradients);
 
 SM_BEGIN_DECLARATIONS
@@ -49,10 +49,10 @@ SM_API sm_status sm_vjp(size_t output_count, const sm_tensor *outputs,
 SM_API sm_tensor sm_stop_gradient(sm_tensor x);
 
 /* The float `value`, whose gradient goes to `inputs` by `rule` and not through its own history.
- * `destructor` may be NULL. It is given `context` once nothing can call the rule any more, and not
+ * `destructor` may be NULL. It is given `user` once nothing can call the rule any more, and not
  * at all if this call fails. */
 SM_API sm_tensor sm_custom_gradient(sm_tensor value, size_t count, const sm_tensor *inputs,
-                                    sm_gradient_rule rule, void *context, sm_destructor destructor);
+                                    sm_gradient_rule rule, void *user, sm_destructor destructor);
 
 SM_END_DECLARATIONS
 

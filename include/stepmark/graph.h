@@ -64,16 +64,19 @@ SM_API sm_status sm_synced_graph(sm_device *device, sm_hash hash, sm_graph **gra
  * that is the graph of the next mark. Cuts and runs nothing. The caller releases `*graph`. */
 SM_API sm_status sm_graph_of(size_t count, const sm_tensor *tensors, sm_graph **graph);
 
-/* Compiles a graph into the device's cache ahead of its first sync, and runs nothing. */
+/* Compiles a graph into the device's cache ahead of its first sync, on the calling thread, and runs
+ * nothing. */
 SM_API sm_status sm_compile(sm_device *device, const sm_graph *graph);
 
-/* Returns its argument. Both ignore NULL. */
+/* Add a hold on a graph and return it, and undo one. Both ignore NULL. */
 SM_API sm_graph *sm_graph_retain(sm_graph *graph);
 SM_API void sm_graph_release(sm_graph *graph);
 
-/* Zero for NULL. */
+/* The hash that a sync of this graph records; zero for NULL. */
 SM_API sm_hash sm_graph_hash(const sm_graph *graph);
 
+/* These fill in `info`, whose pointers borrow from the graph. A number past the last node or kernel
+ * is SM_ERROR_ARGUMENT. */
 SM_API sm_status sm_graph_describe(const sm_graph *graph, sm_graph_info *info);
 SM_API sm_status sm_graph_node(const sm_graph *graph, size_t node, sm_node_info *info);
 SM_API sm_status sm_graph_kernel(const sm_graph *graph, size_t kernel, sm_kernel_info *info);

@@ -20,11 +20,11 @@ typedef struct {
 SM_BEGIN_DECLARATIONS
 
 /* Fills in `info` as far as its size goes. With no CPU device open, all is zero. */
-SM_API sm_status sm_native_query(sm_native_info *info);
+SM_API sm_status sm_native_describe(sm_native_info *info);
 
 /* Builds the kernels of every program that has run, hot or not, and blocks until they are in use.
  * It is meant for tests and benchmarks, after sm_wait. A compiler that is missing, fails or hangs
- * is no error here, since every program still runs: ask sm_native_query. */
+ * is no error here, since every program still runs: ask sm_native_describe. */
 SM_API void sm_native_wait(void);
 
 SM_END_DECLARATIONS

@@ -1,5 +1,5 @@
-/* The IR nodes behind tensors: name scopes, source locations, user metadata and the text dump. None
- * of these annotations enters a graph's hash. */
+/* The IR nodes behind tensors: name scopes, source locations and user metadata. None of these
+ * annotations enters a graph's hash. */
 #ifndef STEPMARK_NODE_H
 #define STEPMARK_NODE_H
 
@@ -28,6 +28,7 @@ SM_API void sm_node_release(sm_node node);
  * computed and has let go of its operands. The string is static. */
 SM_API const char *sm_node_op(sm_node node);
 
+/* The number of a node's operands; 0 for a stale handle. */
 SM_API size_t sm_node_operand_count(sm_node node);
 
 /* One of a node's operands, which the caller releases with sm_node_release. */
@@ -50,10 +51,6 @@ SM_API void *sm_node_metadata(sm_node node, const char *key);
 SM_API sm_status sm_set_metadata(sm_tensor tensor, const char *key, void *pointer,
                                  sm_destructor destructor);
 SM_API void *sm_metadata(sm_tensor tensor, const char *key);
-
-/* Writes the pending work of some tensors of one device as graph text, and syncs nothing. The
- * caller frees `*text` with sm_text_free. */
-SM_API sm_status sm_dump(size_t count, const sm_tensor *tensors, char **text);
 
 SM_END_DECLARATIONS
 

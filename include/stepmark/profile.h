@@ -35,6 +35,7 @@ typedef struct {
     uint32_t global_size[3], local_size[3]; /* zeros on a device that has none */
 } sm_kernel_record;
 
+/* A value that a profile logged. */
 typedef struct {
     const char *name;
     uint64_t step;
@@ -52,12 +53,12 @@ typedef enum {
 SM_BEGIN_DECLARATIONS
 
 /* Starts recording. Fails with SM_ERROR_STATE if a profile is recording already. */
-SM_API sm_status sm_profile_start(const sm_profile_options *options);
+SM_API sm_status sm_profile_begin(const sm_profile_options *options);
 
-/* Ends the recording, without the runs that have not finished: call sm_wait first. The caller frees
- * `*profile` with sm_profile_free, which ignores NULL. */
-SM_API sm_status sm_profile_stop(sm_profile **profile);
-SM_API void sm_profile_free(sm_profile *profile);
+/* Ends the recording, without the runs that have not finished: call sm_wait first. The caller gives
+ * `*profile` to sm_profile_destroy, which ignores NULL. */
+SM_API sm_status sm_profile_end(sm_profile **profile);
+SM_API void sm_profile_destroy(sm_profile *profile);
 
 /* A table of the kernels by total time, with each one's share, GFLOP/s and GB/s. The caller frees
  * `*text` with sm_text_free. */

@@ -17,6 +17,7 @@ SM_BEGIN_DECLARATIONS
 /* Sets the seed, and the counter to 0. */
 SM_API sm_status sm_random_seed(sm_device *device, uint64_t seed);
 
+/* Read and set both, as a checkpoint does. */
 SM_API sm_status sm_random_get_state(sm_device *device, sm_random_state *state);
 SM_API sm_status sm_random_set_state(sm_device *device, sm_random_state state);
 

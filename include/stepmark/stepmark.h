@@ -8,6 +8,13 @@
  * - A tensor that it returns is a temporary; see tensor.h.
  * - It fails by returning a status other than SM_OK, or an error tensor, and then has changed
  *   nothing; see core.h.
+ *
+ * The end of a name says how a thing's life ends: `_close` undoes an open, `_release` undoes one
+ * hold on what is counted, `_destroy` ends what has one owner, and `_end` undoes a `_begin`.
+ *
+ * A later release only adds: functions, enumerators, and fields at the end of those structs that
+ * start with `size`. Whoever makes such a struct sets that field to its sizeof. No other struct
+ * ever changes.
  */
 #ifndef STEPMARK_STEPMARK_H
 #define STEPMARK_STEPMARK_H

@@ -15,7 +15,7 @@ static PyObject *load_safetensors(smi_py_call *call, sm_device *device, const ch
     PyObject *metadata = tensors ? PyList_New(0) : NULL;
     for (size_t i = 0; metadata && (name = sm_safetensors_key(file, i)); i++)
         smi_py_append(&metadata, Py_BuildValue("ss", name, sm_safetensors_metadata(file, name)));
-    sm_safetensors_free(file);
+    sm_safetensors_destroy(file);
     return Py_BuildValue("NN", tensors, metadata);
 }
 

@@ -2,16 +2,16 @@
 #include "binding.h"
 
 static void free_profile(PyObject *capsule) {
-    sm_profile_free(PyCapsule_GetPointer(capsule, SMI_PY_PROFILE));
+    sm_profile_destroy(PyCapsule_GetPointer(capsule, SMI_PY_PROFILE));
 }
 
 static PyObject *stop_profile(void) {
     sm_profile *profile;
-    if (!smi_py_succeeded(sm_profile_stop(&profile)))
+    if (!smi_py_succeeded(sm_profile_end(&profile)))
         return NULL;
     PyObject *capsule = PyCapsule_New(profile, SMI_PY_PROFILE, free_profile);
     if (!capsule)
-        sm_profile_free(profile);
+        sm_profile_destroy(profile);
     return capsule;
 }
 
@@ -36,9 +36,9 @@ static PyObject *logged_values(const sm_profile *profile, sm_device *device) {
 }
 
 #define FUNCTIONS(X)                                                                               \
-    X(profile_start, "ubs",                                                                        \
-      STATUS(sm_profile_start(OPTIONS(sm_profile_options, U(0), B(1) ? S(2) : NULL))))             \
-    X(profile_stop, "", stop_profile())                                                            \
+    X(profile_begin, "ubs",                                                                        \
+      STATUS(sm_profile_begin(OPTIONS(sm_profile_options, U(0), B(1) ? S(2) : NULL))))             \
+    X(profile_end, "", stop_profile())                                                             \
     X(profile_summary, "f", TEXT(sm_profile_summary(P(0), &call.text)))                            \
     X(profile_save, "fp", STATUS(BLOCKING(sm_profile_save(P(0), S(1)))))                           \
     X(profile_dropped, "f", PyLong_FromUnsignedLongLong(sm_profile_dropped(P(0))))                 \

@@ -109,7 +109,7 @@ static bool signal_handler_raised(void *unused) {
 }
 
 void smi_py_block(smi_py_call *call) {
-    sm_set_interrupt(signal_handler_raised, NULL);
+    sm_set_interrupt_callback(signal_handler_raised, NULL);
     call->thread = PyEval_SaveThread();
 }
 

@@ -262,8 +262,8 @@ random_get_state: Callable[..., tuple[int, int]]
 random_set_state: Callable[..., None]
 
 # profile.c
-profile_start: Callable[..., None]
-profile_stop: Callable[..., Any]
+profile_begin: Callable[..., None]
+profile_end: Callable[..., Any]
 profile_summary: Callable[..., str]
 profile_save: Callable[..., None]
 profile_dropped: Callable[..., int]

@@ -52,13 +52,13 @@ def profile(
     `values` logs the value of each node whose "scope/op" starts with it, which is slow.
     """
     recording = Profile()
-    _core.profile_start(max_bytes, values is not None, values or "")
+    _core.profile_begin(max_bytes, values is not None, values or "")
     try:
         yield recording
         for device in opened_devices():
             _core.wait(device._handle)
     finally:
-        recording._handle = _core.profile_stop()
+        recording._handle = _core.profile_end()
     if path is not None:
         recording.save(path)
 

@@ -150,13 +150,13 @@ sm_status sm_safetensors_load(sm_device *device, const char *path, sm_safetensor
     *file = smi_allocate_zeroed(1, sizeof **file);
     sm_status status = *file ? load(*file, device, path) : SM_ERROR_MEMORY;
     if (smi_report("safetensors_load", smi_file_blame(status, "", path)) != SM_OK) {
-        sm_safetensors_free(*file);
+        sm_safetensors_destroy(*file);
         *file = NULL;
     }
     return status;
 }
 
-void sm_safetensors_free(sm_safetensors *file) {
+void sm_safetensors_destroy(sm_safetensors *file) {
     if (!file)
         return;
     for (size_t index = 0; index < file->count; index++)

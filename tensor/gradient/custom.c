@@ -86,13 +86,13 @@ static user_rule *attach_rule(smi_builder *builder, smi_node *alias, user_rule c
 }
 
 sm_tensor sm_custom_gradient(sm_tensor value, size_t count, const sm_tensor *inputs,
-                             sm_gradient_rule rule, void *context, sm_destructor destructor) {
+                             sm_gradient_rule rule, void *user, sm_destructor destructor) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "custom_gradient");
     smi_node *alias = user_alias(&call, value, count, inputs);
     if (!rule)
         alias = smi_build_fail(builder, SM_ERROR_ARGUMENT, "the rule is NULL");
-    user_rule *attached = attach_rule(builder, alias, (user_rule){rule, context, NULL});
+    user_rule *attached = attach_rule(builder, alias, (user_rule){rule, user, NULL});
     sm_tensor result = smi_call_wrap(&call, attached ? alias : NULL);
     if (attached && result.id)
         attached->destructor = destructor;

@@ -39,7 +39,7 @@ static bool permit_a_run(void *device) {
 
 Test(interrupt, ends_every_kind_of_wait_and_the_runs_go_on) {
     sm_device *device = open_gated();
-    sm_set_interrupt(always, NULL);
+    sm_set_interrupt_callback(always, NULL);
     sm_tensor w = sm_keep(VECTOR(device, 0));
     for (int step = 0; step <= SMI_MAX_QUEUED_RUNS; step++) {
         sm_assign(w, sm_add(w, test_number(device, 1)));
@@ -51,7 +51,7 @@ Test(interrupt, ends_every_kind_of_wait_and_the_runs_go_on) {
     EXPECT_STATUS(sm_item(w, &value), SM_ERROR_INTERRUPTED, "item");
     EXPECT_ERROR(sm_to_device(w, NULL), SM_ERROR_INTERRUPTED, "to_device");
 
-    sm_set_interrupt(NULL, NULL);
+    sm_set_interrupt_callback(NULL, NULL);
     for (int step = 0; step <= SMI_MAX_QUEUED_RUNS; step++)
         sem_post(&permits);
     EXPECT_VALUES(w, SMI_MAX_QUEUED_RUNS + 1);
@@ -60,7 +60,7 @@ Test(interrupt, ends_every_kind_of_wait_and_the_runs_go_on) {
 
 Test(interrupt, a_wait_goes_on_while_the_answer_is_no) {
     sm_device *device = open_gated();
-    sm_set_interrupt(permit_a_run, device);
+    sm_set_interrupt_callback(permit_a_run, device);
     EXPECT_VALUES(sm_square(VECTOR(device, 3)), 9);
     test_close(device);
 }

@@ -171,12 +171,14 @@ static void *handle_a_long_chain(void *argument) {
     job *mine = argument;
     sm_release(long_chain(mine->tensor, mine->number));
     sm_tensor end = long_chain(mine->tensor, mine->number), gradient;
-    char *text;
-    mine->right = sm_dump(1, &end, &text) == SM_OK && strstr(text, "outputs %1000000\n") &&
-                  sm_grad(end, 1, &mine->tensor, &gradient) == SM_OK &&
-                  sm_mark_step(mine->device) == SM_OK && sm_sync(mine->device) == SM_OK &&
-                  reads_as(end, 5);
+    sm_graph *graph;
+    char *text = NULL;
+    mine->right =
+        sm_graph_of(1, &end, &graph) == SM_OK && sm_graph_to_text(graph, &text) == SM_OK &&
+        strstr(text, "outputs %1000000\n") && sm_grad(end, 1, &mine->tensor, &gradient) == SM_OK &&
+        sm_mark_step(mine->device) == SM_OK && sm_sync(mine->device) == SM_OK && reads_as(end, 5);
     sm_text_free(text);
+    sm_graph_release(graph);
     return NULL;
 }
 

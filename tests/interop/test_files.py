@@ -44,7 +44,7 @@ def bind():
         "sm_npy_load": (Tensor, pointer, text),
         "sm_safetensors_save": (status, text, size, pointer, pointer, size, pointer, pointer),
         "sm_safetensors_load": (status, pointer, text, pointer),
-        "sm_safetensors_free": (None, pointer),
+        "sm_safetensors_destroy": (None, pointer),
         "sm_safetensors_count": (size, pointer),
         "sm_safetensors_tensor": (Tensor, pointer, text),
         "sm_safetensors_metadata": (text, pointer, text),
@@ -152,7 +152,7 @@ def test_loads_what_safetensors_saves(device, tmp_path):
         assert_identical(download(sm.sm_safetensors_tensor(file, name.encode())), array)
     for key, value in METADATA.items():
         assert sm.sm_safetensors_metadata(file, key.encode()) == value.encode()
-    sm.sm_safetensors_free(file)
+    sm.sm_safetensors_destroy(file)
 
 
 @pytest.mark.parametrize(("arrays", "metadata"), [(ARRAYS, METADATA), ({}, {})])

@@ -367,7 +367,10 @@ def test_a_whole_gpt_training_step_agrees_with_cpu():
         live = (Tensor * 1000)()
         outputs = [loss, *gradients, *live[: library.sm_live_tensors(device, live, c_size_t(1000))]]
 
-        text = text_from("dump", *listed(outputs))
+        step = ctypes.c_void_p()
+        call("graph_of", *listed(outputs), byref(step))
+        text = text_from("graph_to_text", step)
+        library.sm_graph_release(step)
         argument_count, arguments = listed([Tensor()] * len(re.findall("= (input|scalar) ", text)))
         call("pending_arguments", *listed(outputs), argument_count, arguments)
         with parsed(text) as graph:

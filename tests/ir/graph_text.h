@@ -14,10 +14,19 @@ static inline sm_graph *test_parse(const char *text) {
     return graph;
 }
 
+/* The text of some tensors' pending work. The caller frees it. */
+static inline char *test_text_of(size_t count, const sm_tensor *tensors) {
+    sm_graph *graph;
+    char *text;
+    REQUIRE_OK(sm_graph_of(count, tensors, &graph));
+    REQUIRE_OK(sm_graph_to_text(graph, &text));
+    sm_graph_release(graph);
+    return text;
+}
+
 /* The graph of some tensors' pending work, by way of its text. */
 static inline sm_graph *test_dumped(size_t count, const sm_tensor *tensors) {
-    char *text;
-    REQUIRE_OK(sm_dump(count, tensors, &text));
+    char *text = test_text_of(count, tensors);
     sm_graph *graph = test_parse(text);
     sm_text_free(text);
     return graph;

@@ -16,8 +16,7 @@ Test(apply, takes_inputs_by_number_and_then_scalars_and_passes_gradients) {
         sm_tensor arguments[] = {x, TENSOR(device, SM_F32, SM_NO_DIMS, 2), test_number(device, 3)};
         REQUIRE_OK(sm_graph_apply(graph, device, 3, arguments, 2, outputs));
         REQUIRE_OK(sm_grad(outputs[0], 1, &x, &gradient));
-        char *text;
-        REQUIRE_OK(sm_dump(1, outputs, &text));
+        char *text = test_text_of(1, outputs);
         cr_expect(strstr(text, "scope \"scaled\""));
         sm_text_free(text);
         EXPECT_VALUES(outputs[0], 15);

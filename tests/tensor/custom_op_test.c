@@ -1,5 +1,6 @@
 /* Custom ops, through the public API. */
 #include "tests/device_arena/stepping.h"
+#include "tests/ir/graph_text.h"
 
 #include <stdio.h>
 #include <stepmark/custom.h>
@@ -127,8 +128,7 @@ static sm_tensor apply_text(sm_device *device, const char *text, sm_tensor argum
 Test(custom_op, survives_the_text_form) {
     FOR_EACH_DEVICE(device) {
         sm_tensor x = VECTOR(device, 2, 3), y = apply("product", x, x, 5);
-        char *text;
-        REQUIRE_OK(sm_dump(1, &y, &text));
+        char *text = test_text_of(1, &y);
         sm_tensor parsed = apply_text(device, text, x);
         sm_text_free(text);
         cr_expect(test_same_hash(hash_of(parsed), hash_of(y)));

@@ -1,5 +1,6 @@
-/* Nodes, their metadata and the text dump. */
+/* Nodes, their metadata and their text. */
 #include "tests/device_arena/stepping.h"
+#include "tests/ir/graph_text.h"
 
 #include <string.h>
 
@@ -66,7 +67,7 @@ Test(node, metadata_passes_to_the_placeholder_and_is_destroyed_once_with_no_lock
     cr_expect(on_root.destroyed == 1 && on_inner.destroyed == 1 && at_close.destroyed == 1);
 }
 
-Test(node, a_dump_shows_annotations_as_text_and_syncs_nothing) {
+Test(node, graph_text_shows_annotations_as_text_and_syncs_nothing) {
     sm_device *device = test_open("ref");
     sm_tensor x = VECTOR(device, 1, 2);
     sm_scope_begin("model");
@@ -79,8 +80,7 @@ Test(node, a_dump_shows_annotations_as_text_and_syncs_nothing) {
     sm_scope_end();
     EXPECT_STATUS(sm_scope_end(), SM_ERROR_STATE, "no name scope");
 
-    char *text;
-    REQUIRE_OK(sm_dump(1, &y, &text));
+    char *text = test_text_of(1, &y);
     cr_expect_str_eq(
         strchr(text, '%'),
         "%0 = input {0} : f32[2]\n"

@@ -6,6 +6,7 @@
 
 SM_BEGIN_DECLARATIONS
 
+/* Tensors whose elements are all alike. */
 SM_API sm_tensor sm_zeros(sm_device *device, sm_dtype dtype, sm_dims shape);
 SM_API sm_tensor sm_ones(sm_device *device, sm_dtype dtype, sm_dims shape);
 SM_API sm_tensor sm_full(sm_device *device, sm_dtype dtype, sm_dims shape, double value);

@@ -24,6 +24,7 @@ SM_API sm_tensor sm_moveaxis(sm_tensor x, sm_dims sources, sm_dims destinations)
 /* Swaps the last two axes. */
 SM_API sm_tensor sm_matrix_transpose(sm_tensor x);
 
+/* Adds leading axes, and repeats those of length 1, to reach `shape`. */
 SM_API sm_tensor sm_broadcast_to(sm_tensor x, sm_dims shape);
 
 /* Writes each tensor's broadcast to their common shape. `results` may be `tensors`. */
@@ -40,6 +41,7 @@ SM_API sm_status sm_split(sm_tensor x, sm_dims lengths, int64_t axis, sm_tensor 
 /* Writes the parts along an axis, without that axis. `count` must be its length. */
 SM_API sm_status sm_unstack(sm_tensor x, int64_t axis, size_t count, sm_tensor *parts);
 
+/* Reverses the order along each of `axes`. */
 SM_API sm_tensor sm_flip(sm_tensor x, sm_dims axes);
 
 /* Shifts toward higher positions and around the end, by one shift for each axis or one for all. */

@@ -286,9 +286,9 @@ int64_t smi_native_count_run(smi_native_program *program) {
 
 /* ---- The public calls ---- */
 
-sm_status sm_native_query(sm_native_info *info) {
+sm_status sm_native_describe(sm_native_info *info) {
     if (!info || info->size < sizeof info->size)
-        return smi_report("native_query",
+        return smi_report("native_describe",
                           smi_fail(SM_ERROR_ARGUMENT, "expected a struct with its size set"));
     lock();
     tier.info.size = info->size;

@@ -85,19 +85,19 @@ Test(nan_check, the_environment_switches_it_on) {
 Test(logged_values, are_those_of_the_chosen_scope_even_if_fused_away) {
     FOR_EACH_DEVICE(device) {
         sm_tensor x = VECTOR(device, 1, 2);
-        REQUIRE_OK(sm_profile_start(
+        REQUIRE_OK(sm_profile_begin(
             &(sm_profile_options){.size = sizeof(sm_profile_options), .values = "inner/"}));
         sm_scope_begin("inner");
         sm_tensor doubled = sm_add(x, x);
         sm_scope_end();
         EXPECT_VALUES(sm_negative(doubled), -2, -4);
         sm_profile *profile;
-        REQUIRE_OK(sm_profile_stop(&profile));
+        REQUIRE_OK(sm_profile_end(&profile));
         sm_logged_value value;
         cr_assert_eq(sm_profile_values(profile, &value, 1), 1);
         cr_expect_str_eq(value.name, "inner/add");
         cr_expect(value.array.dtype == SM_F32 && value.array.rank == 1 && value.array.dims[0] == 2);
         cr_expect_arr_eq(value.array.data, ((float[]){2, 4}), 2 * sizeof(float));
-        sm_profile_free(profile);
+        sm_profile_destroy(profile);
     }
 }

@@ -30,14 +30,14 @@ static sm_tensor run_steps(sm_device *device, const char *scope, int count) {
 
 static sm_profile *stop(void) {
     sm_profile *profile;
-    REQUIRE_OK(sm_profile_stop(&profile));
+    REQUIRE_OK(sm_profile_end(&profile));
     return profile;
 }
 
 /* Frees the profile, and gives its trace as an independent parser reads it. */
 static json_t *trace_of(sm_profile *profile) {
     REQUIRE_OK(sm_profile_save(profile, "trace.json"));
-    sm_profile_free(profile);
+    sm_profile_destroy(profile);
     json_error_t error;
     json_t *trace = json_load_file("trace.json", JSON_REJECT_DUPLICATES, &error);
     cr_assert(trace, "line %d: %s", error.line, error.text);
@@ -80,9 +80,9 @@ Test(profile, a_graph_handle_has_a_record_of_each_kernel) {
         EXPECT_STATUS(sm_graph_kernel_record(graph, 0, &record), SM_ERROR_STATE, "has not run");
 
         uint64_t before = sm_tracer_now();
-        REQUIRE_OK(sm_profile_start(NULL));
+        REQUIRE_OK(sm_profile_begin(NULL));
         sm_tensor profiled = run_steps(device, "layer", 3);
-        sm_profile_free(stop());
+        sm_profile_destroy(stop());
         EXPECT_COUNTER(device, "compiles", 1);
         EXPECT_SAME(profiled, plain, 0);
 
@@ -99,7 +99,7 @@ Test(profile, a_graph_handle_has_a_record_of_each_kernel) {
 
 Test(profile, the_trace_has_tracks_and_memory) {
     FOR_EACH_DEVICE(device) {
-        REQUIRE_OK(sm_profile_start(NULL));
+        REQUIRE_OK(sm_profile_begin(NULL));
         REQUIRE_OK(sm_set_step_name(device, "fit"));
         run_steps(device, "layer", 3);
         json_t *trace = trace_of(stop()), *traced, *compiled, *step, *kernel, *memory;
@@ -121,7 +121,7 @@ Test(profile, any_name_stays_text_in_any_locale) {
     sm_device *device = test_open("cpu");
     const char *name = "a\"b\\\n\x1b%s\xc3\xa9\xff",
                *expected = "a\"b\\\n\x1b%s\xc3\xa9\xef\xbf\xbd";
-    REQUIRE_OK(sm_profile_start(&(sm_profile_options){sizeof(sm_profile_options), .values = ""}));
+    REQUIRE_OK(sm_profile_begin(&(sm_profile_options){sizeof(sm_profile_options), .values = ""}));
     REQUIRE_OK(sm_set_step_name(device, name));
     run_steps(device, name, 1);
     EXPECT_VALUES(sm_negative(VECTOR(device, 0.5, NAN, INFINITY)), -0.5, NAN, -INFINITY);
@@ -178,7 +178,7 @@ Test(profile, tracer_calls_are_safe_without_a_tracer) {
 }
 
 Test(profile, device_times_reach_the_record_the_table_and_the_trace) {
-    REQUIRE_OK(sm_profile_start(&(sm_profile_options){sizeof(sm_profile_options), 0, "chosen"}));
+    REQUIRE_OK(sm_profile_begin(&(sm_profile_options){sizeof(sm_profile_options), 0, "chosen"}));
     sm_device *device = run_reporting_back_end();
     sm_graph *graph = graph_of_step(device, 0);
     test_close(device);
@@ -215,7 +215,7 @@ Test(profile, device_times_reach_the_record_the_table_and_the_trace) {
 
 Test(profile, a_full_recording_counts_what_it_drops_and_keeps_adding_up) {
     sm_device *device = test_open("cpu");
-    REQUIRE_OK(sm_profile_start(&(sm_profile_options){sizeof(sm_profile_options), 4096}));
+    REQUIRE_OK(sm_profile_begin(&(sm_profile_options){sizeof(sm_profile_options), 4096}));
     run_steps(device, "layer", 200);
     sm_profile *profile = stop();
     json_int_t dropped = (json_int_t)sm_profile_dropped(profile);
@@ -256,13 +256,13 @@ Test(profile, may_start_and_stop_while_other_threads_step) {
     for (int i = 0; i < 2; i++)
         cr_assert_eq(pthread_create(&threads[i], NULL, step_without_waiting, devices[i]), 0);
     while (steppers > 0) {
-        REQUIRE_OK(sm_profile_start(&(sm_profile_options){sizeof(sm_profile_options), 0, "add"}));
+        REQUIRE_OK(sm_profile_begin(&(sm_profile_options){sizeof(sm_profile_options), 0, "add"}));
         sched_yield();
         sm_profile *profile = stop();
         char *summary;
         REQUIRE_OK(sm_profile_summary(profile, &summary));
         sm_text_free(summary);
-        sm_profile_free(profile);
+        sm_profile_destroy(profile);
     }
     for (int i = 0; i < 2; i++) {
         void *right;
@@ -291,7 +291,7 @@ Test(profile, any_allocation_may_fail) {
         countdown = refused++;
         smi_memory_set_gate(refuse_one);
         sm_status statuses[] = {SM_OK, SM_OK, SM_OK, SM_OK};
-        statuses[0] = sm_profile_start(&(sm_profile_options){sizeof(sm_profile_options), 0, ""});
+        statuses[0] = sm_profile_begin(&(sm_profile_options){sizeof(sm_profile_options), 0, ""});
         statuses[1] = test_try_read(y, 1, &value);
         if (statuses[0] == SM_OK) {
             profile = stop();
@@ -303,17 +303,17 @@ Test(profile, any_allocation_may_fail) {
             cr_expect(statuses[i] == SM_OK || statuses[i] == SM_ERROR_MEMORY);
         EXPECT_VALUES(y, 9);
         sm_text_free(summary);
-        sm_profile_free(profile);
+        sm_profile_destroy(profile);
         test_close(device);
     } while (countdown < 0);
 }
 
 Test(profile, calls_out_of_order_are_refused) {
     sm_profile *profile;
-    EXPECT_STATUS(sm_profile_stop(&profile), SM_ERROR_STATE, "no profile");
-    REQUIRE_OK(sm_profile_start(NULL));
-    EXPECT_STATUS(sm_profile_start(NULL), SM_ERROR_STATE, "already");
-    EXPECT_STATUS(sm_profile_stop(NULL), SM_ERROR_ARGUMENT, "NULL");
+    EXPECT_STATUS(sm_profile_end(&profile), SM_ERROR_STATE, "no profile");
+    REQUIRE_OK(sm_profile_begin(NULL));
+    EXPECT_STATUS(sm_profile_begin(NULL), SM_ERROR_STATE, "already");
+    EXPECT_STATUS(sm_profile_end(NULL), SM_ERROR_ARGUMENT, "NULL");
     profile = stop();
     EXPECT_STATUS(sm_profile_save(profile, "absent/trace.json"), SM_ERROR_IO, "absent/trace.json");
     EXPECT_STATUS(sm_profile_save(NULL, "trace.json"), SM_ERROR_ARGUMENT, "NULL");
@@ -330,7 +330,7 @@ Test(profile, the_environments_recording_cannot_be_taken_from_its_file) {
     setenv("STEPMARK_PROFILE", "trace.json", 1);
     test_close(test_open("ref"));
     sm_profile *profile;
-    EXPECT_STATUS(sm_profile_stop(&profile), SM_ERROR_STATE, "STEPMARK_PROFILE");
+    EXPECT_STATUS(sm_profile_end(&profile), SM_ERROR_STATE, "STEPMARK_PROFILE");
     cr_expect_null(profile);
-    EXPECT_STATUS(sm_profile_start(NULL), SM_ERROR_STATE, "recording already");
+    EXPECT_STATUS(sm_profile_begin(NULL), SM_ERROR_STATE, "recording already");
 }

@@ -78,12 +78,12 @@ Test(vulkan_runtime, dispatches_reach_the_graph_handle_and_the_profile) {
     sm_assign(x, sm_tanh(x));
     finish_step(device);
     uint64_t before = sm_tracer_now();
-    REQUIRE_OK(sm_profile_start(NULL));
+    REQUIRE_OK(sm_profile_begin(NULL));
     for (int step = 0; step < 2; step++) {
         sm_assign(x, sm_tanh(x));
         finish_step(device);
     }
-    REQUIRE_OK(sm_profile_stop(&profile));
+    REQUIRE_OK(sm_profile_end(&profile));
 
     sm_hash hash;
     sm_graph *graph;
@@ -98,7 +98,7 @@ Test(vulkan_runtime, dispatches_reach_the_graph_handle_and_the_profile) {
     REQUIRE_OK(sm_profile_summary(profile, &summary));
     cr_expect(strstr(summary, "tanh"), "%s", summary);
     sm_text_free(summary);
-    sm_profile_free(profile);
+    sm_profile_destroy(profile);
     sm_graph_release(graph);
     test_close(device);
 }

@@ -62,7 +62,7 @@ Test(safetensors, loads_metadata_padding_odd_offsets_and_any_name) {
         cr_expect_null(sm_safetensors_key(file, 2));
         cr_expect_str_eq(sm_safetensors_metadata(file, "note"), "[[[\"{,");
         cr_expect_null(sm_safetensors_metadata(file, "absent"));
-        sm_safetensors_free(file);
+        sm_safetensors_destroy(file);
     }
 }
 
@@ -99,7 +99,7 @@ Test(safetensors, carries_every_dtype_and_saves_over_the_file_just_loaded) {
             REQUIRE_OK(sm_safetensors_load(device, PATH, &file));
             for (size_t index = 0; index < SM_F64; index++)
                 loaded[index] = sm_safetensors_tensor(file, names[index]);
-            sm_safetensors_free(file);
+            sm_safetensors_destroy(file);
         }
         for (size_t index = 0; index < SM_F64; index++)
             EXPECT_SAME(loaded[index], tensors[index], 0);
@@ -120,7 +120,7 @@ Test(safetensors, computes_pending_tensors_in_one_graph_for_each_device) {
     REQUIRE_OK(sm_assign(sm_safetensors_tensor(file, "d"), tensors[0]));
     EXPECT_VALUES(sm_safetensors_tensor(file, "d"), 3, 3);
     test_close(first);
-    sm_safetensors_free(file);
+    sm_safetensors_destroy(file);
     cr_expect_null(sm_device_name(first));
     test_close(second);
 }
@@ -245,7 +245,7 @@ Test(safetensors, loads_all_or_nothing_when_any_allocation_fails) {
         test_close(device);
     }
     EXPECT_VALUES(sm_safetensors_tensor(file, "b"), 2);
-    sm_safetensors_free(file);
+    sm_safetensors_destroy(file);
 }
 
 static _Atomic size_t allocated;
@@ -270,6 +270,6 @@ Test(safetensors, takes_little_memory_beyond_the_tensors) {
         REQUIRE_OK(sm_safetensors_save("copy", 1, NAMES("a"), &loaded, 0, NULL, NULL));
         smi_memory_set_gate(NULL);
         cr_expect_lt(allocated, BYTE_COUNT + BYTE_COUNT / 3);
-        sm_safetensors_free(file);
+        sm_safetensors_destroy(file);
     }
 }

@@ -1,5 +1,6 @@
 /* Reverse mode as a whole: what history it follows, what it refuses, and what it builds. */
 #include "base/memory.h"
+#include "tests/ir/graph_text.h"
 #include "tests/support/support.h"
 
 #include <pthread.h>
@@ -21,8 +22,7 @@ static sm_tensor grad(sm_tensor loss, sm_tensor input) {
 }
 
 static size_t count_in_dump(sm_tensor tensor, const char *word) {
-    char *text;
-    REQUIRE_OK(sm_dump(1, &tensor, &text));
+    char *text = test_text_of(1, &tensor);
     size_t count = 0;
     for (const char *at = text; (at = strstr(at, word)); at++)
         count++;

@@ -16,7 +16,7 @@ static inline void test_native_switch_on(void) {
 
 static inline sm_native_info test_native_info(void) {
     sm_native_info info = {sizeof info};
-    cr_assert_eq(sm_native_query(&info), SM_OK);
+    cr_assert_eq(sm_native_describe(&info), SM_OK);
     return info;
 }
 
