@@ -57,7 +57,13 @@ SMI_LANEWISE smi_ints LOAD_1(const void *from) {
 
 #define OUTLINED static __attribute__((noinline, unused))
 
-#if SMI_LANES == 8
+#if SMI_LANES == 16
+#define LOAD_PART(from, count)                                                                     \
+    ((smi_ints)__builtin_ia32_loadups512_mask((const float *)(from), (smi_floats){0},              \
+                                              (1U << (count)) - 1))
+#define STORE_PART(to, count, x)                                                                   \
+    __builtin_ia32_storeups512_mask((float *)(to), (smi_floats)(x), (1U << (count)) - 1)
+#elif SMI_LANES == 8
 #define LOAD_PART(from, count)                                                                     \
     ((smi_ints)__builtin_ia32_maskloadps256((const smi_floats *)(from), BELOW(count)))
 #define STORE_PART(to, count, x)                                                                   \
@@ -97,7 +103,10 @@ OUTLINE(cos)
 
 /* The whole product of each pair's low half with `factor`. */
 SMI_LANEWISE smi_pairs multiply_low(smi_pairs x, unsigned factor) {
-#if SMI_LANES == 8
+#if SMI_LANES == 16
+    __asm__("vpmuludq %2, %1, %0" : "=v"(x) : "v"(x), "v"(SPLAT(smi_words, factor)));
+    return x;
+#elif SMI_LANES == 8
     return (smi_pairs)__builtin_ia32_pmuludq256((smi_ints)x, SPLAT(smi_ints, (int)factor));
 #elif SMI_LANES == 4 && defined(__SSE2__)
     return (smi_pairs)__builtin_ia32_pmuludq128((smi_ints)x, SPLAT(smi_ints, (int)factor));

@@ -62,9 +62,13 @@ SMI_LANEWISE smi_floats smi_floats_with_sign(smi_floats magnitude, smi_floats si
     return (smi_floats)((smi_words)magnitude | ((smi_words)sign & SMI_SIGN_BIT));
 }
 
-/* a < b ? a : b, and a > b ? a : b. Both give b for NaN, as x86's instructions do. */
+/* a < b ? a : b, and a > b ? a : b. Both give b for NaN, as x86's instructions do. GCC and clang
+ * share few of their AVX-512 built-ins, hence the assembly here and below. */
 SMI_LANEWISE smi_floats smi_floats_lesser(smi_floats a, smi_floats b) {
-#if SMI_LANES == 8
+#if SMI_LANES == 16
+    __asm__("vminps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    return a;
+#elif SMI_LANES == 8
     return __builtin_ia32_minps256(a, b);
 #elif SMI_LANES == 4 && defined(__SSE2__)
     return __builtin_ia32_minps(a, b);
@@ -74,7 +78,10 @@ SMI_LANEWISE smi_floats smi_floats_lesser(smi_floats a, smi_floats b) {
 }
 
 SMI_LANEWISE smi_floats smi_floats_greater(smi_floats a, smi_floats b) {
-#if SMI_LANES == 8
+#if SMI_LANES == 16
+    __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    return a;
+#elif SMI_LANES == 8
     return __builtin_ia32_maxps256(a, b);
 #elif SMI_LANES == 4 && defined(__SSE2__)
     return __builtin_ia32_maxps(a, b);
@@ -121,8 +128,16 @@ SMI_LANEWISE smi_floats smi_floats_multiply_add(smi_floats a, smi_floats b, smi_
 }
 
 SMI_LANEWISE smi_floats smi_floats_sqrt(smi_floats x) {
-#if SMI_LANES == 8
+#if SMI_LANES == 16
+    __asm__("vsqrtps %1, %0" : "=v"(x) : "v"(x));
+    return x;
+#elif SMI_LANES == 8
     return __builtin_ia32_sqrtps256(x);
+#elif defined(__SSE2__)
+    return __builtin_ia32_sqrtps(x);
+#elif defined(__aarch64__)
+    __asm__("fsqrt %0.4s, %1.4s" : "=w"(x) : "w"(x));
+    return x;
 #else
     for (int lane = 0; lane < SMI_LANES; lane++)
         x[lane] = __builtin_sqrtf(x[lane]);
