@@ -1,4 +1,11 @@
-/* The run queue and its thread. */
+/* The run queue and its thread.
+ *
+ * Many loops wait right after they sync. Waking the thread then only makes it contend with the
+ * waiter and the kernels' workers, which costs some 25 us a step. So after a start the thread
+ * dozes, looking at the queue now and then, and meanwhile a start is deferred: it wakes nobody. If
+ * no waiter takes that run promptly, the following starts are not deferred, twice as many after
+ * each such miss.
+ */
 #include "device_arena/queue.h"
 
 #include "device_arena/program.h"
@@ -7,9 +14,17 @@
 #include <signal.h>
 #include <time.h>
 
-/* Short enough that an interrupt feels immediate, and long enough that waking another thread for a
- * longer run costs nothing beside it. */
-enum { BRIEF_NANOSECONDS = 50 * 1000 * 1000, NANOSECONDS_PER_SECOND = 1000 * 1000 * 1000 };
+enum {
+    NANOSECONDS_PER_SECOND = 1000 * 1000 * 1000,
+    /* Short enough that an interrupt feels immediate, and long enough that waking another thread
+     * for a longer run costs nothing beside it. */
+    BRIEF_NANOSECONDS = 50 * 1000 * 1000,
+    /* The longest that a deferred run waits. Steps that take longer do not notice a wake-up. */
+    DOZE_NANOSECONDS = 2 * 1000 * 1000,
+    /* About what a wake-up costs, so a run that is taken this soon has lost nothing. */
+    PROMPT_NANOSECONDS = 30 * 1000,
+    MOST_BACKOFF = 1024,
+};
 
 typedef struct {
     smi_cut *first, *last;
@@ -27,6 +42,10 @@ struct smi_queue {
     _Atomic uint64_t finished;
     bool executing, has_thread, closing;
     pthread_t thread;
+
+    bool started_lately, dozing;
+    int64_t deferred_at; /* when the first waiting run's start was deferred; 0 if it was not */
+    int backoff, eager_starts;
 };
 
 static void append(cut_list *list, smi_cut *cut) {
@@ -35,11 +54,22 @@ static void append(cut_list *list, smi_cut *cut) {
     list->last = cut;
 }
 
-/* The clock that condition variables time out by. */
-static int64_t wall_nanoseconds(void) {
+static int64_t nanoseconds(void) {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
+}
+
+static void wait_until(smi_queue *queue, pthread_cond_t *condition, int64_t time) {
+    struct timespec deadline = {time / NANOSECONDS_PER_SECOND, time % NANOSECONDS_PER_SECOND};
+    pthread_cond_timedwait(condition, &queue->lock, &deadline);
+}
+
+static void judge_deferral(smi_queue *queue, int64_t now) {
+    bool missed = now - queue->deferred_at > PROMPT_NANOSECONDS;
+    queue->backoff = missed ? SMI_MIN(2 * queue->backoff + 1, MOST_BACKOFF) : 0;
+    queue->eager_starts = queue->backoff;
+    queue->deferred_at = 0;
 }
 
 static bool can_execute(const smi_queue *queue) {
@@ -51,9 +81,11 @@ static void execute_next(smi_queue *queue) {
     smi_cut *cut = queue->waiting.first;
     queue->waiting.first = cut->next;
     queue->executing = true;
+    int64_t start = nanoseconds();
+    if (queue->deferred_at)
+        judge_deferral(queue, start);
     pthread_mutex_unlock(&queue->lock);
 
-    int64_t start = wall_nanoseconds();
     if (cut->scratch)
         smi_scratch_adopt(&queue->scratch, cut->scratch, cut->program->compilation.scratch_bytes);
     smi_run(queue->device, cut, &queue->scratch);
@@ -61,10 +93,20 @@ static void execute_next(smi_queue *queue) {
 
     pthread_mutex_lock(&queue->lock);
     queue->executing = false;
-    cut->program->is_brief = wall_nanoseconds() - start < BRIEF_NANOSECONDS;
+    cut->program->is_brief = nanoseconds() - start < BRIEF_NANOSECONDS;
     append(&queue->done, cut);
     queue->finished++;
     pthread_cond_broadcast(&queue->run_finished);
+}
+
+static void rest(smi_queue *queue) {
+    queue->dozing = queue->started_lately;
+    queue->started_lately = false;
+    if (queue->dozing)
+        wait_until(queue, &queue->work_arrived, nanoseconds() + DOZE_NANOSECONDS);
+    else
+        pthread_cond_wait(&queue->work_arrived, &queue->lock);
+    queue->dozing = false;
 }
 
 static void *serve(void *argument) {
@@ -74,7 +116,7 @@ static void *serve(void *argument) {
         if (can_execute(queue))
             execute_next(queue);
         else
-            pthread_cond_wait(&queue->work_arrived, &queue->lock);
+            rest(queue);
     }
     pthread_mutex_unlock(&queue->lock);
     return NULL;
@@ -97,7 +139,12 @@ static void wake_thread(smi_queue *queue) {
 
 void smi_queue_start(smi_queue *queue) {
     pthread_mutex_lock(&queue->lock);
-    wake_thread(queue);
+    queue->eager_starts -= queue->eager_starts > 0;
+    queue->started_lately = queue->eager_starts == 0;
+    if (queue->dozing && queue->started_lately && !queue->deferred_at && can_execute(queue))
+        queue->deferred_at = nanoseconds();
+    else
+        wake_thread(queue);
     pthread_mutex_unlock(&queue->lock);
 }
 
@@ -114,17 +161,16 @@ void smi_queue_wait(smi_queue *queue, uint64_t run) {
 }
 
 bool smi_queue_wait_briefly(smi_queue *queue, uint64_t run) {
-    int64_t end = wall_nanoseconds() + BRIEF_NANOSECONDS;
-    struct timespec deadline = {end / NANOSECONDS_PER_SECOND, end % NANOSECONDS_PER_SECOND};
+    int64_t end = nanoseconds() + BRIEF_NANOSECONDS;
     pthread_mutex_lock(&queue->lock);
-    while (queue->finished < run && wall_nanoseconds() < end) {
+    while (queue->finished < run && nanoseconds() < end) {
         bool is_brief = can_execute(queue) && queue->waiting.first->program->is_brief;
         if (!is_brief)
             wake_thread(queue);
         if (is_brief || (can_execute(queue) && !queue->has_thread))
             execute_next(queue);
         else
-            pthread_cond_timedwait(&queue->run_finished, &queue->lock, &deadline);
+            wait_until(queue, &queue->run_finished, end);
     }
     wake_thread(queue);
     pthread_mutex_unlock(&queue->lock);
@@ -164,21 +210,28 @@ smi_cut *smi_queue_take_finished(smi_queue *queue) {
     return first;
 }
 
+static void set_up_waiting(smi_queue *queue) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&queue->work_arrived, &monotonic);
+    pthread_cond_init(&queue->run_finished, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&queue->lock, NULL);
+    queue->has_thread = queue->dozing = false;
+}
+
 sm_status smi_queue_open(sm_device *device) {
     device->queue = smi_allocate(1, sizeof *device->queue);
     if (!device->queue)
         return SM_ERROR_MEMORY;
-    *device->queue = (smi_queue){.device = device,
-                                 .lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .work_arrived = PTHREAD_COND_INITIALIZER,
-                                 .run_finished = PTHREAD_COND_INITIALIZER};
+    *device->queue = (smi_queue){.device = device};
+    set_up_waiting(device->queue);
     return SM_OK;
 }
 
 bool smi_queue_survive_fork(smi_queue *queue) {
-    queue->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    queue->work_arrived = queue->run_finished = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    queue->has_thread = false;
+    set_up_waiting(queue);
     return queue->finished == queue->pushed;
 }
 

@@ -31,7 +31,7 @@ sm_status smi_queue_reserve_scratch(smi_queue *queue, struct smi_cut *cut, size_
 /* Needs the device's lock. The run may not start before a start or a wait. */
 void smi_queue_push(smi_queue *queue, struct smi_cut *cut);
 
-/* Has the queue's thread execute whatever has been pushed. */
+/* Has the queue's thread execute whatever has been pushed, unless a waiter gets there first. */
 void smi_queue_start(smi_queue *queue);
 
 /* Blocks until a run has finished. */

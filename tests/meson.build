@@ -13,6 +13,7 @@ test_sources = files(
   'device_arena/interrupt_test.c',
   'device_arena/profile/inspection_test.c',
   'device_arena/profile/profile_test.c',
+  'device_arena/queue_test.c',
   'device_arena/rebinding_test.c',
   'device_arena/reports_test.c',
   'device_arena/speculation_test.c',
