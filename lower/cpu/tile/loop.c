@@ -34,10 +34,6 @@ typedef struct {
     for (size_t index = 0; index < (program)->reductions.count; index++)                           \
         if (((reduction) = &(program)->reductions.items[index])->stage == (of_stage))
 
-static bool has_steps(const smi_tile_program *program, uint32_t section) {
-    return program->sections.items[section] != program->sections.items[section + 1];
-}
-
 /* The stack has an entry for each bit that is set in the number of folds pushed so far. */
 static char *stack_entry(const smi_worker *worker, const smi_reduction *reduction, int64_t depth) {
     return worker->scratch + reduction->stack + depth * worker->rows.count * reduction->size;
@@ -113,7 +109,7 @@ static void run_rows(const loop_run *run, smi_worker *worker, uint32_t stage) {
     if (!run->entry)
         smi_worker_run_rows(worker, smi_row_section(stage));
     else if (stage > worker->program->last_stage &&
-             has_steps(worker->program, smi_row_section(stage)))
+             smi_tile_has_steps(worker->program, smi_row_section(stage)))
         call_stage(run, worker, stage, (smi_range){0, 0});
 }
 
@@ -123,7 +119,7 @@ static void run_stage(const loop_run *run, smi_worker *worker, uint32_t stage,
     const smi_tile_program *program = worker->program;
     const smi_layout *layout = &program->layout;
     worker->tile_number = 0;
-    if (!has_steps(program, smi_pass_section(stage)))
+    if (!smi_tile_has_steps(program, smi_pass_section(stage)))
         return;
     if (program->reductions.count == 0 || smi_layout_has_whole_rows(layout)) {
         smi_worker_run_pass(worker, stage, positions, layout->span);
@@ -252,9 +248,9 @@ static void run_loop(const void *state, const smi_cpu_frame *frame) {
         return;
     }
     for (; run.stage <= program->last_stage; run.stage++)
-        if (has_steps(program, smi_pass_section(run.stage)))
+        if (smi_tile_has_steps(program, smi_pass_section(run.stage)))
             smi_parallel_for(routine->bands * program->layout.chunks, chunk_task, &run);
-    if (has_steps(program, smi_row_store_section(program)))
+    if (smi_tile_has_steps(program, smi_row_store_section(program)))
         smi_parallel_for(routine->bands, chunk_task, &run);
 }
 

@@ -95,6 +95,10 @@ static inline uint32_t smi_row_store_section(const smi_tile_program *program) {
 sm_status smi_tile_compile(smi_tile_program *program, const smi_loop *loop, smi_isa isa);
 void smi_tile_program_free(smi_tile_program *program);
 
+static inline bool smi_tile_has_steps(const smi_tile_program *program, uint32_t section) {
+    return program->sections.items[section] != program->sections.items[section + 1];
+}
+
 /* The elements in a register. */
 static inline int64_t smi_tile_capacity(const smi_tile_program *program) {
     int64_t elements = SMI_MIN(program->layout.band * program->layout.span, SMI_TILE);

@@ -234,6 +234,8 @@ smi_worker smi_worker_start(const smi_tile_program *program, const smi_cpu_frame
 }
 
 void smi_worker_run_rows(smi_worker *worker, uint32_t section) {
+    if (!smi_tile_has_steps(worker->program, section))
+        return;
     worker->tile = (smi_tile){{0, 1}, worker->rows};
     run_section(worker, section);
 }

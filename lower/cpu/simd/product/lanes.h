@@ -45,10 +45,17 @@ typedef double element;
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
 /* For loops whose count is a constant after inlining. Given a number, clang would unroll them
- * before that, and leave the sums in memory. It may decline in an instrumented build, which is
- * harmless. */
-#if defined(__clang__)
+ * before that, and leave the sums in memory. With a sanitizer's checks in every copy, these files
+ * would take minutes to compile. */
+#if __has_feature(address_sanitizer) || defined(__SANITIZE_ADDRESS__) ||                           \
+    defined(__SANITIZE_THREAD__)
+#define UNROLLED
+#elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
