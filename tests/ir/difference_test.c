@@ -118,7 +118,10 @@ Test(difference, names_an_operand_that_is_wired_differently) {
     expect_difference(
         DUMPED(sm_multiply(gap, p)), DUMPED(sm_multiply(gap, q)),
         "operand 1 of multiply is wired differently: it was input 0 (p), now input 1 (q)");
-    expect_difference(DUMPED(gap, p), DUMPED(gap, q),
+#define GAP                                                                                        \
+    HEADER "%0 = input {0} : f32[] scope \"p\"\n%1 = input {1} : f32[] scope \"q\"\n%2 = "         \
+           "subtract %0 %1 : f32[]\n"
+    expect_difference(test_parse(GAP "outputs %2 %0"), test_parse(GAP "outputs %2 %1"),
                       "output 1 is wired differently: it was input 0 (p), now input 1 (q)");
 }
 
