@@ -1,11 +1,11 @@
-/* Reading structs that start with their size. */
+/* Reading and writing structs that start with their size. */
 #include "base/sized.h"
 
 #include "base/error.h"
 
 #include <string.h>
 
-/* Far above any struct, so that a size that was never set is refused and not read through. */
+/* Far above any struct, so that a size that was never set is refused and not used. */
 enum { MAX_STRUCT_BYTES = 1024 };
 
 sm_status smi_sized_read(void *copy, size_t size, const void *given, const char *what) {
@@ -22,5 +22,15 @@ sm_status smi_sized_read(void *copy, size_t size, const void *given, const char 
             return smi_fail(SM_ERROR_UNSUPPORTED,
                             "a field that this release does not have is set in the %s", what);
     memcpy(copy, given, SMI_MIN(bytes, size));
+    return SM_OK;
+}
+
+sm_status smi_sized_write(void *callers, const void *full, size_t full_size) {
+    size_t size = callers ? *(size_t *)callers : 0;
+    if (size <= sizeof size || size > MAX_STRUCT_BYTES)
+        return smi_fail(SM_ERROR_ARGUMENT, "expected a struct whose `size` is set to its size");
+    memset(callers, 0, size);
+    memcpy(callers, full, SMI_MIN(size, full_size));
+    *(size_t *)callers = size;
     return SM_OK;
 }

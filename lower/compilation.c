@@ -1,7 +1,7 @@
 /* What a back end tells the library while it compiles. */
 #include "lower/backend.h"
 
-#include "base/error.h"
+#include "base/sized.h"
 
 #include <string.h>
 
@@ -32,28 +32,29 @@ sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t outpu
 }
 
 sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm_kernel_info *info) {
-    if (!compilation || !info || info->size < sizeof *info || !info->name ||
-        (info->node_count > 0 && !info->nodes))
-        return smi_fail(SM_ERROR_ARGUMENT, "a kernel's description lacks its size, name or nodes");
-    for (size_t i = 0; i < info->node_count; i++)
-        if (info->nodes[i] >= compilation->graph->node_count)
+    sm_kernel_info kernel;
+    SMI_TRY(smi_sized_read(&kernel, sizeof kernel, info, "kernel"));
+    if (!compilation || !kernel.name || (kernel.node_count > 0 && !kernel.nodes))
+        return smi_fail(SM_ERROR_ARGUMENT, "a kernel's description lacks its name or nodes");
+    for (size_t i = 0; i < kernel.node_count; i++)
+        if (kernel.nodes[i] >= compilation->graph->node_count)
             return smi_fail(SM_ERROR_ARGUMENT, "kernel \"%s\" names node %u, of only %u",
-                            info->name, info->nodes[i], compilation->graph->node_count);
+                            kernel.name, kernel.nodes[i], compilation->graph->node_count);
 
     /* One allocation holds the nodes and then the name. */
-    size_t node_bytes = info->node_count * sizeof *info->nodes, name_bytes = strlen(info->name) + 1;
+    size_t node_bytes = kernel.node_count * sizeof *kernel.nodes,
+           name_bytes = strlen(kernel.name) + 1;
     uint32_t *nodes = smi_vector_reserve(&compilation->kernels, 1)
                           ? smi_allocate(node_bytes + name_bytes, 1)
                           : NULL;
     if (!nodes)
         return SM_ERROR_MEMORY;
     if (node_bytes > 0)
-        memcpy(nodes, info->nodes, node_bytes);
-    sm_kernel_info *copy = &compilation->kernels.items[compilation->kernels.count++];
-    *copy = *info;
-    copy->size = sizeof *copy;
-    copy->nodes = nodes;
-    copy->name = memcpy((char *)nodes + node_bytes, info->name, name_bytes);
+        memcpy(nodes, kernel.nodes, node_bytes);
+    kernel.size = sizeof kernel;
+    kernel.nodes = nodes;
+    kernel.name = memcpy((char *)nodes + node_bytes, kernel.name, name_bytes);
+    compilation->kernels.items[compilation->kernels.count++] = kernel;
     return SM_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <pthread.h>
+#include <string.h>
 
 /* The ops or scopes that a label lists before it trails off. */
 enum { MAX_LISTED = 16 };

@@ -7,6 +7,7 @@
 #include "lower/cpu/native/builder.h"
 
 #include "base/environment.h"
+#include "base/sized.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -287,14 +288,10 @@ int64_t smi_native_count_run(smi_native_program *program) {
 /* ---- The public calls ---- */
 
 sm_status sm_native_describe(sm_native_info *info) {
-    if (!info || info->size < sizeof info->size)
-        return smi_report("native_describe",
-                          smi_fail(SM_ERROR_ARGUMENT, "expected a struct with its size set"));
     lock();
-    tier.info.size = info->size;
-    memcpy(info, &tier.info, SMI_MIN(info->size, sizeof *info));
+    sm_native_info full = tier.info;
     unlock();
-    return SM_OK;
+    return smi_report("native_describe", smi_sized_write(info, &full, sizeof full));
 }
 
 void sm_native_wait(void) {
