@@ -5,4 +5,5 @@ sources += files(
   'evaluate.c',
   'fold.c',
   'move.c',
+  'program.c',
 )
