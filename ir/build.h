@@ -99,6 +99,14 @@ smi_node *smi_broadcast(smi_builder *builder, smi_node *x, int rank, const int64
 smi_node *smi_transpose(smi_builder *builder, smi_node *x, const int64_t *axes);
 smi_node *smi_move_axis(smi_builder *builder, smi_node *x, int from, int to);
 
+static inline smi_node *smi_reshape_like(smi_builder *builder, smi_node *x, const smi_node *like) {
+    return smi_reshape(builder, x, like->rank, smi_node_dims(like));
+}
+
+static inline smi_node *smi_matrix_transpose(smi_builder *builder, smi_node *x) {
+    return x ? smi_move_axis(builder, x, x->rank - 1, x->rank - 2) : NULL;
+}
+
 /* `steps` may be NULL, for steps of 1. */
 smi_node *smi_slice(smi_builder *builder, smi_node *x, const int64_t *starts, const int64_t *steps,
                     const int64_t *counts);

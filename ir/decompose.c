@@ -12,14 +12,6 @@
     smi_reshape(builder, x, (int)SM_DIMS(__VA_ARGS__).count, SM_DIMS(__VA_ARGS__).values)
 #define TRANSPOSE(builder, x, ...) smi_transpose(builder, x, SM_DIMS(__VA_ARGS__).values)
 
-static smi_node *reshape_like(smi_builder *builder, smi_node *x, const smi_node *like) {
-    return smi_reshape(builder, x, like->rank, smi_node_dims(like));
-}
-
-static smi_node *transpose_matrices(smi_builder *builder, smi_node *x) {
-    return x ? smi_move_axis(builder, x, x->rank - 1, x->rank - 2) : NULL;
-}
-
 static smi_node *integer(smi_builder *builder, int64_t value) {
     return smi_constant(builder, (smi_type){.dtype = SM_I64}, (uint64_t)value);
 }
@@ -90,7 +82,7 @@ static smi_node *patches(smi_builder *builder, smi_node *image, const int64_t *t
 
 /* From [groups, batch * positions, channels of a group] to an image. */
 static smi_node *join_groups(smi_builder *builder, smi_node *x, const smi_node *like) {
-    return reshape_like(builder, TRANSPOSE(builder, x, 1, 0, 2), like);
+    return smi_reshape_like(builder, TRANSPOSE(builder, x, 1, 0, 2), like);
 }
 
 static smi_node *convolution(smi_builder *builder, const smi_node *node) {
@@ -107,8 +99,8 @@ static smi_node *convolution(smi_builder *builder, const smi_node *node) {
 
     if (gives_filter) {
         smi_node *y = RESHAPE(builder, second, target[0] * target[1] * target[2], groups, outputs);
-        return reshape_like(builder, smi_matmul(builder, TRANSPOSE(builder, y, 1, 2, 0), rows),
-                            node);
+        return smi_reshape_like(builder, smi_matmul(builder, TRANSPOSE(builder, y, 1, 2, 0), rows),
+                                node);
     }
     smi_node *weights;
     if (backward) {
@@ -116,8 +108,8 @@ static smi_node *convolution(smi_builder *builder, const smi_node *node) {
         weights = RESHAPE(builder, TRANSPOSE(builder, weights, 0, 2, 1, 3), groups, taps * outputs,
                           filter[3]);
     } else {
-        weights = transpose_matrices(builder,
-                                     RESHAPE(builder, second, groups, outputs, taps * filter[3]));
+        weights = smi_matrix_transpose(builder,
+                                       RESHAPE(builder, second, groups, outputs, taps * filter[3]));
     }
     return join_groups(builder, smi_matmul(builder, rows, weights), node);
 }
@@ -163,7 +155,7 @@ static attention_parts attend(smi_builder *builder, const smi_node *node, uint32
     parts.k = stack_heads(builder, operands[1], parts.groups);
     parts.v = stack_heads(builder, operands[2], parts.groups);
 
-    smi_node *products = smi_matmul(builder, parts.q, transpose_matrices(builder, parts.k));
+    smi_node *products = smi_matmul(builder, parts.q, smi_matrix_transpose(builder, parts.k));
     smi_node *scores = RESHAPE(builder, products, q[0], q[2], q[1], k[1]);
     scores = smi_multiply(builder, scores, parts.scale);
     if (bias_index < node->operand_count)
@@ -175,7 +167,7 @@ static attention_parts attend(smi_builder *builder, const smi_node *node, uint32
         scores = smi_select(builder, sees, scores, smi_constant_like(builder, scores, -INFINITY));
     }
     if (products)
-        parts.weights = reshape_like(builder, softmax(builder, scores), products);
+        parts.weights = smi_reshape_like(builder, softmax(builder, scores), products);
     return parts;
 }
 
@@ -188,7 +180,7 @@ static smi_node *attention_gradient(smi_builder *builder, const smi_node *node) 
     smi_node *const *operands = smi_node_operands(node);
     attention_parts parts = attend(builder, node, 5);
     smi_node *gradient = stack_heads(builder, operands[4], parts.groups);
-    smi_node *of_weights = smi_matmul(builder, gradient, transpose_matrices(builder, parts.v));
+    smi_node *of_weights = smi_matmul(builder, gradient, smi_matrix_transpose(builder, parts.v));
     smi_node *mean = smi_reduce(builder, SMI_OP_REDUCE_SUM,
                                 smi_multiply(builder, parts.weights, of_weights), 1U << 3);
     smi_node *of_scores =
@@ -197,8 +189,8 @@ static smi_node *attention_gradient(smi_builder *builder, const smi_node *node) 
 
     smi_node *gradients[3];
     gradients[0] = smi_matmul(builder, of_products, parts.k);
-    gradients[1] = smi_matmul(builder, transpose_matrices(builder, of_products), parts.q);
-    gradients[2] = smi_matmul(builder, transpose_matrices(builder, parts.weights), gradient);
+    gradients[1] = smi_matmul(builder, smi_matrix_transpose(builder, of_products), parts.q);
+    gradients[2] = smi_matmul(builder, smi_matrix_transpose(builder, parts.weights), gradient);
     for (int index = 0; index < 3; index++) {
         smi_node *part = unstack_heads(builder, gradients[index], smi_node_dims(operands[index]));
         gradients[index] = RESHAPE(builder, part, smi_node_size(operands[index]));

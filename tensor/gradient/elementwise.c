@@ -23,10 +23,6 @@ static smi_node *negate(smi_builder *builder, smi_node *x) {
     return smi_unary(builder, SMI_OP_NEGATE, x);
 }
 
-static smi_node *is_zero(smi_builder *builder, smi_node *x) {
-    return smi_binary_constant(builder, SMI_OP_EQUAL, x, 0);
-}
-
 static smi_node *zero_where(smi_builder *builder, smi_node *condition, smi_node *x) {
     return smi_select(builder, condition, smi_constant_like(builder, x, 0), x);
 }
@@ -105,14 +101,14 @@ static smi_node *pow_base_rule(smi_builder *builder, rule_terms t) {
     smi_node *lowered =
         smi_binary(builder, SMI_OP_POW, t.a, smi_binary_constant(builder, SMI_OP_SUBTRACT, t.b, 1));
     smi_node *slope =
-        zero_where(builder, is_zero(builder, t.b), smi_multiply(builder, t.b, lowered));
+        zero_where(builder, smi_is_zero(builder, t.b), smi_multiply(builder, t.b, lowered));
     return smi_multiply(builder, t.gradient, slope);
 }
 
 /* Where the base is 0 this is 0, unless the exponent is negative. */
 static smi_node *pow_exponent_rule(smi_builder *builder, rule_terms t) {
     smi_node *zero = smi_constant_like(builder, t.b, 0);
-    smi_node *flat = smi_binary(builder, SMI_OP_AND, is_zero(builder, t.a),
+    smi_node *flat = smi_binary(builder, SMI_OP_AND, smi_is_zero(builder, t.a),
                                 smi_binary(builder, SMI_OP_LESS_EQUAL, zero, t.b));
     smi_node *slope = smi_multiply(builder, t.y, smi_unary(builder, SMI_OP_LOG, t.a));
     return smi_multiply(builder, t.gradient, zero_where(builder, flat, slope));
@@ -123,7 +119,7 @@ static void atan2_rule(const smi_backward *backward, rule_terms t) {
     smi_node *square =
         smi_add(builder, smi_multiply(builder, t.a, t.a), smi_multiply(builder, t.b, t.b));
     smi_node *scaled =
-        zero_where(builder, is_zero(builder, square), smi_divide(builder, t.gradient, square));
+        zero_where(builder, smi_is_zero(builder, square), smi_divide(builder, t.gradient, square));
     SMI_PASS(backward, 0, smi_multiply(builder, scaled, t.b));
     SMI_PASS(backward, 1, negate(builder, smi_multiply(builder, scaled, t.a)));
 }

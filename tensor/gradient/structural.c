@@ -14,10 +14,6 @@ static smi_node *zeros_like(smi_builder *builder, const smi_node *like) {
     return smi_constant_like(builder, like, 0);
 }
 
-static smi_node *reshape_like(smi_builder *builder, smi_node *x, const smi_node *like) {
-    return smi_reshape(builder, x, like->rank, smi_node_dims(like));
-}
-
 static smi_node *broadcast_rule(const smi_backward *backward, const smi_node *x) {
     smi_axes repeated = 0;
     for (int axis = 0; axis < x->rank; axis++)
@@ -138,7 +134,7 @@ static smi_node *product_rule(const smi_backward *backward, smi_node *x) {
         return NULL;
     smi_node *after = reverse(builder, product_before(builder, reverse(builder, flat, 1), 1), 1);
     smi_node *others = smi_multiply(builder, product_before(builder, flat, 1), after);
-    others = transpose_back(builder, reshape_like(builder, others, moved), x->rank, order);
+    others = transpose_back(builder, smi_reshape_like(builder, others, moved), x->rank, order);
     return smi_multiply(builder, smi_widen(builder, backward->gradient), others);
 }
 
@@ -178,10 +174,6 @@ static smi_node *extreme_rule(const smi_backward *backward, smi_node *x) {
                       zeros_like(builder, gradient));
 }
 
-static smi_node *swap_last_axes(smi_builder *builder, smi_node *x) {
-    return x ? smi_move_axis(builder, x, x->rank - 1, x->rank - 2) : NULL;
-}
-
 /* The gradient `a b` of a product's operand. If that operand is a transpose, as a linear layer's
  * weight is, the result is made transposed too: the two cancel, and the weight's gradient is then
  * written in the weight's own layout. */
@@ -190,15 +182,15 @@ static smi_node *product_for(smi_builder *builder, const smi_node *operand, smi_
     int last = operand->rank - 1;
     if (operand->op != SMI_OP_TRANSPOSE || smi_node_attributes(operand)[last - 1] != last)
         return smi_matmul(builder, a, b);
-    return swap_last_axes(
-        builder, smi_matmul(builder, swap_last_axes(builder, b), swap_last_axes(builder, a)));
+    return smi_matrix_transpose(builder, smi_matmul(builder, smi_matrix_transpose(builder, b),
+                                                    smi_matrix_transpose(builder, a)));
 }
 
 static void matmul_rule(const smi_backward *backward, smi_node *a, smi_node *b) {
     smi_builder *builder = backward->builder;
     smi_node *gradient = backward->gradient;
-    SMI_PASS(backward, 0, product_for(builder, a, gradient, swap_last_axes(builder, b)));
-    SMI_PASS(backward, 1, product_for(builder, b, swap_last_axes(builder, a), gradient));
+    SMI_PASS(backward, 0, product_for(builder, a, gradient, smi_matrix_transpose(builder, b)));
+    SMI_PASS(backward, 1, product_for(builder, b, smi_matrix_transpose(builder, a), gradient));
 }
 
 /* The three convolution ops are the partial derivatives of one form that is linear in each of x,
@@ -229,9 +221,9 @@ static void attention_rule(const smi_backward *backward) {
     int64_t start = 0;
     for (size_t index = QUERY; index <= VALUE; index++) {
         int64_t size = smi_node_size(operand[index]);
-        SMI_PASS(
-            backward, index,
-            reshape_like(builder, smi_slice_axis(builder, all, 0, start, size), operand[index]));
+        SMI_PASS(backward, index,
+                 smi_reshape_like(builder, smi_slice_axis(builder, all, 0, start, size),
+                                  operand[index]));
         start += size;
     }
 }
@@ -257,7 +249,7 @@ void smi_backward_primitive(const smi_backward *backward) {
         smi_backward_elementwise(backward);
         break;
     case SMI_OP_ALIAS: SMI_PASS(backward, 0, gradient); break;
-    case SMI_OP_RESHAPE: SMI_PASS(backward, 0, reshape_like(builder, gradient, x)); break;
+    case SMI_OP_RESHAPE: SMI_PASS(backward, 0, smi_reshape_like(builder, gradient, x)); break;
     case SMI_OP_BROADCAST: SMI_PASS(backward, 0, broadcast_rule(backward, x)); break;
     case SMI_OP_TRANSPOSE:
         SMI_PASS(backward, 0, transpose_back(builder, gradient, x->rank, attributes));

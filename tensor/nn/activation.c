@@ -9,14 +9,6 @@
 #define GELU_LINEAR (M_2_SQRTPI * M_SQRT2)
 #define GELU_CUBIC (GELU_LINEAR * 0.044715)
 
-static smi_node *scaled(smi_builder *builder, smi_node *x, double factor) {
-    return smi_binary_constant(builder, SMI_OP_MULTIPLY, x, factor);
-}
-
-static smi_node *plus(smi_builder *builder, smi_node *x, double term) {
-    return smi_binary_constant(builder, SMI_OP_ADD, x, term);
-}
-
 static smi_node *rule_input(const smi_backward *backward) {
     return smi_backward_operand(backward, SMI_RULE_INPUT);
 }
@@ -48,8 +40,8 @@ static smi_node *sigmoid_rule(const smi_backward *backward) {
 
 static smi_node *sigmoid(smi_builder *builder, smi_node *x) {
     smi_node *odds = smi_unary(builder, SMI_OP_EXP, smi_unary(builder, SMI_OP_NEGATE, x));
-    return smi_with_rule(builder, sigmoid_rule, smi_reciprocal(builder, plus(builder, odds, 1)), x,
-                         NULL, 0);
+    return smi_with_rule(builder, sigmoid_rule, smi_reciprocal(builder, smi_plus(builder, odds, 1)),
+                         x, NULL, 0);
 }
 
 /* The other three are x gate(x), with the slope gate(x) + x gate'(x). */
@@ -77,18 +69,18 @@ static smi_node *gelu_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *x = rule_input(backward);
     smi_node *bell =
-        smi_unary(builder, SMI_OP_EXP, scaled(builder, smi_multiply(builder, x, x), -0.5));
-    return gated_rule(backward, scaled(builder, bell, M_2_SQRTPI * M_SQRT1_2 / 2));
+        smi_unary(builder, SMI_OP_EXP, smi_times(builder, smi_multiply(builder, x, x), -0.5));
+    return gated_rule(backward, smi_times(builder, bell, M_2_SQRTPI * M_SQRT1_2 / 2));
 }
 
 static smi_node *gelu(smi_builder *builder, smi_node *x) {
-    smi_node *error = smi_unary(builder, SMI_OP_ERF, scaled(builder, x, M_SQRT1_2));
-    return gated(builder, gelu_rule, x, scaled(builder, plus(builder, error, 1), 0.5));
+    smi_node *error = smi_unary(builder, SMI_OP_ERF, smi_times(builder, x, M_SQRT1_2));
+    return gated(builder, gelu_rule, x, smi_times(builder, smi_plus(builder, error, 1), 0.5));
 }
 
 /* GELU_LINEAR + cubic x^2 */
 static smi_node *gelu_quadratic(smi_builder *builder, smi_node *x, double cubic) {
-    return plus(builder, scaled(builder, smi_multiply(builder, x, x), cubic), GELU_LINEAR);
+    return smi_plus(builder, smi_times(builder, smi_multiply(builder, x, x), cubic), GELU_LINEAR);
 }
 
 static smi_node *gelu_tanh_rule(const smi_backward *backward) {

@@ -40,8 +40,4 @@ bool smi_layer_pair(smi_builder *builder, const char *name, const int64_t *given
  */
 smi_node *smi_less_maximum(smi_builder *builder, smi_node *x, smi_axes axes);
 
-static inline smi_node *smi_reciprocal(smi_builder *builder, smi_node *x) {
-    return smi_divide(builder, smi_constant_like(builder, x, 1), x);
-}
-
 #endif

@@ -12,20 +12,12 @@ static smi_node *square(smi_builder *builder, smi_node *x) {
     return smi_multiply(builder, x, x);
 }
 
-static smi_node *reciprocal(smi_builder *builder, smi_node *x) {
-    return smi_divide(builder, smi_constant_like(builder, x, 1), x);
-}
-
 static smi_node *reciprocal_root(smi_builder *builder, smi_node *x) {
-    return reciprocal(builder, smi_unary(builder, SMI_OP_SQRT, x));
+    return smi_reciprocal(builder, smi_unary(builder, SMI_OP_SQRT, x));
 }
 
 static smi_node *below_zero(smi_builder *builder, smi_node *x) {
     return smi_binary_constant(builder, SMI_OP_LESS, x, 0);
-}
-
-static smi_node *is_zero(smi_builder *builder, smi_node *x) {
-    return smi_binary_constant(builder, SMI_OP_EQUAL, x, 0);
 }
 
 static smi_node *signum(smi_builder *builder, smi_node *x) {
@@ -62,7 +54,7 @@ static smi_node *round_toward_zero(smi_builder *builder, smi_node *x) {
 static smi_node *above_floor(smi_builder *builder, smi_node *rest, smi_node *divisor) {
     smi_node *signs_differ =
         smi_binary(builder, SMI_OP_XOR, below_zero(builder, rest), below_zero(builder, divisor));
-    return smi_replace_where(builder, is_zero(builder, rest), false, signs_differ);
+    return smi_replace_where(builder, smi_is_zero(builder, rest), false, signs_differ);
 }
 
 static smi_node *floored_remainder(smi_builder *builder, smi_node *a, smi_node *b) {
@@ -87,7 +79,7 @@ static smi_node *floored_float_quotient(smi_builder *builder, smi_node *a, smi_n
 
     /* The plain quotient has the sign that a zero needs, and is the answer at the extremes. */
     smi_node *quotient = smi_divide(builder, a, b);
-    whole = smi_select(builder, is_zero(builder, whole),
+    whole = smi_select(builder, smi_is_zero(builder, whole),
                        smi_binary_constant(builder, SMI_OP_MULTIPLY, quotient, 0), whole);
     smi_node *extreme =
         smi_binary(builder, SMI_OP_OR, smi_is_nan(builder, rest), smi_is_infinite(builder, b));
@@ -111,7 +103,7 @@ static smi_node *copy_sign(smi_builder *builder, smi_node *magnitude, smi_node *
 /* Among floats of one sign, the order of the magnitudes is the order of the bits. */
 static smi_node *next_after(smi_builder *builder, smi_node *from, smi_node *toward) {
     smi_node *start =
-        smi_select(builder, is_zero(builder, from), copy_sign(builder, from, toward), from);
+        smi_select(builder, smi_is_zero(builder, from), copy_sign(builder, from, toward), from);
     smi_node *bits = smi_float_bits(builder, start);
     smi_node *inward =
         smi_binary(builder, SMI_OP_XOR, smi_binary(builder, SMI_OP_LESS, toward, from),
@@ -198,7 +190,7 @@ sm_tensor sm_round(sm_tensor x) {
 }
 
 sm_tensor sm_reciprocal(sm_tensor x) {
-    return smi_composed_1("reciprocal", SMI_AS_FLOAT, reciprocal, x);
+    return smi_composed_1("reciprocal", SMI_AS_FLOAT, smi_reciprocal, x);
 }
 
 sm_tensor sm_sqrt(sm_tensor x) {

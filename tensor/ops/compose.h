@@ -5,6 +5,23 @@
 
 #include "ir/build.h"
 
+/* Arithmetic with a constant of the library's. */
+static inline smi_node *smi_plus(smi_builder *builder, smi_node *x, double value) {
+    return smi_binary_constant(builder, SMI_OP_ADD, x, value);
+}
+
+static inline smi_node *smi_times(smi_builder *builder, smi_node *x, double value) {
+    return smi_binary_constant(builder, SMI_OP_MULTIPLY, x, value);
+}
+
+static inline smi_node *smi_is_zero(smi_builder *builder, smi_node *x) {
+    return smi_binary_constant(builder, SMI_OP_EQUAL, x, 0);
+}
+
+static inline smi_node *smi_reciprocal(smi_builder *builder, smi_node *x) {
+    return smi_divide(builder, smi_constant_like(builder, x, 1), x);
+}
+
 /* `x`, or a failure that says what was expected if its dtype is not in `set`. */
 smi_node *smi_require(smi_builder *builder, smi_node *x, smi_dtype_set set);
 
@@ -71,8 +88,5 @@ smi_node *smi_wrap_indices(smi_builder *builder, smi_node *indices, int64_t leng
 /* As sm_take and sm_take_along_axis, but `indices` are i64 and negative ones are out of range. */
 smi_node *smi_take(smi_builder *builder, smi_node *x, smi_node *indices, int axis);
 smi_node *smi_take_along_axis(smi_builder *builder, smi_node *x, smi_node *indices, int axis);
-
-/* As sm_matmul, for operands of one dtype. */
-smi_node *smi_matrix_product(smi_builder *builder, smi_node *a, smi_node *b);
 
 #endif

@@ -19,7 +19,7 @@ static smi_node *folded_product(smi_builder *builder, smi_node *a, smi_node *b) 
     return smi_reshape(builder, product, shape.rank, shape.dims);
 }
 
-smi_node *smi_matrix_product(smi_builder *builder, smi_node *a, smi_node *b) {
+static smi_node *matrix_product(smi_builder *builder, smi_node *a, smi_node *b) {
     if (!smi_check_least_rank(builder, a, 1) || !smi_check_least_rank(builder, b, 1))
         return NULL;
     if (smi_node_dims(a)[a->rank - 1] != smi_node_dims(b)[SMI_MAX(b->rank - 2, 0)])
@@ -36,7 +36,7 @@ smi_node *smi_matrix_product(smi_builder *builder, smi_node *a, smi_node *b) {
 }
 
 sm_tensor sm_matmul(sm_tensor a, sm_tensor b) {
-    return smi_composed_2("matmul", SMI_AS_NUMBER, smi_matrix_product, a, b);
+    return smi_composed_2("matmul", SMI_AS_NUMBER, matrix_product, a, b);
 }
 
 /* `x` as a matrix whose rows run through the summed axes, or else whose columns do. The lengths of

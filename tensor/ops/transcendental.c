@@ -23,14 +23,6 @@
 /* Between this and its inverse, a sum of two squares neither overflows nor underflows in f32. */
 #define SAFE_TO_SQUARE 0x1p50
 
-static smi_node *plus(smi_builder *builder, smi_node *x, double value) {
-    return smi_binary_constant(builder, SMI_OP_ADD, x, value);
-}
-
-static smi_node *times(smi_builder *builder, smi_node *x, double value) {
-    return smi_binary_constant(builder, SMI_OP_MULTIPLY, x, value);
-}
-
 static smi_node *exceeds(smi_builder *builder, smi_node *x, double value) {
     return smi_binary(builder, SMI_OP_LESS, smi_constant_like(builder, x, value), x);
 }
@@ -60,15 +52,15 @@ static smi_node *snap(smi_builder *builder, smi_node *logarithm, smi_node *is_wh
 static smi_node *binary_logarithm(smi_builder *builder, smi_node *x) {
     int fraction_bits = (x->dtype == SM_F64 ? DBL_MANT_DIG : FLT_MANT_DIG) - 1;
     double scale = ldexp(1, fraction_bits); /* makes every subnormal normal */
-    smi_node *normal = smi_select(builder, exceeds(builder, x, 1), x, times(builder, x, scale));
+    smi_node *normal = smi_select(builder, exceeds(builder, x, 1), x, smi_times(builder, x, scale));
     smi_node *fraction =
         smi_binary_constant(builder, SMI_OP_AND, smi_float_bits(builder, normal), scale - 1);
-    return snap(builder, times(builder, smi_unary(builder, SMI_OP_LOG, x), M_LOG2E),
+    return snap(builder, smi_times(builder, smi_unary(builder, SMI_OP_LOG, x), M_LOG2E),
                 smi_binary_constant(builder, SMI_OP_EQUAL, fraction, 0));
 }
 
 static smi_node *decimal_logarithm(smi_builder *builder, smi_node *x) {
-    smi_node *logarithm = times(builder, smi_unary(builder, SMI_OP_LOG, x), M_LOG10E);
+    smi_node *logarithm = smi_times(builder, smi_unary(builder, SMI_OP_LOG, x), M_LOG10E);
     smi_node *power = smi_binary(builder, SMI_OP_POW, smi_constant_like(builder, x, 10),
                                  smi_unary(builder, SMI_OP_ROUND, logarithm));
     /* A subnormal is too coarse to stand for the power of ten that rounds to it. */
@@ -140,14 +132,16 @@ static smi_node *arc_tangent(smi_builder *builder, smi_node *x) {
  * 1 + t r / 2. For a large x both are exp(x) / 2, taken as exp(x - s) (exp(s) / 2). */
 static smi_node *hyperbolic(smi_builder *builder, smi_node *x, bool cosine) {
     smi_node *large = exceeds(builder, x, LARGE_EXPONENT);
-    smi_node *grown = smi_unary(builder, SMI_OP_EXPM1,
-                                smi_select(builder, large, plus(builder, x, -EXPONENT_SHIFT), x));
-    smi_node *far = times(builder, grown, EXP_OF_SHIFT / 2);
+    smi_node *grown =
+        smi_unary(builder, SMI_OP_EXPM1,
+                  smi_select(builder, large, smi_plus(builder, x, -EXPONENT_SHIFT), x));
+    smi_node *far = smi_times(builder, grown, EXP_OF_SHIFT / 2);
 
     smi_node *t = smi_replace_where(builder, large, 0, grown);
-    smi_node *r = smi_divide(builder, t, plus(builder, t, 1));
-    smi_node *near = cosine ? plus(builder, smi_multiply(builder, times(builder, t, 0.5), r), 1)
-                            : times(builder, smi_add(builder, t, r), 0.5);
+    smi_node *r = smi_divide(builder, t, smi_plus(builder, t, 1));
+    smi_node *near =
+        cosine ? smi_plus(builder, smi_multiply(builder, smi_times(builder, t, 0.5), r), 1)
+               : smi_times(builder, smi_add(builder, t, r), 0.5);
     return smi_select(builder, large, far, near);
 }
 
@@ -161,9 +155,9 @@ static smi_node *hyperbolic_cosine(smi_builder *builder, smi_node *x) {
 
 /* log1p(near), or where `large` holds, log(2 x). */
 static smi_node *area(smi_builder *builder, smi_node *x, smi_node *large, smi_node *near) {
-    smi_node *logarithm =
-        smi_unary(builder, SMI_OP_LOG1P, smi_select(builder, large, plus(builder, x, -1), near));
-    return smi_select(builder, large, plus(builder, logarithm, M_LN2), logarithm);
+    smi_node *logarithm = smi_unary(builder, SMI_OP_LOG1P,
+                                    smi_select(builder, large, smi_plus(builder, x, -1), near));
+    return smi_select(builder, large, smi_plus(builder, logarithm, M_LN2), logarithm);
 }
 
 static smi_node *area_sine(smi_builder *builder, smi_node *x) {
@@ -171,17 +165,17 @@ static smi_node *area_sine(smi_builder *builder, smi_node *x) {
     smi_node *large = exceeds(builder, magnitude, LARGE_SQUARE_ROOT);
     smi_node *t = smi_replace_where(builder, large, 0, magnitude);
     smi_node *square = smi_multiply(builder, t, t);
-    smi_node *root_less_one =
-        smi_divide(builder, square, plus(builder, root(builder, plus(builder, square, 1)), 1));
+    smi_node *root_less_one = smi_divide(
+        builder, square, smi_plus(builder, root(builder, smi_plus(builder, square, 1)), 1));
     return unfold_sign(builder, area(builder, magnitude, large, smi_add(builder, t, root_less_one)),
                        x);
 }
 
 static smi_node *area_cosine(smi_builder *builder, smi_node *x) {
     smi_node *large = exceeds(builder, x, LARGE_SQUARE_ROOT);
-    smi_node *t = smi_replace_where(builder, large, 1, plus(builder, x, -1));
+    smi_node *t = smi_replace_where(builder, large, 1, smi_plus(builder, x, -1));
     /* Two roots, so that every x below 1 gives NaN. */
-    smi_node *leg = smi_multiply(builder, root(builder, t), root(builder, plus(builder, t, 2)));
+    smi_node *leg = smi_multiply(builder, root(builder, t), root(builder, smi_plus(builder, t, 2)));
     return area(builder, x, large, smi_add(builder, t, leg));
 }
 
@@ -189,8 +183,9 @@ static smi_node *area_tangent(smi_builder *builder, smi_node *x) {
     smi_node *t = fold_sign(builder, x);
     smi_node *rest = smi_subtract(builder, smi_constant_like(builder, t, 1), t);
     /* For a huge t the ratio rounds to -2, which is still outside log1p's domain. */
-    smi_node *ratio = times(builder, smi_divide(builder, t, rest), 2);
-    return unfold_sign(builder, times(builder, smi_unary(builder, SMI_OP_LOG1P, ratio), 0.5), x);
+    smi_node *ratio = smi_times(builder, smi_divide(builder, t, rest), 2);
+    return unfold_sign(builder, smi_times(builder, smi_unary(builder, SMI_OP_LOG1P, ratio), 0.5),
+                       x);
 }
 
 sm_tensor sm_exp(sm_tensor x) {

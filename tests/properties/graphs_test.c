@@ -8,6 +8,7 @@
  */
 #include "tests/properties/random_graph.h"
 #include "tests/properties/seeds.h"
+#include "tests/support/approximate.h"
 
 #include <float.h>
 #include <math.h>
@@ -73,10 +74,6 @@ static int64_t term_count(const smi_node *node) {
     return 0;
 }
 
-static bool is_math(smi_op op) {
-    return (op >= SMI_OP_EXP && op <= SMI_OP_ERF) || op == SMI_OP_POW || op == SMI_OP_ATAN2;
-}
-
 static bool within_ulps(sm_dtype dtype, uint64_t actual, uint64_t expected) {
     if (isnan(smi_bits_to_double(dtype, actual)) || isnan(smi_bits_to_double(dtype, expected)))
         return false;
@@ -126,7 +123,7 @@ static bool is_close(const smi_node *node, uint64_t actual, uint64_t expected, u
     if (term_count(node) > 0)
         return within_fold_bound(dtype, got, wanted, smi_bits_to_double(dtype, magnitude),
                                  term_count(node));
-    return is_math((smi_op)node->op) && within_ulps(dtype, actual, expected);
+    return test_is_approximate((smi_op)node->op) && within_ulps(dtype, actual, expected);
 }
 
 /* Runs one node on `ref`, with the back end's operands. Output 1 is the node on their absolute

@@ -4,6 +4,7 @@
 #include "lower/cpu/elementwise.h"
 #include "lower/ref/element.h"
 #include "tests/lower/cpu/awkward.h"
+#include "tests/support/approximate.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -40,10 +41,6 @@ static void apply(smi_elementwise *routine, column *result, column *operands, in
     routine(&where, places, COUNT);
 }
 
-static bool is_approximate(smi_op op) {
-    return (op >= SMI_OP_EXP && op <= SMI_OP_ERF) || op == SMI_OP_POW || op == SMI_OP_ATAN2;
-}
-
 /* Zeros and infinities must be exact even from a function that is not. */
 static bool agree(smi_op op, sm_dtype dtype, uint64_t actual, uint64_t expected) {
     if (actual == expected || !smi_dtype_in(dtype, SMI_FLOAT))
@@ -51,7 +48,7 @@ static bool agree(smi_op op, sm_dtype dtype, uint64_t actual, uint64_t expected)
     double wanted = smi_bits_to_double(dtype, expected), got = smi_bits_to_double(dtype, actual);
     if (isnan(wanted) || isnan(got))
         return isnan(wanted) && isnan(got);
-    return is_approximate(op) && wanted != 0 && isfinite(wanted) &&
+    return test_is_approximate(op) && wanted != 0 && isfinite(wanted) &&
            SMI_MAX(actual, expected) - SMI_MIN(actual, expected) <= 4;
 }
 
