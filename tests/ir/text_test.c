@@ -5,15 +5,22 @@
 #include "tests/ir/graph_text.h"
 #include "tests/properties/random_graph.h"
 
+#include <glob.h>
 #include <stdio.h>
 
-/* every_op.graph stands for the files that users have stored: it is never to be written anew. */
-static const char *golden_text(void) {
+/* The .graph files here stand for those that users have stored: none is ever to be written anew. */
+static const char *stored_text(const char *path) {
     static char text[8192];
-    FILE *file = fopen(TEST_SOURCE_ROOT "/tests/ir/every_op.graph", "rb");
-    cr_assert(file && fread(text, 1, sizeof text - 1, file) > 0 && feof(file));
+    FILE *file = fopen(path, "rb");
+    cr_assert(file, "cannot open %s", path);
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    cr_assert(feof(file), "%s is too long", path);
     fclose(file);
     return text;
+}
+
+static const char *golden_text(void) {
+    return stored_text(TEST_SOURCE_ROOT "/tests/ir/every_op.graph");
 }
 
 static void expect_prints_as(const char *text, const char *expected) {
@@ -25,17 +32,22 @@ static void expect_prints_as(const char *text, const char *expected) {
     sm_graph_release(graph);
 }
 
-Test(graph_text, a_stored_graph_of_every_op_keeps_its_hash_and_its_text) {
-    const char *text = golden_text();
-    cr_expect(strstr(text, "\nhash f1b4725474b9ad77d9f63441247630bd\n"));
-    expect_prints_as(text, text);
-    for (int op = 0; op < SMI_OP_END; op++) {
-        char name[64];
-        if (!smi_ops[op].name || op == SMI_OP_ALIAS)
-            continue;
-        snprintf(name, sizeof name, "= %s ", smi_ops[op].name);
-        cr_expect(strstr(text, name), "no stored graph has%s", name + 1);
+Test(graph_text, stored_graphs_of_every_op_keep_their_hashes_and_their_text) {
+    cr_expect(strstr(golden_text(), "\nhash f1b4725474b9ad77d9f63441247630bd\n"));
+    bool is_stored[SMI_OP_END] = {[SMI_OP_ALIAS] = true};
+    glob_t files;
+    cr_assert_eq(glob(TEST_SOURCE_ROOT "/tests/ir/*.graph", 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        const char *text = stored_text(files.gl_pathv[i]);
+        expect_prints_as(text, text);
+        sm_graph *graph = test_parse(text);
+        for (uint32_t node = 0; node < graph->flat->node_count; node++)
+            is_stored[smi_graph_at(graph->flat, node).op] = true;
+        sm_graph_release(graph);
     }
+    globfree(&files);
+    for (int op = 0; op < SMI_OP_END; op++)
+        cr_expect(is_stored[op] || !smi_ops[op].name, "no stored graph has %s", smi_ops[op].name);
 }
 
 Test(graph_text, random_graphs_come_back_the_same_and_can_be_exported) {
