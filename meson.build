@@ -35,12 +35,14 @@ else
   uthash = dependency('uthash')
 endif
 libm = cc.find_library('m', required: false)
+xxhash = dependency('libxxhash', version: '>= 0.8')
+jansson = dependency('jansson', version: '>= 2.12')
 library_dependencies = [
   libm,
   dependency('threads'),
   cc.find_library('dl', required: false),
-  dependency('libxxhash', version: '>= 0.8'),
-  dependency('jansson', version: '>= 2.12'),
+  xxhash,
+  jansson,
   uthash,
 ]
 
@@ -98,9 +100,7 @@ stepmark = both_libraries(
 
 stepmark_dep = declare_dependency(link_with: stepmark, include_directories: public_include)
 meson.override_dependency('stepmark', stepmark_dep)
-
-install_subdir('include/stepmark', install_dir: get_option('includedir'))
-import('pkgconfig').generate(stepmark, description: 'Lazy tensor IR and graph capture')
+subdir('packaging')
 
 # The library needs none of what follows.
 zlib = dependency('zlib', required: get_option('examples').disable_auto_if(meson.is_subproject()))
@@ -116,7 +116,9 @@ mpi = dependency(
 )
 build_bench = get_option('bench').disable_auto_if(meson.is_subproject()).allowed()
 
-subdir('cli')
+if not meson.is_subproject()
+  subdir('cli')
+endif
 if mpi.found()
   subdir('mpi')
 endif
