@@ -28,6 +28,7 @@ is_present() {
     gcc) compiles_with "${CC:-cc}" c stdio.h ;;
     libc6-dev) is_present gcc ;;
     g++) compiles_with "${CXX:-c++}" c++ cstdio ;;
+    abigail-tools) command -v abidiff ;;
     binutils) command -v nm ;;
     ninja-build) command -v ninja ;;
     uthash-dev) compiles_with "${CC:-cc}" c uthash.h ;;
@@ -83,7 +84,7 @@ library_packages=(gcc libc6-dev meson ninja-build pkg-config libxxhash-dev uthas
 example_packages=(zlib1g-dev dataset-fashion-mnist)
 # shellcheck disable=SC2034
 test_packages=("${example_packages[@]}" libcriterion-dev binutils g++ clang python3
-    mesa-vulkan-drivers vulkan-validationlayers spirv-tools graphviz
+    mesa-vulkan-drivers vulkan-validationlayers spirv-tools graphviz cmake abigail-tools
     libopenmpi-dev openmpi-bin)
 
 # configure FOLDER [OPTION...]: sets up a build folder, or gives one that exists these options.

@@ -11,6 +11,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("STEPMARK_BUILD", SOURCE / "build"))
 PRINT_HASHES = SOURCE / "tests/system/print_hashes.c"
+BASELINES = SOURCE / "tests/system/baselines"
 
 
 def run(*command, status=0, environment=None, **options):

@@ -1,6 +1,8 @@
 """A program's graph hashes depend on nothing but the program."""
 
-from support import BUILD, PRINT_HASHES, SOURCE, TestWithFolder, run
+import unittest
+
+from support import BASELINES, BUILD, PRINT_HASHES, SOURCE, TestWithFolder, run
 
 PROGRAM = BUILD / "tests/system/print-hashes"
 
@@ -29,3 +31,18 @@ class Hashes(TestWithFolder):
                 program = self.folder / compiler
                 run(compiler, f"-I{SOURCE / 'include'}", PRINT_HASHES, "-o", program, *link)
                 self.assertEqual(run(program).stdout, self.expected)
+
+
+class Baselines(unittest.TestCase):
+    def test_each_model_is_traced_to_its_stored_text_and_hash(self):
+        stored = sorted(BASELINES.glob("*.graph"))
+        self.assertTrue(stored)
+        for path in stored:
+            with self.subTest(path.name):
+                traced = run(BUILD / "tests/system/print-graph", path.stem).stdout
+                self.assertEqual(traced, path.read_text(), "if meant, run scripts/renew graphs")
+
+    def test_each_stored_text_is_read_back_to_the_same_text(self):
+        for path in BASELINES.glob("*.graph"):
+            with self.subTest(path.name):
+                self.assertEqual(run(BUILD / "cli/stepmark", "show", path).stdout, path.read_text())

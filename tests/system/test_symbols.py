@@ -1,9 +1,12 @@
-"""The libraries claim no name outside their prefixes, and export just what the headers declare."""
+"""What the libraries bring into a process: their names, their size and what they refer to."""
 
 import re
-import unittest
 
-from support import BUILD, SOURCE, run
+from headers import headers_in
+from support import BUILD, SOURCE, TestWithFolder, run
+
+LIBRARY = BUILD / "libstepmark.so"
+FORBIDDEN = {"abort", "exit", "_Exit", "quick_exit", "__assert_fail", "system", "popen"}
 
 
 def symbols(*arguments):
@@ -14,15 +17,14 @@ def symbols(*arguments):
 
 
 def exported():
-    return symbols("--dynamic", "--defined-only", BUILD / "libstepmark.so")
+    return symbols("--dynamic", "--defined-only", LIBRARY)
 
 
 def declared_under(folder):
-    headers = "".join(path.read_text() for path in folder.rglob("*.h"))
-    return set(re.findall(r"^SM_API\b[^;(]*?\b(sm_\w+)\(", headers, re.MULTILINE))
+    return {name for header in headers_in(folder) for name in header.functions()}
 
 
-class Symbols(unittest.TestCase):
+class Symbols(TestWithFolder):
     def test_the_shared_library_exports_only_sm_names(self):
         self.assertEqual({name for name in exported() if not name.startswith("sm_")}, set())
 
@@ -36,11 +38,21 @@ class Symbols(unittest.TestCase):
         self.assertEqual({name for name in names if not re.match("smi?_", name)}, set())
 
     def test_the_library_calls_nothing_that_ends_the_process_or_runs_a_shell(self):
-        used = symbols("--dynamic", "--undefined-only", BUILD / "libstepmark.so")
-        self.assertEqual(used & {"abort", "exit", "__assert_fail", "system", "popen"}, set())
+        used = symbols("--dynamic", "--undefined-only", LIBRARY)
+        self.assertEqual(used & FORBIDDEN, set())
 
-    def test_the_library_does_not_link_mpi(self):
-        self.assertNotIn("libmpi", run("ldd", BUILD / "libstepmark.so").stdout)
+    def test_the_library_links_only_the_c_library_xxhash_and_jansson(self):
+        needed = re.findall(
+            r"\(NEEDED\).*\[(?:lib)?([a-z+]+)", run("readelf", "-d", LIBRARY).stdout
+        )
+        self.assertIn("c", needed)
+        self.assertEqual(
+            set(needed) - {"c", "m", "dl", "pthread", "ld", "xxhash", "jansson"}, set()
+        )
+
+    def test_the_stripped_library_is_under_3_mib(self):
+        run("strip", "-o", self.folder / "stripped.so", LIBRARY)
+        self.assertLess((self.folder / "stripped.so").stat().st_size, 3 << 20)
 
     def test_the_mpi_library_exports_its_header_and_uses_only_the_public_api(self):
         library = BUILD / "mpi/libstepmark-mpi.so"
@@ -50,4 +62,4 @@ class Symbols(unittest.TestCase):
         self.assertEqual(own, declared_under(SOURCE / "mpi/include"))
         used = symbols("--dynamic", "--undefined-only", library)
         self.assertEqual({name for name in used if name.startswith("smi_")}, set())
-        self.assertEqual(used & {"abort", "exit", "MPI_Abort", "system", "popen"}, set())
+        self.assertEqual(used & {*FORBIDDEN, "MPI_Abort"}, set())
