@@ -109,6 +109,7 @@ if mpi.found()
   subdir('mpi')
 endif
 subdir('system')
+subdir('docs')
 if get_option('python').enabled()
   subdir('python')
 endif
