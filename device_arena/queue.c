@@ -93,7 +93,8 @@ static void execute_next(smi_queue *queue) {
 
     pthread_mutex_lock(&queue->lock);
     queue->executing = false;
-    cut->program->is_brief = nanoseconds() - start < BRIEF_NANOSECONDS;
+    /* An effect may wait for the world outside, however quick it was this time. */
+    cut->program->is_brief = !cut->has_effects && nanoseconds() - start < BRIEF_NANOSECONDS;
     append(&queue->done, cut);
     queue->finished++;
     pthread_cond_broadcast(&queue->run_finished);

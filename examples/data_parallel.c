@@ -4,6 +4,7 @@
  *
  * Each rank takes its part of every batch. Apart from that, the loop is that of one process with
  * two more calls: a broadcast of the first weights, and an average of the gradients in each step.
+ * A third, the tag, is a safeguard: ranks that resumed from different checkpoints would stop.
  */
 #include "classifier.h"
 #include "support/checkpoint.h"
@@ -89,6 +90,7 @@ static void train_epoch(trainer *state, const dataset *data, int64_t epoch) {
     int64_t steps = data->count / state->batch_size;
     double start = now();
     for (int64_t step = 0; step < steps; step++) {
+        sm_mpi_set_tag(state->group, sm_scalar_int(state->device, SM_I64, epoch * steps + step));
         double done = (double)(epoch * steps + step) / (double)(state->epochs * steps);
         train_step(state, data, step, state->peak_rate * (1 + cos(M_PI * done)) / 2);
     }

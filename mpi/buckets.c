@@ -83,19 +83,11 @@ static void trace_buckets(const sm_mpi_group *group, size_t count, sm_tensor *gr
     sm_lifetime_end(count, gradients);
 }
 
-/* Takes over the error of an error tensor or a stale handle. */
-static sm_status check_handle(sm_tensor x) {
-    if (sm_size(x) >= 0)
-        return SM_OK;
-    sm_status status = sm_check(x);
-    return smi_mpi_fail(status, "%s", sm_error_message());
-}
-
 /* All is checked before anything is traced, since an effect runs even if its result is lost. */
 static sm_status check_call(sm_mpi_group *group, size_t count, const sm_tensor *gradients,
                             sm_tensor weight) {
     for (size_t i = 0; i < count; i++) {
-        SMI_MPI_TRY(check_handle(gradients[i]));
+        SMI_MPI_TRY(smi_mpi_check_tensor(gradients[i]));
         if (!smi_mpi_is_float(sm_dtype_of(gradients[i])))
             return smi_mpi_fail(SM_ERROR_DTYPE, "gradient %zu is %s; expected a float", i,
                                 sm_dtype_name(sm_dtype_of(gradients[i])));
@@ -106,7 +98,7 @@ static sm_status check_call(sm_mpi_group *group, size_t count, const sm_tensor *
     }
     if (weight.id == SM_NO_TENSOR.id)
         return SM_OK;
-    SMI_MPI_TRY(check_handle(weight));
+    SMI_MPI_TRY(smi_mpi_check_tensor(weight));
     if (sm_shape(weight, NULL, 0) != 0)
         return smi_mpi_fail(SM_ERROR_SHAPE, "the weight has %zu axes; expected none",
                             sm_shape(weight, NULL, 0));
@@ -130,7 +122,7 @@ static sm_status average(sm_mpi_group *group, size_t count, sm_tensor *gradients
     if (!has_memory)
         return smi_mpi_fail(SM_ERROR_MEMORY, "out of memory");
     for (size_t i = 0; i < count; i++)
-        SMI_MPI_TRY(check_handle(gradients[i]));
+        SMI_MPI_TRY(smi_mpi_check_tensor(gradients[i]));
     return SM_OK;
 }
 

@@ -40,7 +40,7 @@ struct smi_mpi_channel {
     exchange *spare; /* finished ones, so that a steady step allocates nothing */
     int64_t last_ticket;
     uint64_t step; /* of the last exchange started */
-    int64_t next_place;
+    int64_t next_place, tag;
 
     sm_status failure; /* the first, which stands from then on */
     char message[SMI_MPI_MESSAGE_BYTES];
@@ -178,6 +178,10 @@ static exchange *take_exchange(smi_mpi_channel *channel, size_t bytes) {
     return taken;
 }
 
+void smi_mpi_channel_set_tag(smi_mpi_channel *channel, int64_t tag) {
+    channel->tag = tag;
+}
+
 sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request request, const void *data,
                                 int64_t *ticket) {
     SMI_MPI_TRY(remember(channel, SM_OK));
@@ -187,10 +191,11 @@ sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request reques
     exchange *own = take_exchange(channel, bytes);
     if (!own)
         return remember(channel, smi_mpi_fail(SM_ERROR_MEMORY, "no memory for %zu bytes", bytes));
-    if (request.step != channel->step || request.terms.kind == SMI_MPI_CLOSE)
+    if (request.step != channel->step)
         channel->next_place = 0;
     channel->step = request.step;
     request.terms.place = channel->next_place++;
+    request.terms.tag = channel->tag;
     *ticket = ++channel->last_ticket;
     *own = (exchange){NULL, *ticket, QUEUED, request, MPI_REQUEST_NULL, bytes, own->capacity};
     if (data)
@@ -236,6 +241,16 @@ sm_status smi_mpi_channel_finish(smi_mpi_channel *channel, int64_t ticket, void 
         }
     }
     return smi_mpi_fail(SM_ERROR_STATE, "no such exchange is under way");
+}
+
+sm_status smi_mpi_meet(MPI_Comm communicator) {
+    MPI_Request barrier;
+    SMI_MPI_TRY(smi_mpi_check(MPI_Ibarrier(communicator, &barrier)));
+    for (int ended = false;; rest(false)) {
+        SMI_MPI_TRY(smi_mpi_check(MPI_Test(&barrier, &ended, MPI_STATUS_IGNORE)));
+        if (ended)
+            return SM_OK;
+    }
 }
 
 static sm_status duplicate(MPI_Comm communicator, MPI_Comm *copy) {
@@ -313,6 +328,7 @@ static bool settle(smi_mpi_channel *channel) {
 
 sm_status smi_mpi_channel_close(smi_mpi_channel *channel, bool *is_abandoned) {
     int64_t ticket = 0;
+    channel->next_place = channel->tag = 0;
     sm_status status = smi_mpi_channel_start(
         channel, (smi_mpi_request){.terms.kind = SMI_MPI_CLOSE}, NULL, &ticket);
     if (status == SM_OK)

@@ -22,6 +22,10 @@ typedef struct smi_mpi_channel smi_mpi_channel;
 void smi_mpi_lock(void);
 void smi_mpi_unlock(void);
 
+/* Returns once every rank has called it. A blocking MPI call would keep the lock, and with it hold
+ * up the very exchanges that a late rank is waiting for. */
+sm_status smi_mpi_meet(MPI_Comm communicator);
+
 sm_status smi_mpi_channel_open(MPI_Comm communicator, double timeout_seconds,
                                smi_mpi_channel **result);
 
@@ -29,8 +33,11 @@ sm_status smi_mpi_channel_open(MPI_Comm communicator, double timeout_seconds,
  * MPI was left with exchanges that will never end, so that it must not be finalized. */
 sm_status smi_mpi_channel_close(smi_mpi_channel *channel, bool *is_abandoned);
 
+/* Sets the tag of the exchanges that start from now on. */
+void smi_mpi_channel_set_tag(smi_mpi_channel *channel, int64_t tag);
+
 /* Starts an exchange on a copy of `data`, and gives a ticket for its result. The channel fills in
- * the request's place. */
+ * the request's place and tag. Tickets count from 1, and are the same on every rank. */
 sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request request, const void *data,
                                 int64_t *ticket);
 

@@ -1,4 +1,4 @@
-/* The shape rules and kernels of the two ops. The rules trust nothing, since a graph may have been
+/* The shape rules and kernels of the ops. The rules trust nothing, since a graph may have been
  * read from text. */
 #include "exchange.h"
 
@@ -9,11 +9,12 @@
 #include <stepmark/custom.h>
 #include <stepmark/stepmark.h>
 
-static const char START[] = "mpi.start", FINISH[] = "mpi.finish";
+static const char START[] = "mpi.start", FINISH[] = "mpi.finish", TAG[] = "mpi.tag";
 
-/* The parameters of the two ops. */
+/* The parameters of the ops. */
 enum { START_GROUP, START_KIND, START_ROOT, START_LAYOUT, START_PARAMETERS };
 enum { FINISH_GROUP, FINISH_DTYPE, FINISH_COUNT, FINISH_PARAMETERS };
+enum { TAG_GROUP, TAG_PARAMETERS };
 
 static int64_t size_of(const sm_array *array) {
     int64_t size = 1;
@@ -22,11 +23,21 @@ static int64_t size_of(const sm_array *array) {
     return size;
 }
 
+static bool is_number(const sm_array *array) {
+    return array->dtype == SM_I64 && array->rank == 0;
+}
+
+static int64_t number_in(const sm_array *array) {
+    return *(const int64_t *)array->data;
+}
+
+/* The inputs are the data and, for a gradient, the forward ticket. */
 static sm_status start_shape(const sm_custom_call *call, sm_array *result) {
     int64_t kind = call->parameters[START_KIND];
-    if (call->input_count != 1 || call->parameter_count != START_PARAMETERS ||
-        kind < SMI_MPI_ALL_REDUCE || kind > SMI_MPI_AVERAGE)
-        return sm_backend_error(SM_ERROR_ARGUMENT, "expected one input, and a collective's terms");
+    if (call->input_count > 2 || (call->input_count == 2 && !is_number(&call->inputs[1])) ||
+        call->parameter_count != START_PARAMETERS || kind < SMI_MPI_ALL_REDUCE ||
+        kind > SMI_MPI_AVERAGE)
+        return sm_backend_error(SM_ERROR_ARGUMENT, "expected data, and a collective's terms");
     sm_dtype dtype = call->inputs[0].dtype;
     if ((kind == SMI_MPI_ALL_REDUCE || kind == SMI_MPI_AVERAGE) &&
         (dtype == SM_BOOL || dtype == SM_F16 || dtype == SM_BF16))
@@ -39,11 +50,19 @@ static sm_status start_shape(const sm_custom_call *call, sm_array *result) {
 
 static sm_status finish_shape(const sm_custom_call *call, sm_array *result) {
     if (call->input_count != 1 || call->parameter_count != FINISH_PARAMETERS ||
-        call->inputs[0].dtype != SM_I64 || call->inputs[0].rank != 0)
+        !is_number(&call->inputs[0]))
         return sm_backend_error(SM_ERROR_ARGUMENT, "expected a ticket, and the result's type");
     *result = (sm_array){.dtype = (sm_dtype)call->parameters[FINISH_DTYPE],
                          .rank = 1,
                          .dims = {call->parameters[FINISH_COUNT]}};
+    return SM_OK;
+}
+
+static sm_status tag_shape(const sm_custom_call *call, sm_array *result) {
+    if (call->input_count != 1 || call->parameter_count != TAG_PARAMETERS ||
+        !is_number(&call->inputs[0]))
+        return sm_backend_error(SM_ERROR_ARGUMENT, "expected an i64 of rank 0, and a group");
+    *result = (sm_array){.dtype = SM_I64};
     return SM_OK;
 }
 
@@ -61,6 +80,8 @@ static sm_status start_kernel(const sm_custom_call *call, const sm_array *result
                                          .layout = call->parameters[START_LAYOUT]},
                                .step = sm_execution_step(execution),
                                .graph = sm_execution_hash(execution)};
+    if (call->input_count == 2)
+        request.terms.forward_ticket = number_in(&call->inputs[1]);
     smi_mpi_lock();
     const sm_mpi_group *group = smi_mpi_group_find(call->parameters[START_GROUP]);
     if (!group)
@@ -72,13 +93,24 @@ static sm_status start_kernel(const sm_custom_call *call, const sm_array *result
 static sm_status finish_kernel(const sm_custom_call *call, const sm_array *result,
                                sm_execution *execution) {
     (void)execution;
-    const int64_t *ticket = call->inputs[0].data;
+    int64_t ticket = number_in(&call->inputs[0]);
     smi_mpi_lock();
     const sm_mpi_group *group = smi_mpi_group_find(call->parameters[FINISH_GROUP]);
     if (!group)
         return end_kernel(SM_ERROR_STATE);
     size_t bytes = (size_t)size_of(result) * sm_dtype_size(result->dtype);
-    return end_kernel(smi_mpi_channel_finish(group->channel, *ticket, result->data, bytes));
+    return end_kernel(smi_mpi_channel_finish(group->channel, ticket, result->data, bytes));
+}
+
+static sm_status tag_kernel(const sm_custom_call *call, const sm_array *result,
+                            sm_execution *execution) {
+    (void)execution;
+    int64_t tag = *(int64_t *)result->data = number_in(&call->inputs[0]);
+    smi_mpi_lock();
+    const sm_mpi_group *group = smi_mpi_group_find(call->parameters[TAG_GROUP]);
+    if (group)
+        smi_mpi_channel_set_tag(group->channel, tag);
+    return end_kernel(group ? SM_OK : SM_ERROR_STATE);
 }
 
 static sm_status registration;
@@ -89,6 +121,7 @@ static void register_once(void) {
          .effect = SM_EFFECT_EARLY},
         {sizeof *ops, FINISH, .shape = finish_shape, .kernel = finish_kernel,
          .effect = SM_EFFECT_LATE},
+        {sizeof *ops, TAG, .shape = tag_shape, .kernel = tag_kernel, .effect = SM_EFFECT_EARLY},
     };
     for (size_t i = 0; i < sizeof ops / sizeof *ops && registration == SM_OK; i++)
         registration = sm_custom_register(&ops[i]);
@@ -98,7 +131,8 @@ sm_status smi_mpi_register_ops(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_once);
     if (registration != SM_OK)
-        return smi_mpi_fail(registration, "cannot register the ops %s and %s", START, FINISH);
+        return smi_mpi_fail(registration, "cannot register the ops %s, %s and %s", START, FINISH,
+                            TAG);
     return SM_OK;
 }
 
@@ -118,8 +152,9 @@ void smi_mpi_add_layout(smi_mpi_exchange *exchange, sm_tensor x) {
 void smi_mpi_start(smi_mpi_exchange *exchange, sm_tensor data) {
     exchange->dtype = sm_dtype_of(data);
     exchange->count = sm_size(data);
+    sm_tensor inputs[] = {data, exchange->forward_ticket};
     exchange->ticket = sm_custom(
-        START, 1, &data,
+        START, inputs[1].id == SM_NO_TENSOR.id ? 1 : 2, inputs,
         SM_DIMS(exchange->group, exchange->kind, exchange->root, (int64_t)exchange->layout));
 }
 
@@ -127,6 +162,10 @@ sm_tensor smi_mpi_finish(const smi_mpi_exchange *exchange) {
     int64_t parts = exchange->kind == SMI_MPI_ALL_GATHER ? exchange->group_size : 1;
     return sm_custom(FINISH, 1, &exchange->ticket,
                      SM_DIMS(exchange->group, exchange->dtype, exchange->count * parts));
+}
+
+sm_tensor smi_mpi_tag(int64_t group, sm_tensor tag) {
+    return sm_custom(TAG, 1, &tag, SM_DIMS(group));
 }
 
 sm_tensor smi_mpi_widen(sm_tensor x) {

@@ -9,7 +9,8 @@ typedef struct {
     int64_t group, group_size;
     smi_mpi_kind kind;
     int root;
-    uint64_t layout; /* starts at 0 */
+    uint64_t layout;          /* starts at 0 */
+    sm_tensor forward_ticket; /* of the exchange whose gradient this is, if any */
     /* Set by the start. */
     sm_dtype dtype;
     int64_t count;
@@ -26,6 +27,9 @@ void smi_mpi_add_layout(smi_mpi_exchange *exchange, sm_tensor x);
  * through as error tensors. */
 void smi_mpi_start(smi_mpi_exchange *exchange, sm_tensor data);
 sm_tensor smi_mpi_finish(const smi_mpi_exchange *exchange);
+
+/* Traces "mpi.tag", which hands an SM_I64 of rank 0 to the channel and sends nothing. */
+sm_tensor smi_mpi_tag(int64_t group, sm_tensor tag);
 
 /* A tensor in the dtype in which it is summed. */
 sm_tensor smi_mpi_widen(sm_tensor x);

@@ -19,6 +19,7 @@ enum {
 };
 
 static sm_mpi_group *groups;
+static size_t opening_count; /* of groups that are not listed yet, and need MPI all the same */
 static int64_t last_number;
 static bool must_finalize;
 
@@ -75,6 +76,7 @@ static sm_status set_up(sm_mpi_group *group, const sm_mpi_options *options) {
         return smi_mpi_fail(SM_ERROR_ARGUMENT, "got an intercommunicator; expected one group");
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_rank(communicator, &group->rank)));
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_size(communicator, &group->size)));
+    SMI_MPI_TRY(smi_mpi_meet(communicator));
     SMI_MPI_TRY(smi_mpi_share_cores(communicator));
     SMI_MPI_TRY(smi_mpi_channel_open(communicator, options->timeout_seconds, &group->channel));
     group->bucket_bytes = options->bucket_bytes;
@@ -95,7 +97,9 @@ static sm_status open_group(const sm_mpi_options *given, sm_mpi_group **result) 
     if (!group)
         return smi_mpi_fail(SM_ERROR_MEMORY, "out of memory");
     smi_mpi_lock();
+    opening_count++;
     sm_status status = set_up(group, &options);
+    opening_count--;
     smi_mpi_unlock();
     if (status == SM_OK)
         *result = group;
@@ -124,7 +128,7 @@ static sm_status disconnect(sm_mpi_group *group) {
     sm_status status = smi_mpi_channel_close(group->channel, &is_abandoned);
     /* Finalizing would wait for the missing ranks. Without it, the launcher ends the job. */
     must_finalize = must_finalize && !is_abandoned;
-    if (must_finalize && !groups) {
+    if (must_finalize && !groups && opening_count == 0) {
         must_finalize = false;
         MPI_Finalize();
     }
@@ -132,17 +136,29 @@ static sm_status disconnect(sm_mpi_group *group) {
     return status;
 }
 
+/* An interrupt cannot end the call, since the runs are using the channel. */
+static sm_status insist(sm_status (*call)(sm_device *device), sm_device *device) {
+    sm_status status = call(device);
+    for (; status == SM_ERROR_INTERRUPTED; status = call(device))
+        sm_clear_error();
+    return status;
+}
+
+/* Another rank may have synced a marked step by a read, and its results are the program's. */
+static sm_status finish_steps(sm_device *device) {
+    sm_status synced = insist(sm_sync, device), waited = insist(sm_wait, device);
+    return waited != SM_OK ? waited : synced;
+}
+
 sm_status sm_mpi_close(sm_mpi_group *group) {
     if (!group)
         return SM_OK;
-    sm_status waited = group->device ? sm_wait(group->device) : SM_OK;
-    while (waited == SM_ERROR_INTERRUPTED) /* the runs are still using the channel */
-        waited = sm_wait(group->device);
+    sm_status finished = group->device ? finish_steps(group->device) : SM_OK;
     withdraw(group);
     sm_status status = disconnect(group);
     sm_device_close(group->device);
     free(group);
-    return waited != SM_OK ? waited : smi_mpi_report("mpi_close", status);
+    return finished != SM_OK ? finished : smi_mpi_report("mpi_close", status);
 }
 
 int sm_mpi_rank(const sm_mpi_group *group) {

@@ -32,6 +32,13 @@ sm_status smi_mpi_check(int code) {
     return smi_mpi_fail(SM_ERROR_BACKEND, "MPI failed: %s", text);
 }
 
+sm_status smi_mpi_check_tensor(sm_tensor x) {
+    if (sm_size(x) >= 0)
+        return SM_OK;
+    sm_status status = sm_check(x);
+    return smi_mpi_fail(status, "%s", sm_error_message());
+}
+
 sm_tensor smi_mpi_error_tensor(const char *function, sm_status status) {
     smi_mpi_fail(status, "%s: %s", function, message);
     return sm_fail(status, message);

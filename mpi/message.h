@@ -5,7 +5,7 @@
 
 #include <stepmark/core.h>
 
-enum { SMI_MPI_MESSAGE_BYTES = 768 };
+enum { SMI_MPI_MESSAGE_BYTES = 1024 };
 
 #define SMI_MPI_TRY(call)                                                                          \
     do {                                                                                           \
@@ -22,6 +22,9 @@ const char *smi_mpi_message(void);
 
 /* Turns what an MPI function returned into a status. */
 sm_status smi_mpi_check(int code);
+
+/* Takes over the error of an error tensor or a stale handle. */
+sm_status smi_mpi_check_tensor(sm_tensor x);
 
 /* These two end a public function, and make a failure the thread's pending error. */
 sm_tensor smi_mpi_error_tensor(const char *function, sm_status status);

@@ -32,6 +32,11 @@ void smi_mpi_describe(const smi_mpi_request *request, int rank) {
            request->terms.count, dtype ? dtype : "elements");
     if (request->terms.kind == SMI_MPI_BROADCAST)
         APPEND(" from rank %" PRId64, request->terms.root);
+    if (request->terms.forward_ticket != 0)
+        APPEND(" for the gradient of the group's exchange %" PRId64 ",",
+               request->terms.forward_ticket - 1);
+    if (request->terms.tag != 0)
+        APPEND(" with tag %" PRId64, request->terms.tag);
     APPEND(" as exchange %" PRId64 " of step %" PRIu64 ", in graph %016" PRIx64 "%016" PRIx64,
            request->terms.place, request->step, request->graph.high, request->graph.low);
 }

@@ -22,6 +22,10 @@ typedef struct {
         /* Among the exchanges of its step. Without it, a rank that left one out would be paired
          * with the others' next one for as long as the types allowed. */
         int64_t place;
+        /* For the gradient of a collective, the ticket of that one, and otherwise 0. Gradients are
+         * traced in the order of a rank's own graph, which says nothing of the other ranks'. */
+        int64_t forward_ticket;
+        int64_t tag; /* the program's own */
     } terms;
     /* Only for messages: graphs differ with the batch size, and step counts with evaluation. */
     uint64_t step;

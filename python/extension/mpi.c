@@ -42,7 +42,9 @@ static PyObject *close_group(smi_py_call *call, PyObject *capsule) {
     sm_mpi_group *group = group_of(capsule);
     PyCapsule_SetName(capsule, NULL);
     smi_py_block(call);
-    return smi_py_none(smi_py_unblock(call, sm_mpi_close(group)));
+    bool ok = smi_py_succeeded(smi_py_unblock(call, sm_mpi_close(group)));
+    /* Closing goes on after a signal's handler has raised. */
+    return ok && !PyErr_Occurred() ? Py_NewRef(Py_None) : NULL;
 }
 
 /* For a closed group the library refuses the NULL, and the exception is set already. */
@@ -54,6 +56,7 @@ static PyObject *close_group(smi_py_call *call, PyObject *capsule) {
     X(all_reduce, "Ot", TENSOR(sm_mpi_all_reduce(G(0), T(1))))                                     \
     X(broadcast, "Oti", TENSOR(sm_mpi_broadcast(G(0), T(1), I(2) == (int)I(2) ? (int)I(2) : -1)))  \
     X(all_gather, "Ot", TENSOR(sm_mpi_all_gather(G(0), T(1))))                                     \
+    X(set_tag, "Ot", STATUS(sm_mpi_set_tag(G(0), T(1))))                                           \
     X(average_gradients, "OTo",                                                                    \
       smi_py_wrap_all(sm_mpi_average_gradients(G(0), COUNT(1), TS(1), T(2)), COUNT(1), TS(1)))
 

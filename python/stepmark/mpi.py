@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Protocol, Self
 
 from . import _core
+from ._devices import DeviceLike
 from ._exchange import asarray
 from ._tensor import Tensor
 from ._trees import Tree, leaves_of, with_leaves
@@ -48,7 +49,7 @@ class Group:
         self._handle, self.rank, self.size = _mpi.open(handle, bucket_bytes or 0, timeout or 0)
 
     def close(self) -> None:
-        """Waits for the queued steps and for the other ranks."""
+        """Syncs the marked steps, and waits for them and for the other ranks."""
         _mpi.close(self._handle)
 
     def __enter__(self) -> Self:
@@ -62,6 +63,10 @@ class Group:
     ) -> None:
         if kind is None:
             self.close()
+
+    def set_tag(self, tag: int | Tensor, /, *, device: DeviceLike = None) -> None:
+        """Tags the collectives from now on, as with the step's number. Ranks' tags must agree."""
+        _mpi.set_tag(self._handle, asarray(tag, device=device))
 
     def all_reduce(self, x: Tensor, /) -> Tensor:
         """The sum of every rank's `x`."""

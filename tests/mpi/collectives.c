@@ -53,6 +53,9 @@ static void gradients(job *own) {
     REQUIRE(HOLDS(gradient_of(own, sm_mpi_broadcast(own->group, x, 0), x), at_root, at_root));
     REQUIRE(HOLDS(gradient_of(own, sm_square(sm_mpi_all_gather(own->group, x)), x),
                   2 * total * own->rank, 4 * total));
+    sm_tensor read_early = sm_mpi_all_reduce(own->group, x);
+    REQUIRE(own->rank > 0 || HOLDS(read_early, rank_sum(own), 2 * own->size));
+    REQUIRE(HOLDS(gradient_of(own, read_early, x), total, total));
     sm_tensor slope = gradient_of(own, sm_square(sm_mpi_all_reduce(own->group, x)), x);
     REQUIRE(HOLDS(gradient_of(own, slope, x), 2 * total * total, 2 * total * total));
 }
@@ -91,6 +94,23 @@ static void a_communicator_of_the_callers(job *own) {
     sm_clear_error();
 }
 
+/* Rank 0 is opening a group while the others still wait for its part of a step. */
+static void opening_and_closing_let_marked_steps_finish(job *own) {
+    sm_tensor slow = sm_ones(own->device, SM_F32, SM_DIMS(100, 100));
+    slow = sm_max(sm_matmul(slow, slow), SM_ALL_AXES, false);
+    sm_tensor sum = sm_keep(sm_mpi_all_reduce(own->group, slow));
+    REQUIRE_OK(sm_mark_step(own->device));
+    REQUIRE_OK(sm_sync(own->device));
+    REQUIRE(own->rank == 0 || HOLDS(sum, 100 * own->size));
+    sm_mpi_group *next;
+    REQUIRE_OK(sm_mpi_open(NULL, &next));
+
+    sm_assign(sum, sm_mpi_all_reduce(next, sum));
+    REQUIRE_OK(sm_mark_step(own->device));
+    REQUIRE_OK(sm_mpi_close(next));
+    REQUIRE(HOLDS(sum, 100 * own->size * own->size));
+}
+
 static void ranks_share_the_cores(job *own) {
     cpu_set_t mine, all;
     REQUIRE(sched_getaffinity(0, sizeof mine, &mine) == 0);
@@ -114,6 +134,8 @@ static void bad_calls_trace_nothing(job *own) {
     REQUIRE(failed_with(sm_check(sm_mpi_all_gather(group, deep)), SM_ERROR_LIMIT, "8 axes"));
     sm_tensor huge = sm_zeros(own->device, SM_U8, SM_DIMS(INT64_C(1) << 31));
     REQUIRE(failed_with(sm_check(sm_mpi_broadcast(group, huge, 0)), SM_ERROR_LIMIT, "at most"));
+    REQUIRE(failed_with(sm_mpi_set_tag(group, x), SM_ERROR_DTYPE, "expected an integer"));
+    REQUIRE(failed_with(sm_mpi_set_tag(group, sm_astype(x, SM_U8)), SM_ERROR_SHAPE, "1 axes"));
     sm_tensor list[] = {flags, x};
     REQUIRE(failed_with(sm_mpi_average_gradients(group, 1, &(sm_tensor){x.id}, x), SM_ERROR_SHAPE,
                         "weight"));
@@ -131,10 +153,39 @@ static void bad_calls_trace_nothing(job *own) {
     REQUIRE(sm_counter(own->device, "executions") == 0);
 }
 
-typedef enum { KIND, SHAPE, ROOT, LEFT_OUT, DIFFERENCE_COUNT } difference;
+typedef enum {
+    KIND,
+    SHAPE,
+    ROOT,
+    LEFT_OUT,
+    STEP_LEFT_OUT,
+    BACKWARD_ORDER,
+    DIFFERENCE_COUNT
+} difference;
+
+/* Each step is alike, and the odd rank drops its first. */
+static void trace_tagged_steps(const job *own, sm_mpi_group *group, bool is_odd) {
+    for (int step = 0; step <= is_odd; step++) {
+        REQUIRE_OK(sm_discard(own->device));
+        REQUIRE_OK(sm_mpi_set_tag(group, sm_scalar(own->device, SM_I32, 7 + step)));
+        sm_mpi_all_reduce(group, pair(own, SM_F32, 1, 2));
+    }
+}
+
+/* The forward collectives agree, and their gradients have the same types. */
+static void trace_crossed_gradients(const job *own, sm_mpi_group *group, bool is_odd) {
+    sm_tensor x = sm_watch(pair(own, SM_F32, 1, 2));
+    sm_tensor first = sm_mpi_all_reduce(group, x);
+    sm_tensor second = sm_square(sm_mpi_all_reduce(group, sm_exp(x)));
+    gradient_of(own, is_odd ? sm_add(second, first) : sm_add(first, second), x);
+}
 
 static void trace_differently(const job *own, sm_mpi_group *group, difference how) {
     bool is_odd = own->rank == own->size - 1;
+    if (how == STEP_LEFT_OUT || how == BACKWARD_ORDER) {
+        (how == STEP_LEFT_OUT ? trace_tagged_steps : trace_crossed_gradients)(own, group, is_odd);
+        return;
+    }
     sm_mpi_all_reduce(group, pair(own, SM_F32, 1, 2));
     if (how == LEFT_OUT && is_odd)
         REQUIRE_OK(finish_step(own)); /* its next one is alike, but belongs to another step */
@@ -165,6 +216,8 @@ static void ranks_that_differ_are_named(job *own) {
         trace_differently(own, group, how);
         REQUIRE(failed_with(finish_step(own), SM_ERROR_STATE, "traced different collectives"));
         REQUIRE(names_graph_of(own, 0) && names_graph_of(own, own->size - 1));
+        REQUIRE(how != STEP_LEFT_OUT || strstr(sm_error_message(), "with tag 8"));
+        REQUIRE(how != BACKWARD_ORDER || strstr(sm_error_message(), "for the gradient of"));
         sm_mpi_all_reduce(group, pair(own, SM_F32, 1, 2));
         REQUIRE(failed_with(finish_step(own), SM_ERROR_STATE, "traced different collectives"));
         REQUIRE(failed_with(sm_mpi_close(group), SM_ERROR_STATE, "traced different collectives"));
@@ -189,6 +242,7 @@ const scenario collective_scenarios[] = {
     {"gradients", gradients},
     {"ranks_may_read_and_mark_as_they_like", ranks_may_read_and_mark_as_they_like},
     {"a_communicator_of_the_callers", a_communicator_of_the_callers},
+    {"opening_and_closing_let_marked_steps_finish", opening_and_closing_let_marked_steps_finish},
     {"bad_calls_trace_nothing", bad_calls_trace_nothing},
     {"ranks_that_differ_are_named", ranks_that_differ_are_named},
     {"a_rank_that_closes_early_is_named", a_rank_that_closes_early_is_named},

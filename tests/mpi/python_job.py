@@ -1,13 +1,16 @@
 """What each rank of a job checks of the Python package."""
 
+import signal
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import stepmark as sm
 
-assert "libmpi" not in open("/proc/self/maps").read()  # noqa: SIM115
+assert "libmpi" not in Path("/proc/self/maps").read_text()
 
 from stepmark import mpi  # noqa: E402
 
@@ -31,6 +34,27 @@ with mpi.Group(timeout=60) as group:
         (other.all_reduce if other.rank else other.all_gather)(x).tolist()
     with pytest.raises(RuntimeError, match="different collectives"):
         other.close()
+
+    other = mpi.Group()
+    other.set_tag(5 + other.rank)
+    other.all_reduce(x)
+    sm.mark_step()
+    with pytest.raises(RuntimeError, match=r"rank 0 .* tag 5 .*rank 1 .* tag 6"):
+        other.close()
+
+    # A step that was quick before waits for rank 1, which comes only once rank 0 is interrupted.
+    for _ in range(3):
+        group.all_reduce(x).tolist()
+    total, flag = group.all_reduce(x), Path(sys.argv[1])
+    if group.rank == 0:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            total.tolist()
+        flag.touch()
+    while not flag.exists():
+        time.sleep(0.01)
+    assert total.tolist() == [1, 6]
 
 with pytest.raises(ValueError, match="closed"):
     group.all_reduce(x)

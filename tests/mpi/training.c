@@ -105,13 +105,15 @@ static void replay_and_early_reads_change_nothing(job *own) {
         bool captures = own->rank == 0 && step == 1;
         if (captures)
             REQUIRE_OK(sm_capture_begin(own->device));
-        sm_tensor rows = rows_of(own, step, own->rank, own->rank + 1);
+        sm_tensor inputs[] = {rows_of(own, step, own->rank, own->rank + 1),
+                              sm_scalar_int(own->device, SM_I64, step)};
         if (replay) {
-            REQUIRE_OK(sm_replay_run(replay, 1, &rows));
+            REQUIRE_OK(sm_replay_run(replay, 2, inputs));
             continue;
         }
-        trace_step(&trained, own->group, rows, own->rank > 0);
-        REQUIRE_OK(captures ? sm_capture_end(own->device, 1, &rows, &replay) : finish_step(own));
+        REQUIRE_OK(sm_mpi_set_tag(own->group, inputs[1]));
+        trace_step(&trained, own->group, inputs[0], own->rank > 0);
+        REQUIRE_OK(captures ? sm_capture_end(own->device, 2, inputs, &replay) : finish_step(own));
     }
     REQUIRE_OK(sm_wait(own->device));
     sm_replay_destroy(replay);

@@ -40,7 +40,7 @@ def mpirun(ranks, *command, status=0, **environment):
 class Scenarios(TestWithFolder):
     def assert_all_pass(self, ranks, device):
         passed = re.findall(r"^passed: (\w+)", mpirun(ranks, SCENARIOS, device).stdout, re.M)
-        self.assertEqual(len(passed), 12, passed)
+        self.assertEqual(len(passed), 13, passed)
 
     def test_on_two_ranks(self):
         self.assert_all_pass(2, "cpu")
@@ -122,7 +122,7 @@ class Programs(TestWithFolder):
         if options["python"] != "enabled":
             self.skipTest("the Python package is not built")
         command = [options["interpreter"], "-B", SOURCE / "tests/mpi/python_job.py"]
-        job = mpirun(2, *command, PYTHONPATH=str(BUILD / "python"))
+        job = mpirun(2, *command, self.folder / "flag", PYTHONPATH=str(BUILD / "python"))
         self.assertEqual(job.stdout.count("passed"), 2)
 
 

@@ -39,9 +39,9 @@ SM_BEGIN_DECLARATIONS
  * share of the cores that it may run on. */
 SM_API sm_status sm_mpi_open(const sm_mpi_options *options, sm_mpi_group **group);
 
-/* Waits for the device's queued runs and for every rank to call it, and frees the group whatever it
- * returns. Collectives that were not synced will fail. If the library started MPI, closing the last
- * group ends MPI, which cannot be started again. NULL is ignored. */
+/* Syncs the device's marked steps, waits for them and for every rank to call it, and frees the
+ * group whatever it returns. Unmarked collectives will fail. If the library started MPI, closing
+ * the last group ends MPI, which cannot be started again. NULL is ignored. */
 SM_API sm_status sm_mpi_close(sm_mpi_group *group);
 
 /* This process's number in the group, from 0, and how many there are; -1 for NULL. */
@@ -49,7 +49,8 @@ SM_API int sm_mpi_rank(const sm_mpi_group *group);
 SM_API int sm_mpi_size(const sm_mpi_group *group);
 
 /* These three return a temporary with the same bits on every rank, and do not block. Their
- * gradients are those of the sum of all ranks' losses, and are collectives too. */
+ * gradients are those of the sum of all ranks' losses, and are collectives too, which
+ * the ranks' backward passes must reach in the same order. */
 
 /* The sum of every rank's `x`, which is no SM_BOOL. Half types are added in SM_F32. */
 SM_API sm_tensor sm_mpi_all_reduce(sm_mpi_group *group, sm_tensor x);
@@ -69,6 +70,12 @@ SM_API sm_tensor sm_mpi_all_gather(sm_mpi_group *group, sm_tensor x);
  * backward pass. */
 SM_API sm_status sm_mpi_average_gradients(sm_mpi_group *group, size_t count, sm_tensor *gradients,
                                           sm_tensor weight);
+
+/* Tags the collectives traced from now on with an integer of rank 0, such as the number of the
+ * training step; it is 0 at first. Ranks whose tags differ fail as if their collectives did, which
+ * shows up a rank that has left out a whole step. The tag is an input of the graph, and costs no
+ * message of its own. */
+SM_API sm_status sm_mpi_set_tag(sm_mpi_group *group, sm_tensor tag);
 
 SM_END_DECLARATIONS
 
