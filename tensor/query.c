@@ -2,13 +2,14 @@
 #include "device_arena/value.h"
 #include "tensor/call.h"
 
+#include <stepmark/gradient.h>
 #include <stepmark/tensor.h>
 
 typedef struct {
     sm_device *device;
     smi_type type;
     int64_t dims[SM_MAX_RANK];
-    bool is_pending;
+    bool is_pending, is_watched;
 } facts;
 
 static sm_status look_up(const char *function, sm_tensor tensor, facts *found) {
@@ -24,6 +25,7 @@ static sm_status look_up(const char *function, sm_tensor tensor, facts *found) {
         found->type = (smi_type){(sm_dtype)node->dtype, node->rank, found->dims};
         smi_copy_words(found->dims, smi_node_dims(node), node->rank);
         found->is_pending = !smi_node_is_computed(node);
+        found->is_watched = handle->watched;
     }
     return smi_call_end(&call);
 }
@@ -75,4 +77,10 @@ bool sm_is_pending(sm_tensor tensor) {
     facts found;
     look_up("is_pending", tensor, &found);
     return found.is_pending;
+}
+
+bool sm_is_watched(sm_tensor tensor) {
+    facts found;
+    look_up("is_watched", tensor, &found);
+    return found.is_watched;
 }

@@ -26,7 +26,7 @@ def mlp(p: Tensors, x: Tensor) -> Tensor:
 
 def cnn(p: Tensors, x: Tensor) -> Tensor:
     for name in ("conv1", "conv2"):
-        x = nn.max_pool(nn.relu(nn.conv(x, p[f"{name}.w"], p[f"{name}.b"], padding=1)), 2)
+        x = nn.max_pool2d(nn.relu(nn.conv2d(x, p[f"{name}.w"], p[f"{name}.b"], padding=1)), 2)
     return linear(p, "fc", sm.reshape(sm.permute_dims(x, (0, 2, 3, 1)), (len(x), -1)))
 
 

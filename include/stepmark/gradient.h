@@ -24,6 +24,9 @@ SM_API sm_tensor sm_watch(sm_tensor tensor);
 /* Stops watching a tensor, and returns it. */
 SM_API sm_tensor sm_unwatch(sm_tensor tensor);
 
+/* False for an error tensor or a stale handle, and the error then becomes pending. */
+SM_API bool sm_is_watched(sm_tensor tensor);
+
 /* No-gradient scopes nest, per thread. What is traced inside them is a constant to gradients, and
  * keeps no history once it is computed. */
 SM_API void sm_no_grad_begin(void);

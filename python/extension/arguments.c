@@ -67,10 +67,6 @@ static bool parse_array(smi_py_call *call, const char *name, PyObject *tuple, el
 
 static bool parse_dims(smi_py_call *call, const char *name, PyObject *object,
                        smi_py_argument *argument) {
-    if (object == Py_None) {
-        argument->count = SM_ALL_AXES.count;
-        return true;
-    }
     PyObject *tuple = PySequence_Check(object) ? PySequence_Tuple(object) : PyTuple_Pack(1, object);
     return parse_array(call, name, tuple, parse_integer, argument);
 }
@@ -84,6 +80,14 @@ static bool parse_dtype(const char *name, PyObject *object, smi_py_argument *arg
     bool ok = parse_integer(name, code, &argument->integer, 0);
     Py_DECREF(code);
     return ok;
+}
+
+static bool parse_unsigned(PyObject *object, smi_py_argument *argument) {
+    PyObject *integer = PyNumber_Index(object);
+    if (integer)
+        argument->integer = (int64_t)PyLong_AsUnsignedLongLong(integer);
+    Py_XDECREF(integer);
+    return !PyErr_Occurred();
 }
 
 static bool parse_path(smi_py_call *call, PyObject *object, smi_py_argument *argument) {
@@ -107,6 +111,9 @@ static bool parse(smi_py_call *call, const char *name, char letter, PyObject *ob
     case 'o': return object == Py_None || parse_tensor(name, object, &argument->tensor, 0);
     case 'T': return parse_array(call, name, PySequence_Tuple(object), parse_tensor, argument);
     case 'd': return parse_dims(call, name, object, argument);
+    case 'a':
+        argument->count = SM_ALL_AXES.count;
+        return object == Py_None || parse_dims(call, name, object, argument);
     case 'y': return parse_dtype(name, object, argument);
     case 'i': return parse_integer(name, object, &argument->integer, 0);
     case 's': return parse_string(name, object, (void *)&argument->pointer, 0);
@@ -118,7 +125,7 @@ static bool parse(smi_py_call *call, const char *name, char letter, PyObject *ob
     case 'c': return parse_capsule(object, SMI_PY_REPLAY, argument);
     case 'f': return parse_capsule(object, SMI_PY_PROFILE, argument);
     case 'h': return PyArg_Parse(object, "(KK)", &argument->hash.high, &argument->hash.low);
-    case 'u': argument->integer = (int64_t)PyLong_AsUnsignedLongLong(object); break;
+    case 'u': return parse_unsigned(object, argument);
     case 'r': argument->real = PyFloat_AsDouble(object); break;
     case 'b': argument->integer = PyObject_IsTrue(object); break;
     default: break;

@@ -8,10 +8,10 @@
  *   t  a tensor                     i  an integer, I(n)           s  a string, S(n)
  *   o  a tensor or None, T(n)       u  an unsigned one, U(n)      p  a path, S(n)
  *   T  tensors, COUNT(n), TS(n)     r  a real number, R(n)        S  strings, COUNT(n), SS(n)
- *   d  dims, or None for all, D(n)  b  a truth value, B(n)        v  a device, P(n)
- *   y  a dtype, Y(n)                h  a hash, H(n)               g  a graph, P(n)
- *   O  any object, OBJECT(n)        z  an optimizer, P(n)         c  a replay, P(n)
- *                                                                 f  a profile, P(n)
+ *   d  dims, D(n)                   b  a truth value, B(n)        v  a device, P(n)
+ *   a  axes, or None for all, D(n)  h  a hash, H(n)               g  a graph, P(n)
+ *   y  a dtype, Y(n)                z  an optimizer, P(n)         c  a replay, P(n)
+ *   O  any object, OBJECT(n)                                      f  a profile, P(n)
  *
  * Unless it says otherwise, a function that fails returns NULL or false with an exception set.
  * Those marked SM_API also serve stepmark._mpi.

@@ -46,6 +46,16 @@ PyObject *smi_py_operand(PyObject *value, PyObject *partner) {
                : smi_py_scalar(sm_device_of(handle), smi_py_weak_dtype(value, dtype), value);
 }
 
+/* A quotient is a float, so an integer in it need not fit its partner's dtype: bytes / 256. */
+static PyObject *operand_of(smi_py_binary_op *op, PyObject *value, PyObject *partner) {
+    if (op != sm_divide || !PyLong_Check(value))
+        return smi_py_operand(value, partner);
+    PyObject *real = PyNumber_Float(value);
+    PyObject *operand = real ? smi_py_operand(real, partner) : NULL;
+    Py_XDECREF(real);
+    return operand;
+}
+
 PyObject *smi_py_binary(smi_py_binary_op *op, PyObject *a, PyObject *b) {
     sm_tensor left, right;
     if (!smi_py_note_source())
@@ -53,7 +63,7 @@ PyObject *smi_py_binary(smi_py_binary_op *op, PyObject *a, PyObject *b) {
     bool has_left = smi_py_unwrap(a, &left);
     if (smi_py_unwrap(b, &right) && has_left)
         return smi_py_wrap(op(left, right));
-    PyObject *other = has_left ? smi_py_operand(b, a) : smi_py_operand(a, b);
+    PyObject *other = has_left ? operand_of(op, b, a) : operand_of(op, a, b);
     if (!other || !smi_py_unwrap(other, has_left ? &right : &left))
         return other;
     PyObject *result = smi_py_wrap(op(left, right));

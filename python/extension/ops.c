@@ -3,7 +3,7 @@
 
 /* A row for an op with one result. */
 #define OP(X, name, signature, ...) X(name, signature, TENSOR(sm_##name(__VA_ARGS__)))
-#define REDUCTION(X, name) OP(X, name, "tdb", T(0), D(1), B(2))
+#define REDUCTION(X, name) OP(X, name, "tab", T(0), D(1), B(2))
 
 /* The library reads one of these tensors for each axis. */
 static const sm_tensor *per_axis(sm_dims axes, size_t count, const sm_tensor *tensors) {
@@ -57,7 +57,7 @@ static PyObject *top_k(sm_tensor x, int64_t k, int64_t axis, bool largest) {
     OP(X, broadcast_to, "td", T(0), D(1))                                                          \
     OP(X, concat, "Ti", COUNT(0), TS(0), I(1))                                                     \
     OP(X, stack, "Ti", COUNT(0), TS(0), I(1))                                                      \
-    OP(X, flip, "td", T(0), D(1))                                                                  \
+    OP(X, flip, "ta", T(0), D(1))                                                                  \
     OP(X, roll, "tdd", T(0), D(1), D(2))                                                           \
     OP(X, repeat, "tii", T(0), I(1), I(2))                                                         \
     OP(X, tile, "td", T(0), D(1))                                                                  \
@@ -77,8 +77,8 @@ static PyObject *top_k(sm_tensor x, int64_t k, int64_t axis, bool largest) {
     REDUCTION(X, all)                                                                              \
     REDUCTION(X, any)                                                                              \
     REDUCTION(X, count_nonzero)                                                                    \
-    OP(X, var, "tdrb", T(0), D(1), R(2), B(3))                                                     \
-    OP(X, std, "tdrb", T(0), D(1), R(2), B(3))                                                     \
+    OP(X, var, "tarb", T(0), D(1), R(2), B(3))                                                     \
+    OP(X, std, "tarb", T(0), D(1), R(2), B(3))                                                     \
     OP(X, cumulative_sum, "tib", T(0), I(1), B(2))                                                 \
     OP(X, cumulative_prod, "tib", T(0), I(1), B(2))                                                \
     OP(X, diff, "tii", T(0), I(1), I(2))                                                           \

@@ -132,6 +132,7 @@ static PyObject *shape_of(sm_tensor tensor) {
     X(dtype_of, "t", QUERY(PyLong_FromLong(sm_dtype_of(T(0)))))                                    \
     X(device_of, "t", QUERY(smi_py_string(sm_device_name(sm_device_of(T(0))))))                    \
     X(is_pending, "t", QUERY(PyBool_FromLong(sm_is_pending(T(0)))))                                \
+    X(is_watched, "t", QUERY(PyBool_FromLong(sm_is_watched(T(0)))))                                \
     X(weak_dtype, "Oy", PyLong_FromLong(smi_py_weak_dtype(OBJECT(0), Y(1))))                       \
     X(result_type, "yy", PyLong_FromLong(sm_result_type(Y(0), Y(1))))
 

@@ -124,12 +124,13 @@ from ._dtypes import (
 from ._exchange import asarray, from_dlpack
 from ._files import load, load_with_metadata, save
 from ._gradient import custom_gradient, grad, gradients, no_grad, unwatch, value_and_grad
-from ._graph import Graph, graph_of, synced_graph
+from ._graph import Graph, GraphInfo, Kernel, Node, graph_of, synced_graph
 from ._manipulation import (
     argsort,
     astype,
     bitcast,
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     clip,
     concat,
@@ -138,6 +139,7 @@ from ._manipulation import (
     expand_dims,
     flip,
     fma,
+    isin,
     moveaxis,
     pad,
     permute_dims,
@@ -192,7 +194,7 @@ from ._steps import (
 from ._tensor import Tensor
 
 __version__ = _core.version
-__array_api_version__ = "2024.12"
+__array_api_version__ = "2025.12"
 __array_namespace_info__ = _inspection.Info
 
 newaxis = None
@@ -201,6 +203,9 @@ __all__ = [
     "DType",
     "Device",
     "Graph",
+    "GraphInfo",
+    "Kernel",
+    "Node",
     "Profile",
     "SyncEvent",
     "Tensor",
@@ -232,6 +237,7 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "can_cast",
     "ceil",
@@ -287,6 +293,7 @@ __all__ = [
     "int64",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",

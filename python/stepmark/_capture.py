@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._devices import Device, DeviceLike, handle_of, resolve
-from ._exchange import from_numpy
+from ._exchange import from_host
 from ._graph import CAUSES, hash_halves
 from ._tensor import Tensor
 from ._trees import Tree, leaves_of, map_leaves
@@ -70,20 +70,33 @@ def set_sync_callback(
 def _computed(value: object, device: Device) -> Tensor:
     """A replay's inputs must be data, so even a number is uploaded."""
     if not isinstance(value, Tensor):
-        return from_numpy(value, None, device)
+        return _computed(from_host(value, None, device), device)
     if value.is_pending:
         _core.sync_tensors([value])
     return value
 
 
+def _stand_in(x: Tensor) -> Tensor:
+    """The same data as a value of its own. A graph has one input for a value, so it could not tell
+    an argument from the same tensor passed twice, or also reached as a variable."""
+    if x.is_watched:
+        raise ValueError(
+            "replayed: an argument is watched; let the function reach it as a variable"
+        )
+    return _core.from_host(x.device._handle, x.dtype, x.shape, _core.read(x))
+
+
 def _capture(
-    function: Callable[..., Tree], inputs: list[Tensor], device: Device
+    function: Callable[..., Tree], arguments: list[Tensor], device: Device
 ) -> tuple[_core.Capsule, Tree]:
     """The replay, and the tensors to which each of its runs gives the results."""
     _core.mark_step(device._handle)
+    inputs = [_stand_in(x) for x in arguments]
     _core.capture_begin(device._handle)
     try:
         result = function(*inputs)
+        if any(x.is_pending for x in inputs):
+            raise ValueError("replayed: the function assigned to an argument; return the value")
         if result is not None:
             leaves_of(result)  # refuses anything that a replay could not renew
             result = map_leaves(Tensor, result)
@@ -99,9 +112,10 @@ def _capture(
 def replayed(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Makes a function one whole step, which is traced once and then replayed, marked and synced.
 
-    The arguments are tensors, arrays or numbers, and reach the function as tensors; each new set
-    of shapes and dtypes is traced anew. It returns a tree of tensors, or None. A replay repeats the
-    assignments and draws fresh random numbers, but runs no Python: every other number is fixed.
+    The arguments are tensors, arrays or numbers, and reach the function as tensors that it may not
+    assign to; each new set of shapes and dtypes is traced anew. It returns a tree of tensors, or
+    None. A replay repeats the assignments and draws fresh random numbers, but runs no Python: every
+    other number is fixed.
     """
     replays: dict[object, tuple[_core.Capsule, Tree]] = {}
 

@@ -293,6 +293,7 @@ shape_of: Callable[..., tuple[int, ...]]
 dtype_of: Callable[..., int]
 device_of: Callable[..., str]
 is_pending: Callable[..., bool]
+is_watched: Callable[..., bool]
 weak_dtype: Callable[..., int]
 result_type: Callable[..., int]
 

@@ -102,7 +102,7 @@ def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
     return _core.triu(x, k)
 
 
-def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
+def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError(f'meshgrid: got indexing={indexing!r}; expected "xy" or "ij"')
-    return _core.meshgrid(arrays, indexing == "xy")
+    return tuple(_core.meshgrid(arrays, indexing == "xy"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from . import _core
 
@@ -73,6 +73,11 @@ class IntegerInfo(NamedTuple):
 
 def dtype_of(value: DType | _core.TensorBase) -> DType:
     return value if isinstance(value, DType) else BY_CODE[_core.dtype_of(value)]
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    """Whether this is one integer, of Python or of an array library."""
+    return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
 
 
 def default_for(number: Number) -> DType:

@@ -5,10 +5,11 @@ NumPy is imported on first use, since that takes longer than importing all of th
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from . import _core, _dtypes
-from ._devices import Device, DeviceLike, handle_of, resolve
+from ._devices import DeviceLike, handle_of, resolve
 from ._dtypes import DType
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 DLPACK_CPU, DLPACK_EXTENSION = 1, 12
 DLPACK_VERSION = (1, 0)
+NESTED = (list, tuple, range)
 
 
 def _refuse_sharing(function: str, copy: bool | None, error: type[Exception] = ValueError) -> None:
@@ -25,21 +27,47 @@ def _refuse_sharing(function: str, copy: bool | None, error: type[Exception] = V
         raise error(f"{function}: copy=False was asked for, but this takes a copy")
 
 
-def from_numpy(obj: object, dtype: DType | None, device: Device) -> Tensor:
+def _leaf_types(nested: Sequence[object]) -> set[type]:
+    types = set(map(type, nested))
+    if any(issubclass(each, NESTED) for each in types):
+        types.update(*(_leaf_types(part) for part in nested if isinstance(part, NESTED)))
+    return {each for each in types if not issubclass(each, NESTED)}
+
+
+def _tensors_in(nested: object) -> Iterator[Tensor]:
+    if isinstance(nested, _core.TensorBase):
+        yield cast("Tensor", nested)
+    elif isinstance(nested, NESTED):
+        for part in nested:
+            yield from _tensors_in(part)
+
+
+def _stack(nested: object, partner: Tensor) -> Tensor:
+    if not isinstance(nested, NESTED):
+        return operand(nested, partner)
+    return _core.stack([_stack(part, partner) for part in nested], 0)
+
+
+def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
+    """A tensor of anything but a tensor. Even a number becomes data, and not a graph's scalar."""
+    leaf_types = _leaf_types(obj) if isinstance(obj, NESTED) else {type(obj)}
+    if any(issubclass(each, _core.TensorBase) for each in leaf_types):
+        # NumPy would read them, which splits the step and loses their gradients.
+        return asarray(_stack(obj, next(_tensors_in(obj))), dtype=dtype, device=device)
     import numpy
 
-    is_python = isinstance(obj, list | tuple | range) or type(obj) is float
+    is_python = leaf_types <= {bool, int, float}
     if is_python and dtype is not None and dtype is not _dtypes.bfloat16:
         array = numpy.asarray(obj, dtype.name)  # at once, so that no 64-bit integer is rounded
     else:
-        array = numpy.asarray(obj)
+        array = numpy.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
     own = _dtypes.BY_NAME.get(array.dtype.name)
     if own is None:
         raise TypeError(f"asarray: got elements of {array.dtype}; expected real numbers or bools")
     if is_python and dtype is None and own is _dtypes.float64:
         own = _dtypes.float32
     packed = numpy.ascontiguousarray(array, own.name).reshape(-1).view(numpy.uint8)
-    tensor = _core.from_host(device._handle, own, array.shape, packed)
+    tensor = _core.from_host(handle_of(device), own, array.shape, packed)
     return tensor if dtype in (None, own) else _core.astype(tensor, dtype)
 
 
@@ -55,6 +83,8 @@ def asarray(
 
     Python floats give float32, and ints int64. Host data is always copied.
     """
+    if dtype is not None and not isinstance(dtype, DType):
+        raise TypeError(f"asarray: got dtype={dtype!r}; expected one such as stepmark.float32")
     if isinstance(obj, _core.TensorBase):
         tensor = cast("Tensor", obj)
         if device is not None and resolve(device) is not tensor.device:
@@ -71,7 +101,7 @@ def asarray(
         if dtype is not None and _dtypes.isdtype(dtype, "integral"):
             number = int(number)
         return _core.scalar(handle_of(device), dtype or _dtypes.default_for(number), number)
-    return from_numpy(obj, dtype, resolve(device))
+    return from_host(obj, dtype, device)
 
 
 def foreign_operand(value: object, partner: Tensor) -> Any:
@@ -80,9 +110,25 @@ def foreign_operand(value: object, partner: Tensor) -> Any:
 
 
 def operand(value: object, partner: Tensor) -> Tensor:
-    """A tensor of anything that `asarray` takes, with a Python number promoted weakly."""
+    """A tensor of anything that `asarray` takes, with Python numbers promoted weakly."""
     result = _core.operand(value, partner)
-    return asarray(value, device=partner.device) if result is NotImplemented else result
+    if result is not NotImplemented:
+        return result
+    dtype = partner.dtype if _dtypes.isdtype(partner.dtype, _dtypes.FLOATING) else None
+    return asarray(value, dtype=dtype, device=partner.device)
+
+
+def operands(first: object, second: object, device: DeviceLike = None) -> tuple[Tensor, Tensor]:
+    """Two tensors. If both are Python numbers, the one of the higher kind gives the dtype."""
+
+    def strength(value: object) -> int:
+        return {bool: 0, int: 1, float: 2}.get(type(value), 3 + isinstance(value, _core.TensorBase))
+
+    swaps = strength(second) > strength(first)
+    strong, weak = (second, first) if swaps else (first, second)
+    leader = asarray(strong, device=None if isinstance(strong, _core.TensorBase) else device)
+    follower = operand(weak, leader)
+    return (follower, leader) if swaps else (leader, follower)
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:

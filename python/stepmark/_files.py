@@ -19,7 +19,7 @@ def load_with_metadata(path: Path, *, device: DeviceLike = None) -> tuple[Any, d
     """As `load`, and the file's metadata."""
     with open(path, "rb") as file:
         is_npy = file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
-    if is_npy or os.fspath(path).endswith(".npy"):
+    if is_npy or os.fsdecode(path).endswith(".npy"):
         return _core.npy_load(handle_of(device), path), {}
     tensors, metadata = _core.safetensors_load(handle_of(device), path)
     return dict(tensors), dict(metadata)
@@ -34,7 +34,7 @@ def save(
     path: Path, tensors: Tensor | Mapping[str, Tensor], *, metadata: Mapping[str, str] | None = None
 ) -> None:
     """Saves a tensor as .npy, or a dict as safetensors. The file is replaced atomically."""
-    name = os.fspath(path)
+    name = os.fsdecode(path)
     if isinstance(tensors, Mapping):
         if name.endswith(".npy"):
             raise TypeError(f"save: got a dict for {name}; a .npy file holds one tensor")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from . import _core
 from ._tensor import Tensor
@@ -13,16 +13,12 @@ Pair = int | tuple[int, int]
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def pair_of(value: Pair) -> tuple[int, int]:
-    height, width = (value, value) if isinstance(value, int) else value
-    return height, width
-
-
-def _positive(name: str, value: Pair) -> tuple[int, int]:
-    """The library would take a zero for the default."""
-    if min(pair_of(value)) < 1:
-        raise ValueError(f"got {name}={value}; expected at least 1")
-    return pair_of(value)
+def per_axis(name: str, value: Pair, rank: int, least: int = 1) -> tuple[int, ...]:
+    """A value for each of `rank` axes. The library would take a zero for the default."""
+    values = tuple(value) if isinstance(value, tuple | list) else (value,) * rank
+    if len(values) != rank or min(values) < least:
+        raise ValueError(f"got {name}={value}; expected {least} or more, for {rank}-D")
+    return values
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -94,7 +90,30 @@ def dropout(x: Tensor, p: float = 0.5, *, training: bool = True) -> Tensor:
     return _core.dropout(x, p, training)
 
 
-def conv(
+def _spacing(rank: int, stride: Pair, padding: Pair, dilation: Pair, groups: int) -> list[Any]:
+    return [
+        per_axis("stride", stride, rank),
+        per_axis("padding", padding, rank, least=0),
+        per_axis("dilation", dilation, rank),
+        *per_axis("groups", groups, 1),
+    ]
+
+
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlation of x [N, C, L] with weight [out, C / groups, K]."""
+    return _core.conv1d(x, weight, bias, *_spacing(1, stride, padding, dilation, groups))
+
+
+def conv2d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -104,30 +123,44 @@ def conv(
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Cross-correlation of x [N, C, L] or [N, C, H, W] with weight [out, C / groups, ...]."""
-    _positive("groups", groups)
-    options = (_positive("stride", stride), pair_of(padding), _positive("dilation", dilation))
-    return (_core.conv1d if x.ndim == 3 else _core.conv2d)(x, weight, bias, *options, groups)
+    """Cross-correlation of x [N, C, H, W] with weight [out, C / groups, KH, KW]."""
+    return _core.conv2d(x, weight, bias, *_spacing(2, stride, padding, dilation, groups))
 
 
-def _window(size: Pair, stride: Pair | None, padding: Pair) -> tuple[tuple[int, int], ...]:
-    return (
-        pair_of(size),
-        (0, 0) if stride is None else _positive("stride", stride),
-        pair_of(padding),
-    )
+def _window(rank: int, size: Pair, stride: Pair | None, padding: Pair) -> list[tuple[int, ...]]:
+    return [
+        per_axis("kernel_size", size, rank),
+        per_axis("stride", size if stride is None else stride, rank),
+        per_axis("padding", padding, rank, least=0),
+    ]
 
 
-def max_pool(x: Tensor, size: Pair, *, stride: Pair | None = None, padding: Pair = 0) -> Tensor:
-    """Of x [N, C, L] or [N, C, H, W]. The stride is by default the window's size."""
-    op = _core.max_pool1d if x.ndim == 3 else _core.max_pool2d
-    return op(x, *_window(size, stride, padding))
+def max_pool1d(
+    x: Tensor, kernel_size: int, *, stride: int | None = None, padding: int = 0
+) -> Tensor:
+    """Of x [N, C, L]. The stride is by default the window's size."""
+    return _core.max_pool1d(x, *_window(1, kernel_size, stride, padding))
 
 
-def avg_pool(x: Tensor, size: Pair, *, stride: Pair | None = None, padding: Pair = 0) -> Tensor:
-    """As `max_pool`. The padding counts as zeros."""
-    op = _core.avg_pool1d if x.ndim == 3 else _core.avg_pool2d
-    return op(x, *_window(size, stride, padding))
+def max_pool2d(
+    x: Tensor, kernel_size: Pair, *, stride: Pair | None = None, padding: Pair = 0
+) -> Tensor:
+    """Of x [N, C, H, W]. The stride is by default the window's size."""
+    return _core.max_pool2d(x, *_window(2, kernel_size, stride, padding))
+
+
+def avg_pool1d(
+    x: Tensor, kernel_size: int, *, stride: int | None = None, padding: int = 0
+) -> Tensor:
+    """As `max_pool1d`. The padding counts as zeros."""
+    return _core.avg_pool1d(x, *_window(1, kernel_size, stride, padding))
+
+
+def avg_pool2d(
+    x: Tensor, kernel_size: Pair, *, stride: Pair | None = None, padding: Pair = 0
+) -> Tensor:
+    """As `max_pool2d`. The padding counts as zeros."""
+    return _core.avg_pool2d(x, *_window(2, kernel_size, stride, padding))
 
 
 def attention(

@@ -7,10 +7,10 @@ the key holds an array, the gather then takes the axes of all its arrays and int
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core, _dtypes
-from ._exchange import asarray, operand
+from ._exchange import NESTED, asarray, operand
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -20,20 +20,32 @@ Shape = tuple[int, ...]
 _OPEN_END = -(1 << 63)  # of a descending slice that includes element 0
 
 
+class _HostArray(NamedTuple):
+    """An index array whose elements are known now, so that its line can be told of a bad one."""
+
+    tensor: Tensor
+    extremes: tuple[int, int]
+
+
 def _entry(x: Tensor, item: Any) -> Any:
-    """None, Ellipsis, a slice, an int or a tensor."""
+    """None, Ellipsis, a slice, an int, a tensor or a _HostArray."""
     if item is None or item is ... or isinstance(item, slice) or type(item) is int:
         return item
     if not isinstance(item, _core.TensorBase | bool):
-        if hasattr(item, "__index__") and getattr(item, "ndim", 0) == 0:
+        if _dtypes.is_integer(item):
             return operator.index(item)
-        if not isinstance(item, list | tuple | range) and not hasattr(item, "__array__"):
+        if not isinstance(item, NESTED) and not hasattr(item, "__array__"):
             raise IndexError(f"got {item!r}; expected integers, slices, ..., None or arrays")
-    is_empty_list = isinstance(item, list | tuple | range) and not item
+    is_empty_list = isinstance(item, NESTED) and not item
     index = asarray(item, dtype=_dtypes.int64 if is_empty_list else None, device=x.device)
     if _dtypes.isdtype(index.dtype, _dtypes.FLOATING):
         raise IndexError(f"got an index of {index.dtype}; expected integers")
-    return index
+    if isinstance(item, _core.TensorBase) or index.is_pending or index.size == 0 or _is_mask(index):
+        return index
+    import numpy
+
+    values = numpy.asarray(item)
+    return _HostArray(index, (values.min(), values.max()))
 
 
 def _is_mask(entry: Any) -> bool:
@@ -86,6 +98,8 @@ class _Selection:
         axis = len(self.sliced_shape)
         chosen = range(self.shape[axis])[entry]
         if chosen != range(self.shape[axis]):
+            if len(chosen) == 1:  # whose step may be too large for the library
+                chosen = range(chosen.start, chosen.start + 1)
             stop = _OPEN_END if chosen.stop < 0 else chosen.stop
             bounds = (chosen.start, stop, chosen.step) if chosen else (0, 0, 1)
             for column, value in zip(self.window, (axis, *bounds), strict=True):
@@ -99,14 +113,20 @@ class _Selection:
         if not self.picks:
             self.place = len(self.kept_shape)
         if isinstance(entry, int):
-            length = self.shape[axis]
-            if not -length <= entry < length:
-                raise IndexError(f"index {entry} is out of range on axis {axis} of {self.shape}")
+            self._check(axis, entry)
             self.picks[len(self.view_shape)] = 0
             self._slice(slice(entry, entry + 1 or None))
-        else:
-            self.picks[len(self.view_shape)] = entry
-            self._slice(slice(None))
+            return
+        if isinstance(entry, _HostArray):
+            self._check(axis, *entry.extremes)
+            entry = entry.tensor
+        self.picks[len(self.view_shape)] = entry
+        self._slice(slice(None))
+
+    def _check(self, axis: int, *indices: int) -> None:
+        for index in map(int, indices):
+            if not -self.shape[axis] <= index < self.shape[axis]:
+                raise IndexError(f"index {index} is out of range on axis {axis} of {self.shape}")
 
     def slice_of(self, x: Tensor) -> Tensor:
         return _core.slice(x, *self.window) if self.window[0] else x

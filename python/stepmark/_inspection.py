@@ -22,8 +22,8 @@ class Info:
     def default_device(self) -> Device:
         return default_device()
 
-    def devices(self) -> list[Device]:
-        return [Device(name) for name in available_devices()]
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(map(Device, available_devices()))
 
     def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
         integer = _dtypes.int64

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from . import _functional as functional
 from . import random
 from ._creation import Shape, ones, zeros
-from ._functional import Pair
+from ._functional import Pair, per_axis
 from ._module import Module, Parameter
 from ._tensor import Tensor
 
@@ -35,14 +36,14 @@ class Embedding(Module):
         return functional.embedding(indices, self.weight)
 
 
-class Conv(Module):
-    """A convolution over as many axes as `kernel_size` has: (5,) for one, (3, 3) for two."""
+class _Conv(Module):
+    _rank: int
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: tuple[int] | tuple[int, int],
+        kernel_size: Pair,
         *,
         stride: Pair = 1,
         padding: Pair = 0,
@@ -51,13 +52,15 @@ class Conv(Module):
         bias: bool = True,
     ) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ValueError(f"Conv: {groups} groups do not divide both numbers of channels")
-        shape = (out_channels, in_channels // groups, *kernel_size)
+            raise ValueError(f"{groups} groups do not divide both numbers of channels")
+        window = per_axis("kernel_size", kernel_size, self._rank)
+        shape = (out_channels, in_channels // groups, *window)
         self.weight, self.bias = _weight_and_bias(shape, bias)
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv(
+        convolve: Callable[..., Tensor] = (functional.conv1d, functional.conv2d)[self._rank - 1]
+        return convolve(
             x,
             self.weight,
             self.bias,
@@ -66,6 +69,14 @@ class Conv(Module):
             dilation=self.dilation,
             groups=self.groups,
         )
+
+
+class Conv1d(_Conv):
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    _rank = 2
 
 
 class LayerNorm(Module):
@@ -108,12 +119,19 @@ class Dropout(Module):
 
 
 class Sequential(Module):
-    """Applies modules, or plain functions such as `relu`, in turn."""
+    """Applies modules, or plain functions such as `relu`, in turn. Paths are as in "0.weight"."""
 
     def __init__(self, *layers: Callable[[Tensor], Tensor]) -> None:
-        self.layers = list(layers)
+        self._count = len(layers)
+        vars(self).update((str(index), layer) for index, layer in enumerate(layers))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int, /) -> Any:
+        return getattr(self, str(range(self._count)[index]))
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x)
+        for index in range(self._count):
+            x = getattr(self, str(index))(x)
         return x

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Literal
 
 from . import _core
 from ._devices import DeviceLike
-from ._dtypes import DType, Number, iinfo, isdtype
-from ._exchange import asarray, operand
+from ._dtypes import DType, Number, iinfo, is_integer, isdtype, result_type
+from ._exchange import asarray, operand, operands
 from ._tensor import Tensor
 
 Axes = int | Sequence[int]
@@ -32,10 +33,7 @@ def bitcast(x: Tensor, dtype: DType, /) -> Tensor:
 
 
 def where(condition: Tensor, x1: Tensor | Number, x2: Tensor | Number, /) -> Tensor:
-    if not isinstance(x1, Tensor) and not isinstance(x2, Tensor):
-        x1 = asarray(x1, device=condition.device)
-    first = x1 if isinstance(x1, Tensor) else operand(x1, asarray(x2))
-    return _core.where(condition, first, operand(x2, first))
+    return _core.where(condition, *operands(x1, x2, asarray(condition).device))
 
 
 def clip(
@@ -91,8 +89,18 @@ def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
     return _core.broadcast_to(x, shape)
 
 
-def broadcast_arrays(*arrays: Tensor) -> list[Tensor]:
-    return _core.broadcast_arrays(arrays)
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
+    return tuple(_core.broadcast_arrays(arrays))
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    result = []
+    for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
+        longer = set(lengths) - {1}
+        if len(longer) > 1 or min(lengths) < 0:
+            raise ValueError(f"broadcast_shapes: {shapes} do not broadcast")
+        result.append(longer.pop() if longer else 1)
+    return tuple(reversed(result))
 
 
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
@@ -115,14 +123,14 @@ def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(_core.unstack(x, axis, _length("unstack", x, axis)))
 
 
-def split(x: Tensor, parts: Axes, /, *, axis: int = 0) -> list[Tensor]:
+def split(x: Tensor, parts: Axes, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Cuts an axis into this many equal parts, or into parts of these lengths."""
-    if isinstance(parts, int):
-        length = _length("split", x, axis)
-        if parts < 1 or length % parts:
-            raise ValueError(f"split: a length of {length} has no {parts} equal parts")
-        parts = [length // parts] * parts
-    return _core.split(x, parts, axis)
+    if is_integer(parts):
+        count, length = int(parts), _length("split", x, axis)
+        if count < 1 or length % count:
+            raise ValueError(f"split: a length of {length} has no {count} equal parts")
+        parts = [length // count] * count
+    return tuple(_core.split(x, parts, axis))
 
 
 def flip(x: Tensor, /, *, axis: Axes | None = None) -> Tensor:
@@ -146,6 +154,8 @@ def tile(x: Tensor, repetitions: Sequence[int], /) -> Tensor:
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], /, *, value: float = 0) -> Tensor:
     """Adds elements before and after each axis: `widths` has one pair for each."""
+    if isinstance(value, int) and float(value) != value:  # The library takes a double.
+        raise ValueError(f"pad: got value={value}; expected one that a float64 holds")
     before, after = [pair[0] for pair in widths], [pair[1] for pair in widths]
     return _core.pad(x, range(x.ndim), before, after, value)
 
@@ -196,7 +206,7 @@ def top_k(x: Tensor, k: int, /, *, axis: int = -1, largest: bool = True) -> tupl
 
 def searchsorted(
     x1: Tensor,
-    x2: Tensor,
+    x2: Tensor | Number,
     /,
     *,
     side: Literal["left", "right"] = "left",
@@ -204,4 +214,15 @@ def searchsorted(
 ) -> Tensor:
     if side not in ("left", "right"):
         raise ValueError(f'searchsorted: got side={side!r}; expected "left" or "right"')
-    return _core.searchsorted(x1 if sorter is None else take(x1, sorter), x2, side == "right")
+    ordered = x1 if sorter is None else take(x1, sorter)
+    return _core.searchsorted(*operands(ordered, x2), side == "right")
+
+
+def isin(x1: Tensor | Number, x2: Tensor | Number, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` equals any of `x2`, by a sort and a binary search."""
+    elements, members = operands(x1, x2)
+    if members.size == 0:
+        return _core.broadcast_to(asarray(invert, device=elements.device), elements.shape)
+    ordered = sort(reshape(astype(members, result_type(elements, members)), -1))
+    nearest = take(ordered, _core.minimum(searchsorted(ordered, elements), members.size - 1))
+    return nearest != elements if invert else nearest == elements

@@ -68,8 +68,9 @@ class Module:
         return {path: each for path, each in _members(self, "", set()) if isinstance(each, Tensor)}
 
     def parameters(self) -> dict[str, Parameter]:
-        state = self.state_dict()
-        return {path: each for path, each in state.items() if isinstance(each, Parameter)}
+        """Those to train: the parameters that `unwatch` has not frozen."""
+        state = self.state_dict().items()
+        return {path: x for path, x in state if isinstance(x, Parameter) and x.is_watched}
 
     def load_state_dict(self, state: Mapping[str, object], /, *, strict: bool = True) -> None:
         """Assigns all the values, or after an error none. `strict` wants the very same names."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from . import _core
-from ._dtypes import DType
+from ._dtypes import DType, is_integer
 from ._manipulation import Axes, concat, only_axis
 from ._tensor import Tensor
 
@@ -115,8 +116,8 @@ def diff(
 def tensordot(
     x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Tensor:
-    if not isinstance(axes, int):
-        return _core.tensordot(x1, x2, *axes)
+    if not is_integer(axes):
+        return _core.tensordot(x1, x2, *cast("tuple[Axes, Axes]", axes))
     if not 0 <= axes <= x1.ndim:
         raise ValueError(f"tensordot: got axes={axes} for shape {x1.shape}")
     return _core.tensordot(x1, x2, range(-axes, 0), range(axes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from . import _core, _dtypes, _exchange, _indexing
 from ._devices import Device, DeviceLike, handle_of
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def _in_place(name: str) -> Callable[[Tensor, _core.Operand], Tensor]:
@@ -68,6 +68,11 @@ class Tensor(_core.TensorBase):
         return _core.is_pending(self)
 
     @property
+    def is_watched(self) -> bool:
+        """Whether `gradients` can be taken with respect to it."""
+        return _core.is_watched(self)
+
+    @property
     def T(self) -> Tensor:
         if self.ndim != 2:
             raise ValueError(f"T: got shape {self.shape}; expected a matrix (mT takes a stack)")
@@ -108,14 +113,15 @@ class Tensor(_core.TensorBase):
         return _core.to_device(self, handle_of(device))
 
     def __copy__(self) -> Self:
-        return type(self)(self)
+        return _rebuild(type(self), self.is_watched, self)
 
     def __deepcopy__(self, memo: object) -> Self:
-        return type(self)(self)
+        return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = (bytes(_core.read(self)), self.dtype, self.shape, self.device)
-        return _unpickle, (type(self), *data)
+        x = self.copy()  # which no other thread can assign to
+        data = (x.device, x.dtype, x.shape, bytes(_core.read(x)))
+        return _unpickle, (type(self), self.is_watched, *data)
 
     __iadd__ = _in_place("add")
     __isub__ = _in_place("subtract")
@@ -148,6 +154,9 @@ class Tensor(_core.TensorBase):
         return (self[index] for index in range(len(self)))
 
     # ---- Reads: each syncs what it needs, and waits ----
+
+    def __contains__(self, value: _core.Operand, /) -> bool:
+        return bool(_core.any(_core.equal(self, value), None, False))
 
     def item(self) -> Any:
         """The only element, as a Python bool, int or float."""
@@ -195,10 +204,18 @@ class Tensor(_core.TensorBase):
         return sys.modules["stepmark"]
 
 
-def _unpickle(
-    kind: type[Tensor], data: bytes, dtype: DType, shape: tuple[int, ...], device: Device
-) -> Tensor:
-    return kind(_core.from_host(device._handle, dtype, shape, data))
+_Kind = TypeVar("_Kind", bound=Tensor)
+
+
+def _rebuild(kind: type[_Kind], is_watched: bool, value: Tensor) -> _Kind:
+    tensor = kind.__new__(kind, value)
+    if is_watched:
+        _core.watch(tensor)
+    return tensor
+
+
+def _unpickle(kind: type[Tensor], is_watched: bool, device: Device, *contents: Any) -> Tensor:
+    return _rebuild(kind, is_watched, _core.from_host(device._handle, *contents))
 
 
 _core.register_tensor(Tensor, _exchange.foreign_operand)

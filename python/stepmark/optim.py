@@ -23,6 +23,8 @@ class Optimizer:
     _handle: _core.Capsule
 
     def __init__(self, parameters: Tree, lr: float | Tensor) -> None:
+        if not isinstance(lr, Tensor) and not lr >= 0:
+            raise ValueError(f"got lr={lr}; expected 0 or more")
         self.lr = lr
         named = named_leaves(parameters)
         self._names, self._parameters = list(named), list(named.values())
@@ -83,7 +85,8 @@ class AdamW(Optimizer):
         weight_decay: float = 0.01,
     ) -> None:
         super().__init__(parameters, lr)
-        self._handle = _core.adamw_create(self._parameters, *betas, eps, weight_decay)
+        first, second = betas
+        self._handle = _core.adamw_create(self._parameters, first, second, eps, weight_decay)
 
 
 def clip_grad_norm(gradients: Tree, max_norm: float) -> tuple[Tree, Tensor]:

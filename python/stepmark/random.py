@@ -68,7 +68,7 @@ def bernoulli(
     probability: Tensor | float, shape: Shape | None = None, *, device: DeviceLike = None
 ) -> Tensor:
     """Bools, each true with its probability. The shape is by default the probability's."""
-    chance = asarray(probability, device=device)
+    chance = asarray(float(probability) if type(probability) is int else probability, device=device)
     return _core.random_bernoulli(chance, chance.shape if shape is None else shape)
 
 

@@ -106,18 +106,18 @@ CASES = {
         lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True, eps=0.01),
         [IMAGES, (4,), (4,)],
     ),
-    "conv1d": (nn.conv, F.conv1d, [(2, 3, 8), (4, 3, 2), (4,)]),
+    "conv1d": (nn.conv1d, F.conv1d, [(2, 3, 8), (4, 3, 2), (4,)]),
     "conv2d": (
-        lambda *x: nn.conv(*x, stride=(2, 1), padding=(0, 2), dilation=(1, 2), groups=2),
+        lambda *x: nn.conv2d(*x, stride=(2, 1), padding=(0, 2), dilation=(1, 2), groups=2),
         lambda *x: F.conv2d(*x, stride=(2, 1), padding=(0, 2), dilation=(1, 2), groups=2),
         [IMAGES, (6, 2, 3, 2), (6,)],
     ),
     "max_pool": (
-        lambda x: nn.max_pool(x, (3, 2), stride=(1, 2), padding=(1, 0)),
+        lambda x: nn.max_pool2d(x, (3, 2), stride=(1, 2), padding=(1, 0)),
         lambda x: F.max_pool2d(x, (3, 2), (1, 2), (1, 0)),
         [IMAGES],
     ),
-    "avg_pool": (lambda x: nn.avg_pool(x, 3), lambda x: F.avg_pool1d(x, 3), [(2, 2, 7)]),
+    "avg_pool": (lambda x: nn.avg_pool1d(x, 3), lambda x: F.avg_pool1d(x, 3), [(2, 2, 7)]),
     "causal_attention": (
         lambda *x: nn.attention(*x, causal=True),
         lambda *x: F.scaled_dot_product_attention(*x, is_causal=True),
@@ -149,8 +149,8 @@ def test_a_model_with_the_same_state_trains_alike(name, options):
     torch.manual_seed(0)
     layers = torch.nn.Conv2d(2, 3, 3, bias=False), torch.nn.BatchNorm2d(3), torch.nn.Linear(2, 4)
     theirs = torch.nn.Sequential(*layers)
-    ours = nn.Sequential(nn.Conv(2, 3, (3, 3), bias=False), nn.BatchNorm(3), nn.Linear(2, 4))
-    state = {f"layers.{k}": v for k, v in theirs.state_dict().items() if "tracked" not in k}
+    ours = nn.Sequential(nn.Conv2d(2, 3, 3, bias=False), nn.BatchNorm(3), nn.Linear(2, 4))
+    state = {k: v for k, v in theirs.state_dict().items() if "tracked" not in k}
     ours.load_state_dict(state)
     our_optimizer = getattr(sm.optim, name)(ours.parameters(), 0.05, **options)
     their_optimizer = getattr(torch.optim, name)(theirs.parameters(), 0.05, **options)

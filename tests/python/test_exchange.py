@@ -49,6 +49,16 @@ def test_python_values_get_the_default_dtypes():
     assert "abc"[sm.asarray(1)] == "b"
 
 
+def test_arrays_in_a_list_keep_their_dtype_and_tensors_their_gradient(counted):
+    assert sm.asarray([np.array([0.1]), [0.2]]).tolist() == [[0.1], [0.2]]
+    assert sm.asarray(b"ab").tolist() == [97, 98]
+    mixed = sm.asarray([0.1, sm.asarray(0.2, dtype=sm.float64, device="ref")])
+    assert (mixed.tolist(), mixed.device.name) == ([0.1, 0.2], "ref:0")
+    before = counted("graphs_hashed")
+    found = sm.grad(lambda x: sm.sum(sm.asarray([[1.0, x], [x * x, 2.0]])))(sm.asarray(3.0))
+    assert (counted("graphs_hashed"), found.item()) == (before, 7)
+
+
 def test_host_data_is_copied_in():
     data = np.ones(3)
     tensors = sm.asarray(data), sm.from_dlpack(data)

@@ -75,6 +75,12 @@ def test_a_mask_can_be_assigned_through():
     assert x.tolist() == [[1, 0], [5, 6]]
 
 
+def test_assigned_numbers_keep_their_precision():
+    x = sm.zeros(2, dtype=sm.float64)
+    x[:] = [0.1, 0.2]
+    assert (x.tolist(), x[:: -(10**30)].tolist()) == ([0.1, 0.2], [0.2])
+
+
 def test_an_index_is_a_value_and_not_a_view():
     x = sm.zeros(3)
     part = x[:2]
@@ -85,7 +91,10 @@ def test_an_index_is_a_value_and_not_a_view():
 
 @pytest.mark.parametrize(
     "key",
-    [3, -4, (0, 0, 0), (..., ...), 1.5, "a", [0.5], [True, False, True], ([0, 1], [0, 1, 1])],
+    [
+        *(3, -4, [0, 3], (0, np.array([-3])), (0, 0, 0), (..., ...), 1.5, "a", [0.5]),
+        *([True, False, True], ([0, 1], [0, 1, 1])),
+    ],
     ids=repr,
 )
 def test_a_bad_key_is_an_index_error(key):

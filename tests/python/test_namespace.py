@@ -60,15 +60,14 @@ def draw_operands(data, dtypes, count=2, **options):
 def test_every_name_of_the_standard_is_there_with_its_parameters():
     left_out = "complex64 complex128 conj real imag nonzero unique_all unique_counts "
     left_out += "unique_inverse unique_values"
-    later = {"broadcast_shapes", "isin"}
     names = {name for name in strict.__all__ if "strict" not in name.lower() and name[0] != "_"}
-    assert names - set(sm.__all__) - later - {"linalg", "fft"} == set(left_out.split())
+    assert names - set(sm.__all__) - {"linalg", "fft"} == set(left_out.split())
     for name in names & set(sm.__all__):
         if inspect.isfunction(theirs := getattr(strict, name)):
             ours = inspect.signature(getattr(sm, name)).parameters
             for key, parameter in inspect.signature(theirs).parameters.items():
                 assert parameter.kind != parameter.KEYWORD_ONLY or key in ours, (name, key)
-    assert sm.zeros(1).__array_namespace__(api_version="2024.12") is sm
+    assert sm.zeros(1).__array_namespace__(api_version=strict.__array_api_version__) is sm
     info = sm.__array_namespace_info__()
     assert list(info.dtypes(kind="unsigned integer")) == UNSIGNED
     assert sm.zeros((1,) * info.capabilities()["max dimensions"]).device is info.default_device()
@@ -130,6 +129,8 @@ def test_numbers_of_a_higher_kind_and_out_of_range():
     assert (sm.asarray([True]) + 2).dtype is sm.int64
     assert (sm.asarray([0], dtype=sm.uint64) + (2**64 - 1)).item() == 2**64 - 1
     assert (sm.asarray([0]) + (2**62 + 1)).item() == 2**62 + 1
+    assert ((small / 256).tolist(), (512 / small).tolist()) == ([1 / 256, 2 / 256], [512, 256])
+    assert sm.where(small > 1, 1, 0.5).dtype is sm.where(small > 1, 0, np.float32(2)).dtype
     for number in (256, -1, 2**70):
         with pytest.raises(OverflowError):
             small + number
@@ -184,6 +185,8 @@ def test_rearranging(data, x, count):
     check_call("reshape", x, (1, x.size))
     check_call("permute_dims", x, tuple(data.draw(st.permutations(range(x.ndim)))))
     check_call("expand_dims", x, axis=data.draw(st.integers(-x.ndim - 1, x.ndim)))
+    check_call("expand_dims", x, axis=(0, -1))
+    check_call("permute_dims", x, tuple(range(-1, -x.ndim - 1, -1)))
     check_call("squeeze", x[None], axis=0)
     check_call("broadcast_to", x, (count, *x.shape))
     if x.ndim >= 2:
@@ -200,10 +203,20 @@ def test_selecting(data):
     check_call("where", np.asarray(c > 0), a, b)
     check_call("where", np.asarray(c > 0), 1, b)
     check_call("broadcast_arrays", a, b, c)
+    assert sm.broadcast_shapes(a.shape, b.shape, c.shape) == np.broadcast(a, b, c).shape
+    check_call("searchsorted", np.sort(a.ravel()), 1)
     for bounds in ({"min": 1}, {"max": 3}, {"min": 1, "max": 3}, {}):
         check_call("clip", a, **bounds)
     side = data.draw(st.sampled_from(["left", "right"]))
     check_call("searchsorted", a.ravel(), b.ravel(), side=side, sorter=np.argsort(a.ravel()))
+
+
+@given(data=st.data(), invert=st.booleans())
+def test_membership(data, invert):
+    a, b = draw_operands(data, ALL, special=True)
+    check(lambda xp, a, b: xp.isin(a, b, invert=invert), a, b, reference=np)
+    check(lambda xp, a: (xp.isin(a, 1), xp.isin(1, a)), a, reference=np)
+    assert (1 in sm.asarray(a)) == (1 in a)
 
 
 @given(data=st.data(), dtype=st.sampled_from(NUMBERS))
@@ -256,6 +269,7 @@ def test_functions_beyond_the_standard():
     x = sm.asarray([3.0, 1.0, 4.0, 1.5])
     assert [part.tolist() for part in sm.top_k(x, 2)] == [[4, 3], [2, 0]]
     assert [part.tolist() for part in sm.split(x, [1, 3])] == [[3], [1, 4, 1.5]]
+    assert [part.tolist() for part in sm.split(x, np.int64(2))] == [[3, 1], [4, 1.5]]
     assert sm.dynamic_slice(x, 1, 2).tolist() == [1, 4]
     assert sm.dynamic_update_slice(x, sm.zeros(2), sm.asarray(2)).tolist() == [3, 1, 0, 0]
     assert sm.scatter_add(x, sm.asarray([1, 1]), sm.ones(2)).tolist() == [3, 3, 4, 1.5]

@@ -146,6 +146,16 @@ def test_a_replay_gives_what_tracing_gives(counted):
     assert train(sm.replayed) == (traced, 2)
 
 
+def test_a_replay_tells_its_arguments_from_equal_tensors(counted):
+    x = sm.asarray([1.0])
+    combine = sm.replayed(lambda a, b: a + 10 * b + 100 * x)
+    assert [combine(x, x).item(), combine(x + 1, x + 2).item()] == [111, 132]
+    with pytest.raises(ValueError, match="assigned to an argument"):
+        sm.replayed(lambda a: a.assign(a + 1))(x)
+    with pytest.raises(ValueError, match="watched"):
+        sm.replayed(sm.exp)(sm.nn.Parameter(x))
+
+
 def test_a_failed_capture_says_why_and_is_over(counted):
     with pytest.raises(RuntimeError, match="read"):
         sm.replayed(lambda x: x * float(x + 1))(1.0)

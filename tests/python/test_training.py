@@ -1,6 +1,7 @@
 """Gradients, modules, optimizers and draws. tests/interop compares them with PyTorch's."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -102,6 +103,14 @@ def test_a_module_lists_each_tensor_once():
     twin = copy.deepcopy(model)
     assert twin.first.weight is twin.rest["again"][1] is not model.first.weight
     assert list(twin.parameters()) == list(model.parameters())
+
+
+def test_a_frozen_parameter_is_saved_and_copied_but_not_trained():
+    model = nn.Sequential(nn.Linear(1, 1), nn.relu)
+    sm.unwatch(model[0].bias)
+    for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert list(each.state_dict()) == ["0.weight", "0.bias"]
+        assert list(sm.grad(lambda model: sm.sum(model(sm.ones(1))))(each)) == ["0.weight"]
 
 
 def test_a_bad_state_dict_changes_nothing():

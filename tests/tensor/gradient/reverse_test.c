@@ -156,7 +156,9 @@ Test(gradient, refuses_an_unwatched_input_and_fails_every_output) {
         EXPECT_ERROR(gradients[1], SM_ERROR_GRADIENT, "is not watched");
         EXPECT_STATUS(sm_grad(loss, 1, NULL, gradients), SM_ERROR_ARGUMENT, "NULL");
         EXPECT_STATUS(sm_grad(loss, 1, inputs, NULL), SM_ERROR_ARGUMENT, "NULL");
+        cr_expect(sm_is_watched(inputs[0]));
         EXPECT_ERROR(grad(loss, sm_unwatch(inputs[0])), SM_ERROR_GRADIENT, "is not watched");
+        cr_expect(!sm_is_watched(inputs[0]));
     }
 }
 
