@@ -4,6 +4,7 @@
 #include "base/sized.h"
 #include "ir/flatten.h"
 #include "lower/backend.h"
+#include "lower/timings.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -91,7 +92,7 @@ void smi_graph_record_release(smi_graph_record *record) {
         for (size_t i = 0; i < record->kernel_count; i++)
             smi_free((void *)record->kernels[i].nodes);
         smi_free(record->kernels);
-        smi_free(record->timings);
+        smi_timings_free(record->timings);
         smi_free(record);
         record = first;
     }

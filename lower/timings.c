@@ -54,7 +54,7 @@ static smi_timings *create(const smi_graph_record *record, const char *labels, s
     smi_timings *timings = smi_allocate(bytes, 1);
     if (!timings)
         return NULL;
-    timings->bytes = bytes;
+    *timings = (smi_timings){bytes};
     const char *ops = memcpy(timings->kernels + record->kernel_count, labels, label_bytes);
     for (size_t kernel = 0; kernel < record->kernel_count; kernel++) {
         const sm_kernel_info *info = &record->kernels[kernel];
@@ -83,6 +83,33 @@ const smi_timings *smi_timings_of(smi_graph_record *record, const smi_graph *gra
     return record->timings;
 }
 
+void smi_timings_free(smi_timings *timings) {
+    if (timings)
+        smi_vector_free(&timings->dispatches);
+    smi_free(timings);
+}
+
+static bool is_dispatch(const smi_graph_record *record, const smi_event *event) {
+    return event->kind == SMI_EVENT_KERNEL && event->number < record->kernel_count;
+}
+
+static void list_dispatches(const smi_graph_record *record, const smi_event_log *run) {
+    smi_timings *timings = record->timings;
+    timings->dispatches.count = 0;
+    for (const smi_event *event = NULL; (event = smi_event_log_next(run, event));) {
+        if (!is_dispatch(record, event))
+            continue;
+        sm_dispatch dispatch = {timings->kernels[event->number].name, event->number,
+                                event->dispatch_id, event->start, event->end};
+        memcpy(dispatch.global_size, event->global_size, sizeof dispatch.global_size);
+        memcpy(dispatch.local_size, event->local_size, sizeof dispatch.local_size);
+        if (!smi_vector_push(&timings->dispatches, dispatch)) {
+            timings->dispatches.count = 0;
+            return;
+        }
+    }
+}
+
 static void add_dispatch(sm_kernel_record *kernel, const smi_event *event) {
     if (kernel->start > kernel->end) {
         kernel->run_count++;
@@ -98,10 +125,11 @@ static void add_dispatch(sm_kernel_record *kernel, const smi_event *event) {
 void smi_timings_add_run(smi_graph_record *record, const smi_event_log *run) {
     sm_kernel_record *kernels = record->timings->kernels;
     pthread_mutex_lock(&lock);
+    list_dispatches(record, run);
     /* The first pass gives each kernel that ran an empty span, which its dispatches then widen. */
     for (int pass = 0; pass < 2; pass++) {
         for (const smi_event *event = NULL; (event = smi_event_log_next(run, event));) {
-            if (event->kind != SMI_EVENT_KERNEL || event->number >= record->kernel_count)
+            if (!is_dispatch(record, event))
                 continue;
             if (pass == 0) {
                 kernels[event->number].start = UINT64_MAX;
@@ -131,4 +159,19 @@ static sm_status read_record(const sm_graph *graph, size_t kernel, sm_kernel_rec
 
 sm_status sm_graph_kernel_record(const sm_graph *graph, size_t kernel, sm_kernel_record *record) {
     return smi_report("graph_kernel_record", read_record(graph, kernel, record));
+}
+
+size_t sm_graph_dispatches(const sm_graph *graph, sm_dispatch *dispatches, size_t capacity) {
+    sm_status status = graph ? smi_require_array(dispatches, capacity)
+                             : smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
+    if (smi_report("graph_dispatches", status) != SM_OK || !graph->record ||
+        !graph->record->timings)
+        return 0;
+    const smi_timings *timings = graph->record->timings;
+    pthread_mutex_lock(&lock);
+    size_t count = timings->dispatches.count;
+    for (size_t i = 0; i < count && i < capacity; i++)
+        dispatches[i] = timings->dispatches.items[i];
+    pthread_mutex_unlock(&lock);
+    return count;
 }

@@ -35,6 +35,14 @@ typedef struct {
     uint32_t global_size[3], local_size[3]; /* zeros on a device that has none */
 } sm_kernel_record;
 
+/* One launch of a kernel on a device. A kernel may take several, as a split reduction does. */
+typedef struct {
+    const char *name; /* of the kernel */
+    size_t kernel;    /* numbered as for sm_graph_kernel */
+    uint64_t id, start, end;
+    uint32_t global_size[3], local_size[3];
+} sm_dispatch;
+
 /* A value that a profile logged. */
 typedef struct {
     const char *name;
@@ -79,6 +87,10 @@ SM_API size_t sm_profile_values(const sm_profile *profile, sm_logged_value *valu
  * Fails with SM_ERROR_STATE if the graph has never run while a profile was recording. */
 SM_API sm_status sm_graph_kernel_record(const sm_graph *graph, size_t kernel,
                                         sm_kernel_record *record);
+
+/* The dispatches of the graph's latest profiled run, in order; their names last as long as the
+ * handle. Returns the full count, 0 before any such run, and writes at most `capacity` entries. */
+SM_API size_t sm_graph_dispatches(const sm_graph *graph, sm_dispatch *dispatches, size_t capacity);
 
 /* Names the steps that are cut from now on, for profiles and back ends, in at most 63 bytes. NULL
  * clears the name. It does not enter the hash. */

@@ -78,6 +78,7 @@ Test(profile, a_graph_handle_has_a_record_of_each_kernel) {
         sm_graph *graph = graph_of_step(device, 0);
         sm_kernel_record record = {.size = sizeof record};
         EXPECT_STATUS(sm_graph_kernel_record(graph, 0, &record), SM_ERROR_STATE, "has not run");
+        cr_expect_eq(sm_graph_dispatches(graph, NULL, 0), 0);
 
         uint64_t before = sm_tracer_now();
         REQUIRE_OK(sm_profile_begin(NULL));
@@ -191,6 +192,13 @@ Test(profile, device_times_reach_the_record_the_table_and_the_trace) {
     cr_expect(record.start == device_clock && record.end == device_clock + 2500000);
     cr_expect(record.run_count == 1 && record.total_time == 3000000 && record.dispatch_id == 7);
     cr_expect(record.global_size[1] == 2 && record.local_size[0] == 32);
+    sm_dispatch both[2] = {0};
+    cr_expect(sm_graph_dispatches(graph, both, 1) == 2 && both[0].id == 7 && both[1].id == 0);
+    cr_assert_eq(sm_graph_dispatches(graph, both, 2), 2);
+    cr_expect(both[1].name == record.name && both[1].id == 8 && both[1].global_size[0] == 64);
+    cr_expect(both[1].start == device_clock + 500000 && both[1].end == record.end);
+    cr_expect(!sm_graph_dispatches(NULL, both, 2) && !sm_graph_dispatches(graph, NULL, 2));
+    sm_clear_error();
     sm_graph_release(graph);
 
     char *summary;
