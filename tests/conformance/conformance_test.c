@@ -6,7 +6,7 @@
 #include "base/compiler.h"
 #include "tests/conformance/array.h"
 #include "tests/conformance/cases.h"
-#include "tests/support/support.h"
+#include "tests/support/subnormals.h"
 
 #include <float.h>
 #include <math.h>
@@ -16,6 +16,7 @@
 typedef struct {
     const conformance_case *row;
     sm_device *device;
+    bool flushes;
     size_t count;
     host_array operands[CASE_OPERANDS];
     host_array expected;
@@ -65,6 +66,17 @@ static bool download(const trial *attempt, sm_tensor tensor, sm_status expected,
     return status == expected;
 }
 
+static void excuse_subnormals(const trial *attempt, host_array *actual) {
+    for (size_t i = 0; i < array_size(actual); i++) {
+        bool is_excused = test_is_subnormal(actual->dtype, attempt->expected.bits[i]);
+        for (const host_array *own = attempt->operands; own < attempt->operands + attempt->count;
+             own++)
+            is_excused |= i < array_size(own) && test_is_subnormal(own->dtype, own->bits[i]);
+        if (is_excused)
+            actual->bits[i] = attempt->expected.bits[i];
+    }
+}
+
 static void check_values(const trial *attempt, uint64_t ulps) {
     const host_array *expected = &attempt->expected;
     host_array actual;
@@ -75,6 +87,8 @@ static void check_values(const trial *attempt, uint64_t ulps) {
         FAIL(attempt, "got %s, expected %s", type.text, smi_type_name(array_type(expected)).text);
         return;
     }
+    if (attempt->flushes)
+        excuse_subnormals(attempt, &actual);
     size_t i = array_mismatch(&actual, expected, ulps);
     if (i == array_size(expected))
         return;
@@ -105,8 +119,9 @@ static void shape_sweep(trial *attempt, sm_dtype dtype, int64_t length) {
 
 static void for_each_case(void (*check)(trial *attempt)) {
     FOR_EACH_DEVICE(device) {
+        bool flushes = test_flushes_subnormals(sm_device_name(device));
         for (size_t i = 0; i < conformance_case_count; i++) {
-            trial attempt = {&conformance_cases[i], device};
+            trial attempt = {&conformance_cases[i], device, flushes};
             parse(&attempt);
             check(&attempt);
             end_step(device);

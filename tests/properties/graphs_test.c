@@ -9,6 +9,7 @@
 #include "tests/properties/random_graph.h"
 #include "tests/properties/seeds.h"
 #include "tests/support/approximate.h"
+#include "tests/support/subnormals.h"
 
 #include <float.h>
 #include <math.h>
@@ -26,6 +27,7 @@ enum {
 typedef struct {
     uint64_t seed;
     test_backend backend;
+    bool flushes, has_met_subnormals;
     test_graph graph;
     SMI_VECTOR(smi_node *) nodes; /* all of them, in the order made */
     size_t *places;               /* in `nodes`, by serial */
@@ -176,6 +178,24 @@ static bool report_element(trial *work, smi_node *node, int64_t at, uint64_t exp
                 smi_bits_to_double(dtype, expected), expected);
 }
 
+static bool holds_subnormals(const smi_node *node, const void *data) {
+    sm_dtype dtype = (sm_dtype)node->dtype;
+    for (int64_t at = 0; at < smi_node_size(node); at++)
+        if (test_is_subnormal(dtype, test_element(dtype, data, at)))
+            return true;
+    return false;
+}
+
+static bool is_excused(trial *work, const smi_node *node, const void *expected) {
+    bool meets = work->flushes && holds_subnormals(node, expected);
+    for (uint32_t index = 0; work->flushes && index < node->operand_count; index++) {
+        const smi_node *operand = smi_node_operands(node)[index];
+        meets |= holds_subnormals(operand, kept_value(work, operand));
+    }
+    work->has_met_subnormals |= meets;
+    return meets;
+}
+
 static bool node_agrees(trial *work, smi_node *node, bool *index_fault) {
     sm_dtype dtype = (sm_dtype)node->dtype;
     test_run alone = run_alone(work, node);
@@ -184,9 +204,10 @@ static bool node_agrees(trial *work, smi_node *node, bool *index_fault) {
         fail(work, 1, &node, "ref failed: %s", alone.offence ? alone.offence : smi_error_text());
     *index_fault |= alone.index_fault;
     int64_t size = smi_node_size(node);
-    int64_t first = agrees ? test_first_difference(smi_node_type(node), kept_value(work, node),
-                                                   alone.outputs[0])
-                           : -1;
+    int64_t first =
+        agrees && !is_excused(work, node, alone.outputs[0])
+            ? test_first_difference(smi_node_type(node), kept_value(work, node), alone.outputs[0])
+            : -1;
     for (int64_t at = first; agrees && first >= 0 && at < size; at++) {
         uint64_t expected = test_element(dtype, alone.outputs[0], at);
         if (!is_close(node, test_element(dtype, kept_value(work, node), at), expected,
@@ -286,11 +307,13 @@ static void list_nodes(trial *work) {
     }
 }
 
-static bool backend_agrees(uint64_t seed, void *backend) {
-    trial work = {.seed = seed, .backend = *(test_backend *)backend};
+static bool backend_agrees(uint64_t seed, void *blank) {
+    trial work = *(trial *)blank;
+    work.seed = seed;
     test_graph_generate(&work.graph, seed);
     list_nodes(&work);
-    bool agrees = every_node_agrees(&work) && selections_agree(&work);
+    /* Whether a subnormal number is flushed depends on what is folded or simplified away. */
+    bool agrees = every_node_agrees(&work) && (work.has_met_subnormals || selections_agree(&work));
     test_run_free(&work.kept);
     smi_vector_free(&work.nodes);
     smi_free(work.places);
@@ -304,8 +327,9 @@ Test(random_graphs, agree_with_ref_whichever_values_are_kept) {
         /* Against itself, `ref` can show only its memory plan, so it runs the decompositions too.
          */
         bool is_ref = backend.backend == &smi_ref_backend;
-        test_backend tried = is_ref ? test_backend_decomposing() : backend;
-        test_for_seeds(SEEDS, backend_agrees, &tried);
+        trial blank = {.backend = is_ref ? test_backend_decomposing() : backend,
+                       .flushes = test_flushes_subnormals(test_device_name(index))};
+        test_for_seeds(SEEDS, backend_agrees, &blank);
         test_backend_close(backend);
     }
 }

@@ -57,9 +57,10 @@ smi_term smi_real_round(smi_term x) {
                   x);
 }
 
+/* The device compares, so that one that flushes a subnormal x takes it for zero here too. */
 smi_term smi_real_floor(smi_term x) {
     smi_term nearest = smi_real_round(x);
-    return SELECT(GREATER(smi_real_rank(nearest), smi_real_rank(x)), SUBTRACT(nearest, 1), nearest);
+    return SELECT(GREATER(nearest, x), SUBTRACT(nearest, 1), nearest);
 }
 
 smi_term smi_real_rank(smi_term x) {
