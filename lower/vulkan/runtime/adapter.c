@@ -21,13 +21,16 @@ typedef struct {
     VkPhysicalDeviceVulkan13Features v13;
 } features;
 
+static bool has_v13(const smi_adapter *adapter) {
+    return adapter->properties.apiVersion >= VK_API_VERSION_1_3;
+}
+
 static void chain_features(features *all, const smi_adapter *adapter) {
-    bool has_v13 = adapter->properties.apiVersion >= VK_API_VERSION_1_3;
-    *all = (features){
-        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &all->v11},
-        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &all->v12},
-        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, has_v13 ? &all->v13 : NULL},
-        {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES}};
+    *all = (features){{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &all->v11},
+                      {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &all->v12},
+                      {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+                       has_v13(adapter) ? &all->v13 : NULL},
+                      {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES}};
 }
 
 static bool find_family(const smi_driver *driver, smi_adapter *adapter) {
@@ -43,8 +46,10 @@ static bool find_family(const smi_driver *driver, smi_adapter *adapter) {
 }
 
 static void read_limits(const smi_driver *driver, smi_adapter *adapter, const features *has) {
+    VkPhysicalDeviceVulkan13Properties v13 = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES, .maxBufferSize = UINT64_MAX};
     VkPhysicalDeviceVulkan12Properties v12 = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, has_v13(adapter) ? &v13 : NULL};
     VkPhysicalDeviceVulkan11Properties v11 = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12};
     VkPhysicalDeviceProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11};
@@ -58,7 +63,7 @@ static void read_limits(const smi_driver *driver, smi_adapter *adapter, const fe
                     (v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT);
     bool is_software = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     adapter->most_groups = limits->maxComputeWorkGroupCount[0];
-    adapter->largest_allocation = v11.maxMemoryAllocationSize;
+    adapter->largest_allocation = SMI_MIN(v11.maxMemoryAllocationSize, v13.maxBufferSize);
     adapter->target = (smi_target){
         .group_size = group_size,
         .subgroup_size = shuffles ? (int)v11.subgroupSize : 0,
@@ -166,9 +171,7 @@ sm_status smi_adapter_open(const smi_driver *driver, const smi_adapter *adapter,
                                      .pQueuePriorities = &priority};
     VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, &used.base,
                                .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue};
-    VkDevice made;
-    SMI_TRY(smi_vulkan_status(driver->vk.CreateDevice(adapter->handle, &info, NULL, &made),
-                              "open the Vulkan device"));
-    *device = made;
-    return SM_OK;
+    return smi_vulkan_status(
+        SMI_VULKAN_MAKE(driver->vk.CreateDevice, adapter->handle, &info, device),
+        "open the Vulkan device");
 }

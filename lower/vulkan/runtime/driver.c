@@ -17,6 +17,12 @@ sm_status smi_vulkan_status(VkResult result, const char *purpose) {
     return smi_fail(SM_ERROR_BACKEND, "could not %s: Vulkan error %d", purpose, (int)result);
 }
 
+VkResult smi_vulkan_zero_on_failure(VkResult result, void *handle, size_t bytes) {
+    if (result != VK_SUCCESS)
+        memset(handle, 0, bytes);
+    return result;
+}
+
 static VKAPI_ATTR VkBool32 VKAPI_CALL complain(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
                                                VkDebugUtilsMessageTypeFlagsEXT types,
                                                const VkDebugUtilsMessengerCallbackDataEXT *data,
@@ -71,7 +77,7 @@ static sm_status listen_to_layer(smi_driver *driver, PFN_vkGetInstanceProcAddr f
         driver->instance, "vkCreateDebugUtilsMessengerEXT");
     driver->destroy_messenger = (PFN_vkDestroyDebugUtilsMessengerEXT)find(
         driver->instance, "vkDestroyDebugUtilsMessengerEXT");
-    return smi_vulkan_status(create(driver->instance, &info, NULL, &driver->messenger),
+    return smi_vulkan_status(SMI_VULKAN_MAKE(create, driver->instance, &info, &driver->messenger),
                              "listen to the validation layer");
 }
 

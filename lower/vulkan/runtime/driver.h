@@ -55,6 +55,11 @@ void smi_driver_close(smi_driver *driver);
 /* The status of a Vulkan call that was to do `purpose`. */
 sm_status smi_vulkan_status(VkResult result, const char *purpose);
 
+/* Calls a function that makes `*handle`. A failure leaves that undefined, so it is zeroed then. */
+#define SMI_VULKAN_MAKE(function, parent, info, handle)                                            \
+    smi_vulkan_zero_on_failure((function)(parent, info, NULL, handle), handle, sizeof *(handle))
+VkResult smi_vulkan_zero_on_failure(VkResult result, void *handle, size_t bytes);
+
 /* A physical device, and what the back end makes of it. */
 typedef struct {
     VkPhysicalDevice handle;

@@ -5,6 +5,7 @@
 #include "lower/vulkan/runtime/driver.h"
 
 #include <pthread.h>
+#include <sys/types.h>
 
 typedef struct {
     smi_driver driver;
@@ -15,16 +16,21 @@ typedef struct {
     pthread_mutex_t queue_lock;
     /* From the environment; docs/vulkan.md has their meanings. */
     int64_t checks, is_minimal, timeout_seconds, memory_mib;
+    pid_t owner; /* the process that has the driver's threads and connections */
     atomic_bool is_lost;
-    /* Lost with work still running. That work may use any object, so none is destroyed. */
-    atomic_bool is_hung;
+    atomic_bool is_hung; /* lost with work still running */
 } smi_gpu;
 
 /* `gpu` must not move, and must be closed even if this fails. */
 sm_status smi_gpu_open(smi_gpu *gpu, uint32_t index);
 void smi_gpu_close(smi_gpu *gpu);
 
-/* As smi_vulkan_status. It also fails once the device is lost or validation has complained. */
+/* Whether the device's objects must be left alone, and never destroyed: work that hangs may use any
+ * of them, and in the child of a fork they are the parent's. */
+bool smi_gpu_is_abandoned(const smi_gpu *gpu);
+
+/* As smi_vulkan_status. It also fails once the device is lost or abandoned, or validation has
+ * complained. */
 sm_status smi_gpu_check(smi_gpu *gpu, VkResult result, const char *purpose);
 
 /* Command buffers that are submitted together, and used by one thread at a time. */

@@ -51,7 +51,7 @@ static VkResult fill_block(const smi_heap *heap, size_t bytes, smi_heap_block *b
         VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = bytes,
         .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                  VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
-    VkResult result = vk->CreateBuffer(device, &buffer, NULL, &block->buffer);
+    VkResult result = SMI_VULKAN_MAKE(vk->CreateBuffer, device, &buffer, &block->buffer);
     if (result != VK_SUCCESS)
         return result;
     VkMemoryRequirements needs;
@@ -62,7 +62,7 @@ static VkResult fill_block(const smi_heap *heap, size_t bytes, smi_heap_block *b
     bool maps = choose_type(heap, needs.memoryTypeBits, &info.memoryTypeIndex);
     if (!has_room(heap, info.memoryTypeIndex, needs.size))
         return VK_ERROR_OUT_OF_DEVICE_MEMORY;
-    result = vk->AllocateMemory(device, &info, NULL, &block->memory);
+    result = SMI_VULKAN_MAKE(vk->AllocateMemory, device, &info, &block->memory);
     if (result == VK_SUCCESS)
         result = vk->BindBufferMemory(device, block->buffer, block->memory, 0);
     if (result != VK_SUCCESS)
@@ -76,7 +76,7 @@ static VkResult fill_block(const smi_heap *heap, size_t bytes, smi_heap_block *b
 }
 
 static void destroy_block(const smi_gpu *gpu, const smi_heap_block *block) {
-    if (gpu->is_hung)
+    if (smi_gpu_is_abandoned(gpu))
         return;
     gpu->vk->DestroyBuffer(gpu->device, block->buffer, NULL);
     gpu->vk->FreeMemory(gpu->device, block->memory, NULL);

@@ -13,6 +13,10 @@
 /* Kept for programs yet to come: a new shape often shares most of its kernels with an old one. */
 enum { MOST_IDLE = 512 };
 
+/* A driver's cache forgets nothing, so it starts again once it takes a quarter of the disk cache.
+ */
+enum { DISK_SHARE = 4 };
+
 static sm_hash hash_of(const void *data, size_t bytes) {
     XXH128_hash_t hash = XXH3_128bits(data, bytes);
     return (sm_hash){hash.low64, hash.high64};
@@ -30,6 +34,17 @@ static sm_hash disk_key(const smi_pipelines *pipelines) {
     return hash_of(&identity, sizeof identity);
 }
 
+/* Pipelines can be made with no cache, so a driver that refuses one is not an error. */
+static void start_cache(smi_pipelines *pipelines, const void *data, size_t bytes) {
+    const smi_gpu *gpu = pipelines->gpu;
+    gpu->vk->DestroyPipelineCache(gpu->device, pipelines->cache, NULL);
+    VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                      .initialDataSize = bytes, .pInitialData = data};
+    SMI_VULKAN_MAKE(gpu->vk->CreatePipelineCache, gpu->device, &info, &pipelines->cache);
+    pipelines->made_count = pipelines->saved_count = 0;
+    pipelines->saved_bytes = bytes;
+}
+
 sm_status smi_pipelines_begin(smi_pipelines *pipelines, smi_gpu *gpu) {
     *pipelines = (smi_pipelines){gpu, PTHREAD_MUTEX_INITIALIZER};
     SMI_TRY(smi_disk_cache_locate(&pipelines->disk));
@@ -38,29 +53,46 @@ sm_status smi_pipelines_begin(smi_pipelines *pipelines, smi_gpu *gpu) {
                                          .pushConstantRangeCount = 1,
                                          .pPushConstantRanges = &pushed};
     SMI_TRY(smi_gpu_check(
-        gpu, gpu->vk->CreatePipelineLayout(gpu->device, &layout, NULL, &pipelines->layout),
+        gpu,
+        SMI_VULKAN_MAKE(gpu->vk->CreatePipelineLayout, gpu->device, &layout, &pipelines->layout),
         "make a pipeline layout"));
+    if (pipelines->disk.folder[0]) {
+        size_t bytes = 0;
+        void *saved = smi_disk_cache_load(&pipelines->disk, disk_key(pipelines), &bytes);
+        start_cache(pipelines, saved, saved ? bytes : 0);
+        smi_free(saved);
+    }
+    return SM_OK;
+}
+
+static size_t cache_bytes(const smi_pipelines *pipelines) {
+    const smi_gpu *gpu = pipelines->gpu;
     size_t bytes = 0;
-    void *saved = smi_disk_cache_load(&pipelines->disk, disk_key(pipelines), &bytes);
-    VkPipelineCacheCreateInfo cache = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
-                                       .initialDataSize = saved ? bytes : 0, .pInitialData = saved};
-    VkResult result = gpu->vk->CreatePipelineCache(gpu->device, &cache, NULL, &pipelines->cache);
-    smi_free(saved);
-    return smi_gpu_check(gpu, result, "make a pipeline cache");
+    bool is_known = pipelines->cache && gpu->vk->GetPipelineCacheData(gpu->device, pipelines->cache,
+                                                                      &bytes, NULL) == VK_SUCCESS;
+    return is_known ? bytes : 0;
 }
 
 static void save(smi_pipelines *pipelines) {
     const smi_gpu *gpu = pipelines->gpu;
-    size_t bytes = 0;
-    if (pipelines->made_count == pipelines->saved_count || gpu->is_lost ||
-        gpu->vk->GetPipelineCacheData(gpu->device, pipelines->cache, &bytes, NULL) != VK_SUCCESS)
+    if (pipelines->made_count == pipelines->saved_count || gpu->is_lost)
         return;
     pipelines->saved_count = pipelines->made_count;
+    size_t bytes = cache_bytes(pipelines);
+    if (bytes > (uint64_t)pipelines->disk.most_bytes / DISK_SHARE) {
+        start_cache(pipelines, NULL, 0);
+        bytes = cache_bytes(pipelines);
+    }
+    /* A cache that has not grown had all the new pipelines already. */
+    if (bytes == 0 || bytes == pipelines->saved_bytes)
+        return;
     void *data = smi_allocate(bytes, 1);
     if (data &&
         gpu->vk->GetPipelineCacheData(gpu->device, pipelines->cache, &bytes, data) == VK_SUCCESS &&
-        smi_disk_cache_store(&pipelines->disk, disk_key(pipelines), data, bytes))
+        smi_disk_cache_store(&pipelines->disk, disk_key(pipelines), data, bytes)) {
+        pipelines->saved_bytes = bytes;
         smi_disk_cache_trim(&pipelines->disk);
+    }
     smi_free(data);
 }
 
@@ -73,7 +105,7 @@ void smi_pipelines_checkpoint(smi_pipelines *pipelines) {
 }
 
 static void destroy(const smi_gpu *gpu, smi_pipeline *pipeline) {
-    if (!gpu->is_hung)
+    if (!smi_gpu_is_abandoned(gpu))
         gpu->vk->DestroyPipeline(gpu->device, pipeline->handle, NULL);
     smi_free(pipeline);
 }
@@ -90,7 +122,7 @@ void smi_pipelines_end(smi_pipelines *pipelines) {
     const smi_gpu *gpu = pipelines->gpu;
     while (pipelines->idle)
         evict_oldest(pipelines);
-    if (!gpu || gpu->is_hung)
+    if (!gpu || smi_gpu_is_abandoned(gpu))
         return;
     save(pipelines);
     gpu->vk->DestroyPipelineCache(gpu->device, pipelines->cache, NULL);
@@ -128,7 +160,8 @@ static sm_status build(smi_pipelines *pipelines, const smi_stage *stage, smi_pip
                                : 0,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = "main"},
         .layout = pipelines->layout};
-    VkResult result = gpu->vk->CreateShaderModule(gpu->device, &code, NULL, &info.stage.module);
+    VkResult result =
+        SMI_VULKAN_MAKE(gpu->vk->CreateShaderModule, gpu->device, &code, &info.stage.module);
     if (result == VK_SUCCESS) {
         if (gpu->driver.complaints == 0)
             result = gpu->vk->CreateComputePipelines(gpu->device, pipelines->cache, 1, &info, NULL,

@@ -20,11 +20,12 @@ typedef struct {
     smi_gpu *gpu;
     pthread_mutex_t lock;
     VkPipelineLayout layout;
-    VkPipelineCache cache;
+    VkPipelineCache cache; /* none if the disk cache is off */
     smi_disk_cache disk;
     smi_pipeline *table, *idle;
     size_t idle_count;
-    size_t made_count, saved_count; /* ever made, and that number when the cache was last saved */
+    size_t made_count, saved_count; /* since the cache started, and that number at its last save */
+    size_t saved_bytes;
 } smi_pipelines;
 
 /* It must be ended even if this fails. A zeroed one may be. */

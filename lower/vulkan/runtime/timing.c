@@ -11,7 +11,8 @@ sm_status smi_timing_switch(smi_vulkan_program *program, bool is_timed) {
                                       .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                       .queryCount = 2 * (uint32_t)program->steps.count};
         SMI_TRY(smi_gpu_check(
-            gpu, gpu->vk->CreateQueryPool(gpu->device, &info, NULL, &program->timestamps),
+            gpu,
+            SMI_VULKAN_MAKE(gpu->vk->CreateQueryPool, gpu->device, &info, &program->timestamps),
             "make a pool of timestamps"));
     }
     program->is_timed = is_timed;

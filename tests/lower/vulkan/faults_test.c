@@ -1,10 +1,9 @@
-/* What no working driver shows: missing features, lost devices, hazards and the cache's contents.
+/* What no working driver shows: missing features, lost devices, hazards and refusals.
  * These tests open a device of their own, and change its target or its table of functions. */
 
 #include "lower/vulkan/runtime/program.h"
 #include "tests/support/runner.h"
 #include "tests/support/support.h"
-#include "tests/tensor/files/folder.h"
 
 #include <criterion/redirect.h>
 #include <math.h>
@@ -113,6 +112,24 @@ Test(vulkan_faults, validation_finds_a_missing_barrier_between_copies, .init = c
     smi_vulkan_close(checked);
 }
 
+Test(vulkan_faults, independent_commands_have_no_barrier_between_them) {
+    test_trace trace;
+    smi_builder *builder = test_trace_begin(&trace);
+    smi_node *x = smi_input(builder, (smi_type){SM_I32, 2, (int64_t[]){4, 4}});
+    smi_node *y = smi_input(builder, smi_node_type(x));
+    smi_node *root = smi_matmul(builder, smi_matmul(builder, x, x), smi_matmul(builder, y, y));
+    smi_graph *graph = test_trace_graph(&trace, 1, &root);
+    sm_compilation compilation = {graph};
+    smi_vulkan_program *program;
+    cr_assert_eq(smi_vulkan_compile(device, graph, &compilation, &program), SM_OK);
+    const smi_step *steps = program->steps.items;
+    cr_expect(program->steps.count == 3 && !steps[0].waits && !steps[1].waits && steps[2].waits);
+    smi_vulkan_destroy(program);
+    smi_compilation_free(&compilation);
+    smi_graph_release(graph);
+    test_trace_end(&trace);
+}
+
 static int allocations_left;
 
 static bool refuse_one(size_t bytes) {
@@ -146,6 +163,20 @@ Test(vulkan_faults, any_one_allocation_of_a_compile_may_fail) {
     cr_expect_eq(device->pipelines.idle_count, HASH_COUNT(device->pipelines.table));
     smi_graph_release(graph);
     test_trace_end(&trace);
+}
+
+Test(vulkan_faults, any_one_allocation_of_an_opening_may_fail) {
+    smi_vulkan_device *second;
+    sm_status status = SM_ERROR_MEMORY;
+    int tries = 0;
+    while (status == SM_ERROR_MEMORY && tries < 20) {
+        allocations_left = tries++;
+        smi_memory_set_gate(refuse_one);
+        status = smi_vulkan_open(0, &second);
+        smi_memory_set_gate(NULL);
+    }
+    cr_assert(status == SM_OK && tries > 3, "try %d: %s", tries, smi_error_text());
+    smi_vulkan_close(second);
 }
 
 static PFN_vkWaitForFences real_wait;
@@ -197,43 +228,13 @@ Test(vulkan_faults, freed_ranges_merge_and_share_one_block) {
     cr_expect_eq(device->local.free_ranges->bytes, device->local.reserved_bytes);
 }
 
-static PFN_vkCreatePipelineCache real_create_cache;
-static size_t loaded_bytes;
-
-static VKAPI_ATTR VkResult VKAPI_CALL watch_cache(VkDevice handle,
-                                                  const VkPipelineCacheCreateInfo *info,
-                                                  const VkAllocationCallbacks *allocator,
-                                                  VkPipelineCache *cache) {
-    loaded_bytes = info->initialDataSize;
-    return real_create_cache(handle, info, allocator, cache);
-}
-
-static void reopen_pipelines(const char *folder) {
-    smi_pipelines_end(&device->pipelines);
-    setenv("STEPMARK_CACHE_DIR", folder, true);
-    unsetenv("STEPMARK_CACHE_MIB");
-    cr_assert_eq(smi_pipelines_begin(&device->pipelines, &device->gpu), SM_OK);
-}
-
 static void expect_one_pipeline(smi_vulkan_program *program, smi_range *const ranges[3]) {
     (void)ranges;
     cr_expect_eq(program->steps.items[2].pipeline, program->steps.items[1].pipeline);
 }
 
-Test(vulkan_faults, equal_kernels_share_a_pipeline_and_the_cache_comes_back_from_disk) {
-    real_create_cache = device->gpu.vk->CreatePipelineCache;
-    device->gpu.driver.vk.CreatePipelineCache = watch_cache;
-    test_folder_enter();
-    char *folder = realpath(".", NULL);
-    reopen_pipelines(folder);
-    cr_expect_eq(loaded_bytes, 0);
+Test(vulkan_faults, equal_kernels_share_a_pipeline) {
     with_program(expect_one_pipeline);
-    reopen_pipelines(folder);
-    cr_expect_gt(loaded_bytes, 0);
-    reopen_pipelines("/dev/null/unusable");
-    with_program(expect_one_pipeline);
-    test_folder_leave();
-    free(folder);
 }
 
 /* A GPU's quotients and roots take a step of Newton's method, which must spoil no exact one. */

@@ -1,5 +1,6 @@
 /* The paths that only larger tensors take: tiles, splits, bands, windows and long grids. */
 #include "tests/lower/vulkan/pair.h"
+#include "tests/support/subnormals.h"
 
 TestSuite(vulkan_kernels, .init = pair_open, .fini = pair_close);
 
@@ -96,6 +97,25 @@ Test(vulkan_kernels, rows_of_every_layout_are_folded) {
     EXPECT_AS_ON_CPU(1e-5, sm_log_softmax(REALS(2, 9001), -1));
     EXPECT_AS_ON_CPU(1e-5, sm_log_softmax(REALS(700, 45), 0));
     EXPECT_AS_ON_CPU(0, sm_max(REALS(30, 7, 41), SM_DIMS(0, 2), false));
+}
+
+/* With the device's addresses, a load from a tensor that has no memory would lose the device. */
+Test(vulkan_kernels, nothing_is_read_from_an_empty_tensor) {
+    sm_conv_options padded = {sizeof padded, .padding = {1, 1}};
+    EXPECT_AS_ON_CPU(0, sm_conv2d(REALS(1, 2, 0, 3), REALS(2, 2, 1, 1), SM_NO_TENSOR, &padded));
+    EXPECT_AS_ON_CPU(0, sm_matmul(REALS(9, 0), REALS(0, 9)));
+    sm_device *device = pair_devices[0];
+    float taken[2];
+    EXPECT_STATUS(sm_read(sm_take(REALS(0, 2), TENSOR(device, SM_I32, SM_DIMS(1), 0), 0), taken,
+                          sizeof taken),
+                  SM_ERROR_INDEX, "");
+}
+
+Test(vulkan_kernels, a_subnormal_number_is_kept_if_the_driver_offers_that_and_truncates_to_zero) {
+    sm_device *device = pair_devices[0];
+    if (pair_inside(device)->gpu.adapter.target.keeps_subnormals[0])
+        cr_expect_not(test_flushes_subnormals("vulkan"));
+    EXPECT_VALUES(sm_trunc(TENSOR(device, SM_F32, SM_DIMS(2), -FLT_TRUE_MIN, FLT_TRUE_MIN)), 0, 0);
 }
 
 Test(vulkan_kernels, scans_span_three_levels) {

@@ -1,8 +1,10 @@
 vulkan_tests = executable(
   'stepmark-vulkan-tests',
+  'adapter_test.c',
   'faults_test.c',
   'kernels_test.c',
   'pair.c',
+  'pipelines_test.c',
   'runtime_test.c',
   'training_test.c',
   objects: tests.extract_objects('sanitizer_options.c', 'support/runner.c', 'tensor/files/folder.c'),
@@ -15,16 +17,16 @@ vulkan_tests = executable(
 # Each part runs twice: as the device is, and with staging and the least limits of any device. A
 # driver compiles every kernel, so the random tests take few seeds, and other ones in each mode.
 cases = [
-  'cache_key', 'constants', 'donation', 'failure', 'gradient', 'growth', 'random', 'replay',
-  'speculation', 'step', 'threads',
+  'cache_key', 'constants', 'custom_op', 'depth', 'donation', 'effects', 'failure', 'gradient',
+  'growth', 'random', 'rebinding', 'replay', 'speculation', 'step', 'threads',
 ]
 parts = {
   'backend': [vulkan_tests, '*', 1],
   'conformance': [tests, 'conformance/*', 1],
   # Two sweeps open a device for each allocation that they fail, which takes minutes here.
   'cases': [tests, '@(@0@)/!(any_one_allocation*)'.format('|'.join(cases)), 1],
-  'graphs': [tests, 'random_graphs/*', 16],
-  'programs': [tests, 'random_programs/*', 4],
+  'graphs': [tests, 'random_graphs/agree*', 16],
+  'programs': [tests, 'random_programs/*', 32],
 }
 foreach suffix, minimal : {'': 0, '-minimal': 1}
   foreach name, part : parts

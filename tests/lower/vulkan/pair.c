@@ -1,6 +1,8 @@
 /* The two devices, and the data that they are compared on. */
 #include "tests/lower/vulkan/pair.h"
 
+#include "device_arena/context.h"
+
 sm_device *pair_devices[2];
 
 void pair_open(void) {
@@ -11,6 +13,10 @@ void pair_open(void) {
 void pair_close(void) {
     test_close(pair_devices[0]);
     test_close(pair_devices[1]);
+}
+
+smi_vulkan_device *pair_inside(sm_device *device) {
+    return device->backend_device;
 }
 
 sm_tensor pair_data(sm_device *device, sm_dtype dtype, sm_dims shape, double low, double high) {

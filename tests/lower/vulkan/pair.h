@@ -2,12 +2,16 @@
 #ifndef TESTS_LOWER_VULKAN_PAIR_H
 #define TESTS_LOWER_VULKAN_PAIR_H
 
+#include "lower/vulkan/runtime/device.h"
 #include "tests/support/support.h"
 
 /* For a suite's .init and .fini. */
 extern sm_device *pair_devices[2];
 void pair_open(void);
 void pair_close(void);
+
+/* The back end's side of an open Vulkan device. */
+smi_vulkan_device *pair_inside(sm_device *device);
 
 /* `expression` may use `device`, and must draw the same data each time. */
 #define EXPECT_AS_ON_CPU(tolerance, expression)                                                    \

@@ -1,9 +1,11 @@
-/* The runtime as a user meets it: devices, replay, profiles, memory and the disk cache. */
+/* The runtime as a user meets it: devices, replay, profiles, memory and forks. */
 #include "tests/lower/vulkan/pair.h"
 
 #include <stdlib.h>
 #include <stepmark/tracer.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static void finish_step(sm_device *device) {
     REQUIRE_OK(sm_mark_step(device));
@@ -100,6 +102,123 @@ Test(vulkan_runtime, dispatches_reach_the_graph_handle_and_the_profile) {
     sm_text_free(summary);
     sm_profile_destroy(profile);
     sm_graph_release(graph);
+    test_close(device);
+}
+
+static sm_graph *latest_graph(sm_device *device) {
+    sm_hash hash;
+    sm_graph *graph;
+    cr_assert_eq(sm_synced_hashes(device, sm_step_count(device) - 1, &hash, 1), 1);
+    REQUIRE_OK(sm_synced_graph(device, hash, &graph));
+    return graph;
+}
+
+/* Profiles a sum that is split into two dispatches. */
+static void profile_long_sum(sm_device *device, sm_dispatch dispatches[2]) {
+    sm_profile *profile;
+    REQUIRE_OK(sm_profile_begin(NULL));
+    sm_tensor sum = sm_keep(sm_sum(REALS(10000), SM_ALL_AXES, false));
+    finish_step(device);
+    REQUIRE_OK(sm_profile_end(&profile));
+    sm_profile_destroy(profile);
+    sm_graph *graph = latest_graph(device);
+    cr_assert_eq(sm_graph_dispatches(graph, dispatches, 2), 2);
+    cr_expect(strstr(dispatches[1].name, "sum") && dispatches[1].kernel == 0);
+    sm_graph_release(graph);
+    sm_release(sum);
+}
+
+/* A clock of 36 bits that wraps during the first dispatch, with 100 ticks between queries. */
+static VKAPI_ATTR VkResult VKAPI_CALL wrapping_clock(VkDevice handle, VkQueryPool pool,
+                                                     uint32_t first, uint32_t count, size_t bytes,
+                                                     void *data, VkDeviceSize stride,
+                                                     VkQueryResultFlags flags) {
+    (void)handle, (void)pool, (void)bytes, (void)stride, (void)flags;
+    for (uint64_t i = 0; i < count; i++)
+        ((uint64_t *)data)[i] = (100 * (first + i) - 50) % (UINT64_C(1) << 36);
+    return VK_SUCCESS;
+}
+
+Test(vulkan_runtime, each_dispatch_of_a_kernel_is_timed_by_the_devices_own_clock) {
+    sm_device *device = test_open("vulkan");
+    smi_gpu *gpu = &pair_inside(device)->gpu;
+    sm_dispatch both[2];
+    gpu->adapter.timestamp_bits = 0;
+    profile_long_sum(device, both);
+    cr_expect(both[0].id == 0 && both[1].id == 1 && both[1].end == both[0].start);
+    cr_expect(both[0].global_size[0] > both[1].global_size[0]);
+    cr_expect_eq(both[1].global_size[0], both[1].local_size[0]);
+
+    gpu->adapter.timestamp_bits = 36;
+    gpu->adapter.properties.limits.timestampPeriod = 83.25F;
+    gpu->driver.vk.GetQueryPoolResults = wrapping_clock;
+    profile_long_sum(device, both);
+    cr_expect(both[0].end - both[0].start == 8325 && both[1].end - both[0].start == 24975);
+    test_close(device);
+}
+
+/* The driver's functions that make objects, each of which a stand-in can refuse. */
+#define MAKERS(X)                                                                                  \
+    X(CreateBuffer, VkBufferCreateInfo, VkBuffer)                                                  \
+    X(AllocateMemory, VkMemoryAllocateInfo, VkDeviceMemory)                                        \
+    X(CreateShaderModule, VkShaderModuleCreateInfo, VkShaderModule)                                \
+    X(CreateFence, VkFenceCreateInfo, VkFence)                                                     \
+    X(CreateCommandPool, VkCommandPoolCreateInfo, VkCommandPool)
+
+static smi_vulkan_functions real;
+static int objects_left;
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types. */
+#define X(name, info_type, type)                                                                   \
+    static VKAPI_ATTR VkResult VKAPI_CALL refuse_##name(VkDevice handle, const info_type *info,    \
+                                                        const VkAllocationCallbacks *allocator,    \
+                                                        type *made) {                              \
+        if (objects_left-- > 0)                                                                    \
+            return real.name(handle, info, allocator, made);                                       \
+        memset(made, 0x5a, sizeof(type)); /* a failed call may leave anything there */             \
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;                                                      \
+    }
+MAKERS(X)
+#undef X
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+Test(vulkan_runtime, the_driver_may_refuse_any_object_and_the_sync_can_be_tried_again) {
+    sm_device *device = test_open("vulkan");
+    smi_vulkan_functions *vk = &pair_inside(device)->gpu.driver.vk;
+    real = *vk;
+#define X(name, info_type, type) vk->name = refuse_##name;
+    MAKERS(X)
+#undef X
+    sm_tensor x = sm_keep(sm_arange(device, SM_I32, 0, 3, 1));
+    REQUIRE_OK(sm_mark_step(device));
+    int tries = 0;
+    for (sm_status status; objects_left = tries++, (status = sm_sync(device)) != SM_OK;) {
+        EXPECT_STATUS(status, SM_ERROR_MEMORY, "out of");
+        cr_assert_lt(tries, 100);
+    }
+    cr_expect_gt(tries, 3);
+    *vk = real;
+    EXPECT_VALUES(x, 0, 1, 2);
+    test_close(device);
+}
+
+Test(vulkan_runtime, a_forked_child_gets_an_error_and_leaves_the_device_to_its_parent) {
+    sm_device *device = test_open("vulkan");
+    sm_tensor x = sm_keep(sm_square(TENSOR(device, SM_F32, SM_DIMS(1), 2)));
+    finish_step(device);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        double value;
+        bool is_refused = sm_item(sm_square(x), &value) == SM_ERROR_DEVICE &&
+                          strstr(sm_error_message(), "before a fork");
+        sm_device_close(device);
+        _exit(!is_refused);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    cr_expect_eq(status, 0);
+    EXPECT_VALUES(sm_square(x), 16);
     test_close(device);
 }
 
