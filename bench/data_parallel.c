@@ -2,7 +2,8 @@
  * batch of its own, and prints a line of JSON.
  *
  * The two take turns, so that both meet the same machine. The rank that works alone exchanges
- * nothing, and the others sleep meanwhile. */
+ * nothing, and the others sleep meanwhile. In a third turn all work and none exchanges. The slowest
+ * rank's step there is the least that any exchange could achieve on this machine. */
 #include "workload.h"
 
 #include "median.h"
@@ -73,21 +74,29 @@ int main(int argc, char **argv) {
     size_t count = (size_t)turns * TURN_STEPS;
     double *alone_times = allocate(count + TURN_STEPS, sizeof(double));
     double *joint_times = allocate(count + TURN_STEPS, sizeof(double));
+    double *apart_times = allocate(count + TURN_STEPS, sizeof(double));
     for (int64_t turn = 0; turn <= turns; turn++) {
         if (sm_mpi_rank(group) == 0)
             take_turn(&alone, turn, alone_times + turn * TURN_STEPS);
         meet();
         take_turn(&together, turn, joint_times + turn * TURN_STEPS);
+        take_turn(&alone, turn, apart_times + turn * TURN_STEPS);
+        meet();
     }
+    MPI_Allreduce(MPI_IN_PLACE, apart_times + TURN_STEPS, (int)count, MPI_DOUBLE, MPI_MAX,
+                  MPI_COMM_WORLD);
     double one = median(alone_times + TURN_STEPS, count);
     double all = median(joint_times + TURN_STEPS, count);
     if (sm_mpi_rank(group) == 0)
         printf("{\"workload\": \"gpt\", \"ranks\": %d, \"steps\": %zu, \"alone_step_ms\": %.3f, "
-               "\"median_step_ms\": %.3f, \"throughput_ratio\": %.3f}\n",
-               sm_mpi_size(group), count, one, all, sm_mpi_size(group) * one / all);
+               "\"unexchanged_step_ms\": %.3f, \"median_step_ms\": %.3f, \"throughput_ratio\": "
+               "%.3f}\n",
+               sm_mpi_size(group), count, one, median(apart_times + TURN_STEPS, count), all,
+               sm_mpi_size(group) * one / all);
 
     free(alone_times);
     free(joint_times);
+    free(apart_times);
     sm_optimizer_destroy(alone.optimizer);
     sm_optimizer_destroy(together.optimizer);
     check(sm_mpi_close(group));
