@@ -1,4 +1,4 @@
-/* Every limit that a user can meet. docs/limits.md lists the same. */
+/* Every limit that a user can meet. A test checks that docs/limits.md lists the same. */
 #ifndef SMI_BASE_LIMITS_H
 #define SMI_BASE_LIMITS_H
 
@@ -7,19 +7,21 @@
 /* Elements in a tensor. Far past any memory, and small enough that no byte offset overflows. */
 #define SMI_MAX_ELEMENTS (INT64_C(1) << 48)
 
+/* Of one tensor, not yet released. */
+#define SMI_MAX_KEEPS 4294967295U
+
 enum {
-    SMI_MAX_DEVICES = 128,         /* contexts open at once */
-    SMI_MAX_HANDLES = 1 << 26,     /* tensor and node handles on one device */
-    SMI_MAX_GRAPH_NODES = 1 << 26, /* nodes in one graph; positions then fit in 32 bits */
-    SMI_MAX_THREADS = 256,         /* in the CPU thread pool */
-    SMI_MAX_WAITING_CUTS = 64,     /* marked steps not yet synced */
-    SMI_MAX_QUEUED_RUNS = 4,       /* how far tracing may get ahead of running */
-    SMI_MAX_CACHED_PROGRAMS = 256, /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
-    SMI_REMEMBERED_STEPS = 1024,   /* steps whose synced hashes are held */
-    SMI_MAX_MESSAGE_BYTES = 1024,  /* in an error message, with its terminator */
-    SMI_REMEMBERED_ERRORS =
-        128, /* error tensors whose messages are held; older ones keep a status */
-    SMI_MAX_DIFFERENCE_ORDER = 1024,       /* of sm_diff, which traces three nodes for each */
+    SMI_MAX_DEVICES = 128,           /* contexts open at once */
+    SMI_MAX_HANDLES = 1 << 26,       /* tensor and node handles on one device */
+    SMI_MAX_GRAPH_NODES = 1 << 26,   /* nodes in one graph; positions then fit in 32 bits */
+    SMI_MAX_THREADS = 256,           /* in the CPU thread pool */
+    SMI_MAX_WAITING_CUTS = 64,       /* marked steps not yet synced */
+    SMI_MAX_QUEUED_RUNS = 4,         /* how far tracing may get ahead of running */
+    SMI_MAX_CACHED_PROGRAMS = 256,   /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
+    SMI_REMEMBERED_STEPS = 1024,     /* steps whose synced hashes are held */
+    SMI_MAX_MESSAGE_BYTES = 1024,    /* in an error message, with its terminator */
+    SMI_REMEMBERED_ERRORS = 128,     /* error tensors whose messages are held */
+    SMI_MAX_DIFFERENCE_ORDER = 1024, /* of sm_diff, which traces three nodes for each */
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
     SMI_MAX_VULKAN_WAIT_SECONDS = 600,     /* for one run, unless STEPMARK_VULKAN_TIMEOUT is set */
 };
@@ -29,6 +31,11 @@ enum {
     SMI_MAX_BACKENDS = 64,
     SMI_MAX_CUSTOM_OPS = 1024,
     SMI_MAX_NAME_BYTES = 64, /* of a back end, a custom op or a step, with the terminator */
+};
+
+/* Profiles. */
+enum {
+    SMI_PROFILE_MEBIBYTES = 64, /* some 600,000 events, which Perfetto still opens in seconds */
     SMI_MAX_VALUE_PREFIX_BYTES = 256, /* that chooses a profile's values, with the terminator */
 };
 
@@ -54,6 +61,7 @@ enum {
     SMI_MAX_NPY_HEADER_BYTES = 1 << 16,
     SMI_MAX_SAFETENSORS_HEADER_BYTES = 100000000, /* as in the format's own library */
     SMI_MAX_SAFETENSORS_HEADER_VALUES = 1 << 21,  /* JSON values: 7 and the rank for each tensor */
+    SMI_MAX_SAFETENSORS_HEADER_DEPTH = 16, /* the format needs 3, and other writers add fields */
 };
 
 #endif

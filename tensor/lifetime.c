@@ -12,8 +12,8 @@ sm_tensor sm_keep(sm_tensor tensor) {
     smi_builder *builder = smi_call_begin(&call, "keep");
     builder->status = SM_OK; /* making no node, it can do without an origin */
     smi_handle *handle = smi_call_handle(&call, tensor);
-    if (handle && handle->keeps == UINT32_MAX)
-        smi_build_fail(builder, SM_ERROR_LIMIT, "the tensor has been kept %u times", UINT32_MAX);
+    if (handle && handle->keeps == SMI_MAX_KEEPS)
+        smi_build_fail(builder, SM_ERROR_LIMIT, "the tensor has been kept %u times", SMI_MAX_KEEPS);
     else if (handle && handle->keeps++ == 0)
         smi_handle_make_live(call.device, handle);
     return smi_call_return_argument(&call, tensor);

@@ -1,4 +1,5 @@
 sources += files(
+  'json.c',
   'message.c',
   'npy.c',
   'npy_header.c',

@@ -2,14 +2,11 @@
 #include "tensor/files/safetensors_header.h"
 
 #include "base/limits.h"
+#include "tensor/files/json.h"
 #include "tensor/files/message.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-
-/* The format itself needs 3; the rest is room for fields that other writers add. */
-enum { MAX_DEPTH = 16 };
 
 static const char *const dtype_names[SMI_DTYPE_END] = {
     [SM_BOOL] = "BOOL", [SM_U8] = "U8",   [SM_U16] = "U16", [SM_U32] = "U32", [SM_U64] = "U64",
@@ -23,7 +20,9 @@ sm_status smi_safetensors_check_length(uint64_t length) {
     return SM_OK;
 }
 
-sm_status smi_safetensors_check_extent(const char *text, size_t length) {
+/* Checks the limits, and finds the most bytes from the start of one value to that of the next. */
+static sm_status measure(const char *text, size_t length, size_t *longest_value) {
+    size_t value_start = 0;
     int values = 0, depth = 0;
     bool in_string = false;
     for (size_t at = 0; at < length; at++) {
@@ -35,31 +34,30 @@ sm_status smi_safetensors_check_extent(const char *text, size_t length) {
         }
         bool opens = byte == '{' || byte == '[';
         depth += opens - (byte == '}' || byte == ']');
-        values += opens || byte == ',';
-        if (depth > MAX_DEPTH)
-            return smi_fail(SM_ERROR_FORMAT, "the header nests more than %d deep", MAX_DEPTH);
+        if (opens || byte == ',') {
+            values++;
+            *longest_value = SMI_MAX(*longest_value, at - value_start);
+            value_start = at;
+        }
+        if (depth > SMI_MAX_SAFETENSORS_HEADER_DEPTH)
+            return smi_fail(SM_ERROR_FORMAT, "the header nests more than %d deep",
+                            SMI_MAX_SAFETENSORS_HEADER_DEPTH);
         if (values > SMI_MAX_SAFETENSORS_HEADER_VALUES)
             return smi_fail(SM_ERROR_LIMIT, "the header has more than %d JSON values",
                             SMI_MAX_SAFETENSORS_HEADER_VALUES);
     }
+    *longest_value = SMI_MAX(*longest_value, length - value_start);
     return SM_OK;
 }
 
+sm_status smi_safetensors_check_extent(const char *text, size_t length) {
+    return measure(text, length, &(size_t){0});
+}
+
 sm_status smi_safetensors_parse(const char *text, size_t length, json_t **header) {
-    SMI_TRY(smi_safetensors_check_extent(text, length));
-    json_error_t error;
-    errno = 0; /* Jansson reports most failed allocations as bad syntax. */
-    *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    if (!*header && errno == ENOMEM)
-        return smi_fail_memory();
-    if (!*header)
-        return smi_fail(SM_ERROR_FORMAT, "the header is malformed at its byte %d: %s",
-                        error.position, smi_file_excerpt_of(error.text).text);
-    if (json_is_object(*header))
-        return SM_OK;
-    json_decref(*header);
-    *header = NULL;
-    return smi_fail(SM_ERROR_FORMAT, "the header is not a JSON object");
+    size_t longest_value = 0;
+    SMI_TRY(measure(text, length, &longest_value));
+    return smi_json_parse_object(text, length, longest_value, header);
 }
 
 static sm_status parse_dtype(const char *name, sm_dtype *dtype) {
