@@ -3,6 +3,7 @@
  * complete, so that even a kill leaves nothing behind. */
 #include "tensor/files/writer.h"
 
+#include "base/file.h"
 #include "tensor/call.h"
 #include "tensor/files/message.h"
 #include "tensor/transfer.h"
@@ -115,13 +116,8 @@ sm_status smi_writer_open(smi_writer *writer, const char *path) {
 }
 
 sm_status smi_writer_write(smi_writer *writer, const void *data, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t count = write(writer->descriptor, (const char *)data + done, bytes - done);
-        if (count < 0 && errno != EINTR)
-            return smi_file_fail_errno("write the file");
-        done += (size_t)SMI_MAX(count, 0);
-    }
-    return SM_OK;
+    bool written = smi_file_write_all(writer->descriptor, data, bytes);
+    return written ? SM_OK : smi_file_fail_errno("write the file");
 }
 
 sm_status smi_writer_prepare(size_t count, const sm_tensor *tensors) {
