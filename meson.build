@@ -92,8 +92,6 @@ stepmark = both_libraries(
   dependencies: library_dependencies,
   include_directories: private_include,
   gnu_symbol_visibility: 'hidden',
-  # A thread that has traced runs the library's code when it exits, even after dlclose.
-  link_args: cc.get_supported_link_arguments('-Wl,-z,nodelete'),
   version: meson.project_version(),
   install: true,
 )

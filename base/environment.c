@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 const char *smi_environment_string(const char *name) {
-    const char *value = getenv(name);
+    const char *value = secure_getenv(name);
     return value && *value ? value : NULL;
 }
 

@@ -1,4 +1,5 @@
-/* Settings from environment variables. A bad value is an error, and an empty one is no value. */
+/* Settings from environment variables. A bad value is an error, and an empty one is no value.
+ * A process with more privileges than its user has none, since some of them name files. */
 #ifndef SMI_BASE_ENVIRONMENT_H
 #define SMI_BASE_ENVIRONMENT_H
 

@@ -6,6 +6,7 @@ sources += files(
   'file.c',
   'events.c',
   'memory.c',
+  'process.c',
   'registry.c',
   'scratch.c',
   'sized.c',

@@ -2,6 +2,7 @@
 #include "base/registry.h"
 
 #include "base/error.h"
+#include "base/process.h"
 
 #include <string.h>
 
@@ -53,8 +54,8 @@ sm_status smi_registry_add(smi_registry *registry, const void *entry) {
     smi_registry_head head;
     memcpy(&head, entry, sizeof head);
     SMI_TRY(smi_registry_check_name(head.name));
-    pthread_mutex_lock(&registry->lock);
+    smi_process_lock();
     sm_status status = append(registry, entry, head);
-    pthread_mutex_unlock(&registry->lock);
+    smi_process_unlock();
     return status;
 }

@@ -4,7 +4,6 @@
 
 #include "base/limits.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stepmark/core.h>
 
@@ -19,7 +18,6 @@ typedef struct {
     void *entries;
     char (*names)[SMI_MAX_NAME_BYTES];
     size_t entry_bytes, capacity;
-    pthread_mutex_t lock;
     atomic_size_t count;
 } smi_registry;
 
@@ -27,7 +25,7 @@ typedef struct {
 #define SMI_REGISTRY(type, noun, capacity)                                                         \
     {                                                                                              \
         noun, (type[capacity]){{0}}, (char[capacity][SMI_MAX_NAME_BYTES]){{0}}, sizeof(type),      \
-            capacity, PTHREAD_MUTEX_INITIALIZER                                                    \
+            capacity                                                                               \
     }
 
 /* Checks that a name is made of letters, digits, '_', '-' and '.', and is short enough. */

@@ -13,6 +13,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/process.h"
 
 #include <fenv.h>
 #include <pthread.h>
@@ -48,7 +49,6 @@ typedef struct {
 static struct {
     pthread_mutex_t lock; /* held to acquire, release and fork */
     int users;
-    bool fork_handled;
     atomic_int thread_count;
     atomic_size_t limit; /* on the threads that take part in a loop; 0 for none */
     atomic_bool stopping;
@@ -189,6 +189,10 @@ static void reset_after_fork(void) {
     unlock_pool();
 }
 
+SMI_ON_LOAD static void handle_forks(void) {
+    pthread_atfork(lock_pool, unlock_pool, reset_after_fork);
+}
+
 static int64_t usable_processors(void) {
     cpu_set_t mask;
     if (sched_getaffinity(0, sizeof mask, &mask) == 0)
@@ -203,9 +207,6 @@ size_t sm_limit_threads(size_t most) {
 static sm_status open_pool(void) {
     int64_t count = usable_processors();
     SMI_TRY(smi_environment_integer("STEPMARK_THREADS", 1, SMI_MAX_THREADS, &count));
-    if (!pool.fork_handled && pthread_atfork(lock_pool, unlock_pool, reset_after_fork) != 0)
-        return smi_fail_memory();
-    pool.fork_handled = true;
     atomic_store(&pool.thread_count,
                  (int)SMI_MAX(1, within_limit(SMI_MIN(count, SMI_MAX_THREADS))));
     start_workers();

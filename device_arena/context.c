@@ -2,6 +2,7 @@
 #include "device_arena/context.h"
 
 #include "base/limits.h"
+#include "base/process.h"
 #include "device_arena/cache.h"
 #include "device_arena/effects.h"
 #include "device_arena/hash_log.h"
@@ -139,17 +140,23 @@ static sm_device *find_free_entry(void) {
     return NULL;
 }
 
+/* Whether an open device, whose lock was free, can go on in a child. Memory of its own means a
+ * driver, whose threads and mappings a child does not have. */
+static bool survives_fork(const sm_device *device) {
+    return device->open_count > 0 && device->absent_calls == 0 && !device->backend->allocate &&
+           smi_queue_survive_fork(device->queue);
+}
+
 /* The child of a fork has only the forking thread. A device that was at rest goes on; one that was
- * in use may be half changed, so it is closed and its memory left alone. Nothing is locked ahead of
- * the fork, since a back end may itself fork, with its device locked, to start a compiler. */
+ * in use may be half changed, so it is closed and its memory left alone. No device is locked ahead
+ * of the fork, since a back end may itself fork, with its device locked, to start a compiler. */
 static void recover_from_fork(void) {
     table_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (unsigned i = 0; i < ready_count; i++) {
         sm_device *device = &devices[i];
         bool was_unlocked = pthread_mutex_trylock(&device->lock) == 0;
         device->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-        if (was_unlocked && (!device->is_open ||
-                             (device->absent_calls == 0 && smi_queue_survive_fork(device->queue))))
+        if (was_unlocked && (!device->is_open || survives_fork(device)))
             continue;
         device->is_open = false;
         device->is_taken = true;
@@ -157,11 +164,11 @@ static void recover_from_fork(void) {
     }
 }
 
+SMI_ON_LOAD static void handle_forks(void) {
+    pthread_atfork(NULL, NULL, recover_from_fork);
+}
+
 static sm_status open_entry(const sm_backend *backend, uint32_t index, sm_device **result) {
-    static bool handles_fork;
-    if (!handles_fork && pthread_atfork(NULL, NULL, recover_from_fork) != 0)
-        return smi_fail_memory();
-    handles_fork = true;
     char name[SMI_DEVICE_NAME_BYTES];
     (void)snprintf(name, sizeof name, "%s:%u", backend->name, index);
     for (unsigned i = 0; i < ready_count; i++) {

@@ -1,17 +1,14 @@
 /* Per-kernel records: labelling them, adding runs to them, and reading them. */
 #include "lower/timings.h"
 
+#include "base/process.h"
 #include "base/sized.h"
 #include "base/text.h"
 
-#include <pthread.h>
 #include <string.h>
 
 /* The ops or scopes that a label lists before it trails off. */
 enum { MAX_LISTED = 16 };
-
-/* Held once per profiled run, so one lock serves all graphs. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 typedef struct {
     const char *names[MAX_LISTED + 1];
@@ -124,7 +121,7 @@ static void add_dispatch(sm_kernel_record *kernel, const smi_event *event) {
 
 void smi_timings_add_run(smi_graph_record *record, const smi_event_log *run) {
     sm_kernel_record *kernels = record->timings->kernels;
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     list_dispatches(record, run);
     /* The first pass gives each kernel that ran an empty span, which its dispatches then widen. */
     for (int pass = 0; pass < 2; pass++) {
@@ -139,7 +136,7 @@ void smi_timings_add_run(smi_graph_record *record, const smi_event_log *run) {
             }
         }
     }
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
 }
 
 static sm_status read_record(const sm_graph *graph, size_t kernel, sm_kernel_record *record) {
@@ -151,9 +148,9 @@ static sm_status read_record(const sm_graph *graph, size_t kernel, sm_kernel_rec
     if (kernel >= graph->record->kernel_count)
         return smi_fail(SM_ERROR_ARGUMENT, "got kernel %zu of a graph that has %zu", kernel,
                         graph->record->kernel_count);
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     sm_status status = smi_sized_write(record, &timings->kernels[kernel], sizeof *record);
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     return status;
 }
 
@@ -168,10 +165,10 @@ size_t sm_graph_dispatches(const sm_graph *graph, sm_dispatch *dispatches, size_
         !graph->record->timings)
         return 0;
     const smi_timings *timings = graph->record->timings;
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     size_t count = timings->dispatches.count;
     for (size_t i = 0; i < count && i < capacity; i++)
         dispatches[i] = timings->dispatches.items[i];
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     return count;
 }

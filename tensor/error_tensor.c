@@ -2,14 +2,13 @@
 #include "tensor/error_tensor.h"
 
 #include "base/limits.h"
+#include "base/process.h"
 
-#include <pthread.h>
 #include <stepmark/tensor.h>
 #include <string.h>
 
 enum { STATUS_BITS = 8 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t last_ticket;
 static struct {
     uint64_t id;
@@ -25,12 +24,12 @@ static size_t place_of(uint64_t id) {
 }
 
 sm_tensor smi_error_tensor_create(sm_status status) {
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     uint64_t id = (uint64_t)SMI_ERROR_DEVICE_NUMBER << SMI_DEVICE_SHIFT |
                   ++last_ticket << STATUS_BITS | (uint8_t)status;
     recent[place_of(id)].id = id;
     memcpy(recent[place_of(id)].message, smi_error_text(), strlen(smi_error_text()) + 1);
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     return (sm_tensor){id};
 }
 
@@ -46,10 +45,10 @@ sm_status smi_error_tensor_raise(sm_tensor tensor) {
     sm_status status = (sm_status)(uint8_t)tensor.id;
     if (!is_error(status))
         return smi_fail(SM_ERROR_HANDLE, "the handle is not a tensor's");
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     smi_error_set("%s", recent[place_of(tensor.id)].id == tensor.id
                             ? recent[place_of(tensor.id)].message
                             : "the tensor comes from an op that failed many errors ago");
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     return status;
 }

@@ -1,10 +1,8 @@
 /* Starting, filling and stopping the profile. */
 #include "device_arena/profile/recording.h"
 
+#include "base/process.h"
 #include "base/sized.h"
-
-/* Some 600,000 events, whose trace Perfetto still opens in seconds. */
-enum { DEFAULT_MAX_BYTES = 64 << 20 };
 
 typedef struct smi_profiled_program {
     smi_graph_record *record; /* retained */
@@ -12,8 +10,7 @@ typedef struct smi_profiled_program {
     UT_hash_handle hh;
 } program;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static sm_profile *_Atomic recording; /* changed, and followed, only under the lock */
+static sm_profile *_Atomic recording; /* changed, and followed, only under the process's lock */
 static uint64_t last_serial;
 
 bool smi_recording_is_on(void) {
@@ -31,19 +28,19 @@ sm_status smi_recording_start(const sm_profile_options *options) {
     if (!profile)
         return SM_ERROR_MEMORY;
     profile->max_bytes =
-        given.max_bytes ? SMI_MIN(given.max_bytes, SIZE_MAX / 4) : DEFAULT_MAX_BYTES;
+        given.max_bytes ? SMI_MIN(given.max_bytes, SIZE_MAX / 4) : SMI_PROFILE_MEBIBYTES << 20;
     profile->log.limit = profile->max_bytes;
     profile->logs_values = given.values != NULL;
     if (given.values)
         memcpy(profile->value_prefix, given.values, prefix_bytes);
     profile->start = sm_tracer_now();
 
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     bool is_first = !recording;
     profile->serial = ++last_serial;
     if (is_first)
         recording = profile;
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     if (is_first)
         return SM_OK;
     smi_free(profile);
@@ -51,9 +48,9 @@ sm_status smi_recording_start(const sm_profile_options *options) {
 }
 
 sm_profile *smi_recording_stop(void) {
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     sm_profile *profile = atomic_exchange(&recording, NULL);
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     return profile;
 }
 
@@ -136,7 +133,7 @@ static const program *find_program(sm_profile *profile, uint32_t device, smi_gra
 
 void smi_recording_add(const sm_device *device, smi_track track, smi_event event,
                        const char *name) {
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     sm_profile *profile = recording;
     uint32_t place;
     if (profile && find_device(profile, device, &place)) {
@@ -145,18 +142,18 @@ void smi_recording_add(const sm_device *device, smi_track track, smi_event event
     } else if (profile) {
         profile->log.dropped++;
     }
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
 }
 
 uint64_t smi_recording_begin_run(sm_tracer *tracer, char prefix[SMI_MAX_VALUE_PREFIX_BYTES]) {
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     const sm_profile *profile = recording;
     uint64_t serial = profile ? profile->serial : 0;
     if (profile) {
         memcpy(prefix, profile->value_prefix, SMI_MAX_VALUE_PREFIX_BYTES);
         smi_tracer_reset(tracer, profile->max_bytes, profile->logs_values ? prefix : NULL);
     }
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
     return serial;
 }
 
@@ -193,11 +190,11 @@ static void merge(sm_profile *profile, const sm_device *device, uint64_t step,
 
 void smi_recording_add_run(uint64_t serial, const sm_device *device, uint64_t step,
                            smi_graph_record *record, const smi_event_log *run) {
-    pthread_mutex_lock(&lock);
+    smi_process_lock();
     sm_profile *profile = recording;
     if (profile && profile->serial == serial)
         merge(profile, device, step, record, run);
-    pthread_mutex_unlock(&lock);
+    smi_process_unlock();
 }
 
 uint64_t sm_profile_dropped(const sm_profile *profile) {

@@ -7,6 +7,7 @@
 #include "lower/cpu/native/builder.h"
 
 #include "base/environment.h"
+#include "base/process.h"
 #include "base/sized.h"
 
 #include <math.h>
@@ -32,7 +33,7 @@ static struct {
     pthread_mutex_t life, working, lock;
     pthread_cond_t changed;
     int users;
-    bool handlers_set;
+    bool stops_at_exit;
     smi_native_builder *builder; /* NULL if the tier is off */
     smi_native_program *programs, *visited;
     pthread_t thread;
@@ -171,6 +172,10 @@ static void after_fork_in_child(void) {
     after_fork();
 }
 
+SMI_ON_LOAD static void handle_forks(void) {
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
 static void free_builder(smi_native_builder *builder) {
     if (builder)
         smi_native_builder_free(builder);
@@ -190,15 +195,13 @@ static sm_status open_tier(void) {
     sm_status status = reason    ? SM_OK
                        : builder ? smi_native_builder_configure(builder)
                                  : SM_ERROR_MEMORY;
-    if (status == SM_OK && !tier.handlers_set &&
-        (atexit(stop_at_exit) != 0 ||
-         pthread_atfork(before_fork, after_fork, after_fork_in_child) != 0))
+    if (status == SM_OK && !tier.stops_at_exit && atexit(stop_at_exit) != 0)
         status = smi_fail_memory();
     if (status != SM_OK) {
         free_builder(builder);
         return status;
     }
-    tier.handlers_set = true;
+    tier.stops_at_exit = true;
     lock();
     tier.builder = builder;
     tier.stopping = false;
