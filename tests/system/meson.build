@@ -15,6 +15,7 @@ system_tests = {
   'install': 'release',
   'layers': 'release',
   'subproject': 'release',
+  'limits': 'release',
   'symbols': 'release',
   'tally': 'release',
 }
