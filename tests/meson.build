@@ -108,6 +108,7 @@ subdir('lower/vulkan')
 if mpi.found()
   subdir('mpi')
 endif
+subdir('safety')
 subdir('system')
 subdir('docs')
 if get_option('python').enabled()

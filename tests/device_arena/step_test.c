@@ -1,4 +1,5 @@
 /* Marks, syncs, reads, hashes and the program cache. */
+#include "base/limits.h"
 #include "tests/device_arena/stepping.h"
 
 #include <math.h>
@@ -103,7 +104,7 @@ Test(step, hashes_are_listed_in_the_order_first_synced_for_1024_steps) {
         STEP(device);
     }
     sm_hash old[2], new[2], first[2] = {{0}};
-    cr_expect_eq(sm_synced_hashes(device, 1100 - 1024, old, 2), 2);
+    cr_expect_eq(sm_synced_hashes(device, 1100 - SMI_REMEMBERED_STEPS, old, 2), 2);
     cr_expect_eq(sm_synced_hashes(device, 1099, new, 2), 2);
     cr_expect_eq(sm_synced_hashes(device, 1099, first, 1), 2);
     cr_expect(memcmp(old, new, sizeof old) == 0 && !test_same_hash(old[0], old[1]));

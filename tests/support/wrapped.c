@@ -7,14 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_BUFFERS = 64 };
+
 static test_hooks hooks;
 
 static sm_status allocate(void *device, size_t bytes, void **memory) {
     (void)device;
     char **box = malloc(sizeof *box);
-    if (!box)
-        abort();
-    *box = calloc(bytes, 1);
+    if (!box || !(*box = calloc(bytes, 1))) {
+        free(box);
+        return sm_backend_error(SM_ERROR_MEMORY, "out of device memory");
+    }
     *memory = box;
     return SM_OK;
 }
@@ -48,8 +51,8 @@ static sm_status compile(void *device, const sm_graph *graph, sm_compilation *co
     return status == SM_OK ? smi_ref_backend.compile(device, graph, compilation, program) : status;
 }
 
-static const sm_buffer *unbox(const sm_buffer *buffers, size_t count, sm_execution *execution) {
-    sm_buffer *plain = sm_execution_allocate(execution, count * sizeof *plain, sizeof(void *));
+static const sm_buffer *unbox(const sm_buffer *buffers, size_t count, sm_buffer *plain) {
+    cr_assert_leq(count, MOST_BUFFERS);
     for (size_t i = 0; i < count; i++)
         plain[i] = (sm_buffer){buffers[i].id, bytes_of(buffers[i].memory), buffers[i].bytes};
     return plain;
@@ -60,9 +63,10 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
     sm_status status = hooks.before_execute ? hooks.before_execute(execution) : SM_OK;
     if (status != SM_OK)
         return status;
+    sm_buffer inputs[MOST_BUFFERS], outputs[MOST_BUFFERS];
     sm_bindings plain = *bindings;
-    plain.inputs = unbox(bindings->inputs, bindings->input_count, execution);
-    plain.outputs = unbox(bindings->outputs, bindings->output_count, execution);
+    plain.inputs = unbox(bindings->inputs, bindings->input_count, inputs);
+    plain.outputs = unbox(bindings->outputs, bindings->output_count, outputs);
     plain.workspace.memory = bytes_of(bindings->workspace.memory);
     return smi_ref_backend.execute(device, program, &plain, execution);
 }

@@ -23,8 +23,7 @@ cases = [
 parts = {
   'backend': [vulkan_tests, '*', 1],
   'conformance': [tests, 'conformance/*', 1],
-  # Two sweeps open a device for each allocation that they fail, which takes minutes here.
-  'cases': [tests, '@(@0@)/!(any_one_allocation*)'.format('|'.join(cases)), 1],
+  'cases': [tests, '@(@0@)/*'.format('|'.join(cases)), 1],
   'graphs': [tests, 'random_graphs/agree*', 16],
   'programs': [tests, 'random_programs/*', 32],
 }
