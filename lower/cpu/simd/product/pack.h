@@ -9,6 +9,8 @@ enum {
     PACK_STEPS = 8,
     /* The hardware does not prefetch short runs that lie far apart. This hides a far cache. */
     PREFETCH_STEPS = 16,
+    /* Steps of too few lines that are padded at a time, on the stack. */
+    PADDED_STEPS = 64,
 };
 
 /* The way that takes any strides: destination[line * line_stride + k * step], one at a time. */
@@ -163,6 +165,19 @@ static void pack_left(void *panels, int64_t panel_stride, const smi_lines *sourc
                       SMI_MIN(SMI_TILE_ROWS, count - first), depth);
 }
 
+/* As transpose, for fewer than LANES lines and at least PADDED_STEPS steps. */
+static void transpose_padded(element *panel, smi_lines source, int64_t count, int64_t depth) {
+    element padded[LANES][PADDED_STEPS] = {{0}};
+    const void *start = source.data;
+    for (int64_t next = 0; next < depth; next += PADDED_STEPS) {
+        int64_t k = SMI_MIN(next, depth - PADDED_STEPS);
+        source.data = advance(source.dtype, start, k);
+        copy(padded, PADDED_STEPS, &source, count, PADDED_STEPS);
+        transpose(panel + k * PANEL_WIDTH, PANEL_WIDTH, ELEMENT_DTYPE, padded, PADDED_STEPS,
+                  PADDED_STEPS);
+    }
+}
+
 static void pack_right(void *panels, int64_t panel_stride, const smi_lines *source, int64_t count,
                        int64_t depth) {
     sm_dtype dtype = source->dtype;
@@ -175,6 +190,10 @@ static void pack_right(void *panels, int64_t panel_stride, const smi_lines *sour
         int64_t lines = SMI_MIN(LANES, count - first), done = 0;
         if (lines == LANES && rest.step == 1 && depth >= CHUNK_LANES) {
             transpose(to, PANEL_WIDTH, dtype, rest.data, rest.line_stride, depth);
+            continue;
+        }
+        if (rest.step == 1 && depth >= PADDED_STEPS && lines > LANES / 4) {
+            transpose_padded(to, rest, lines, depth);
             continue;
         }
         if (rest.line_stride == 1)
