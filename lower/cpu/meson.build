@@ -19,6 +19,7 @@ sources += files(
   'native/form.c',
   'native/memory.c',
   'native/process.c',
+  'native/site.c',
   'native/source.c',
   'native/store.c',
   'native/tier.c',

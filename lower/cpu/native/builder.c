@@ -5,7 +5,7 @@
  *   from the steps.
  * - Steps that fill every core starve such a build for good. So once heat has reached cost, the
  *   kernel is built at normal priority: like renting until the rent adds up to the price, that
- * never spends more on the compiler than was spent on the loop.
+ *   never spends more on the compiler than was spent on the loop.
  */
 #include "lower/cpu/native/builder.h"
 

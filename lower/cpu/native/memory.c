@@ -3,7 +3,10 @@
 
 #include <inttypes.h>
 
-enum { LINE_BYTES = 64 };
+enum {
+    LINE_BYTES = 64,
+    STREAM_AHEAD_BYTES = 1024, /* about what memory delivers to one stream during its latency */
+};
 
 static const smi_instruction *instruction_at(const smi_native_writer *writer, uint32_t index) {
     return &writer->loop->instructions[index];
@@ -239,16 +242,19 @@ void smi_native_write_store(smi_native_writer *writer, uint32_t index, int copy)
 void smi_native_write_prefetch(smi_native_writer *writer, uint32_t index) {
     const smi_instruction *instruction = instruction_at(writer, index);
     const smi_axis_list *rows = &writer->program->layout.rows;
-    if ((instruction->kind != SMI_LOOP_LOAD && instruction->kind != SMI_LOOP_STORE) ||
-        rows->count == 0 || lane_stride(writer, index) != 1)
+    bool by_row = writer->program->last_stage > 0;
+    if ((instruction->kind != SMI_LOOP_LOAD && (instruction->kind != SMI_LOOP_STORE || !by_row)) ||
+        lane_stride(writer, index) != 1)
         return;
-    int axis = rows->axes[rows->count - 1];
-    if (access_of(writer, index)->strides[axis] == 0)
+    int axis = rows->count ? rows->axes[rows->count - 1] : -1;
+    if (axis < 0 ? by_row : access_of(writer, index)->strides[axis] == 0)
         return;
-    int bytes = writer->lanes * (int)sm_dtype_size(instruction->dtype);
+    int size = (int)sm_dtype_size(instruction->dtype), bytes = writer->lanes * size;
+    smi_phrase ahead =
+        by_row ? stride_on(writer, index, axis) : smi_phrase_of("%d", STREAM_AHEAD_BYTES / size);
     for (int copy = 0; copy < writer->copies; copy += SMI_MAX(LINE_BYTES / bytes, 1)) {
         smi_text_append(&writer->text, "__builtin_prefetch(");
         write_place(writer, index, copy);
-        smi_native_print(writer, " + %s);\n", stride_on(writer, index, axis).text);
+        smi_native_print(writer, " + %s);\n", ahead.text);
     }
 }

@@ -27,7 +27,7 @@ struct smi_native_site {
     int64_t counted_runs;
 };
 
-/* The site borrows `loop` and `program`. */
+/* The site borrows `loop` and `program`, which is compiled. */
 void smi_native_site_init(smi_native_site *site, const smi_loop *loop,
                           const smi_tile_program *program, smi_isa isa);
 void smi_native_site_free(smi_native_site *site);

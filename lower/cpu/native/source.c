@@ -230,10 +230,14 @@ static void write_rotation(smi_native_writer *writer, uint32_t index) {
     }
 }
 
+/* A row kernel fetches its next row, and a map that the tile executor finds large its own stream.
+ */
 static bool prefetches(const smi_native_writer *writer, const sweep *plan) {
+    const smi_tile_program *program = writer->program;
     return !writer->across && !writer->staged && !writer->partial &&
-           writer->program->last_stage > 0 && plan->pass == plan->costliest_pass &&
-           writer->program->layout.positions.size >= PREFETCHED_LENGTH;
+           (program->last_stage > 0 ? plan->pass == plan->costliest_pass
+                                    : program->prefetch_distance > 0) &&
+           program->layout.positions.size >= PREFETCHED_LENGTH;
 }
 
 static void write_point(smi_native_writer *writer, sweep *plan) {

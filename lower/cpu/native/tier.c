@@ -18,10 +18,6 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
-/* The tile executor's time for a unit of smi_native_cost: for each element, and for each run. */
-#define ELEMENT_SECONDS 0.04e-9
-#define STEP_SECONDS 3e-9
-
 enum {
     POLL_NANOSECONDS = 2 * 1000 * 1000,
     IDLE_POLL_NANOSECONDS = 10 * 1000 * 1000,
@@ -233,24 +229,6 @@ void smi_native_release(void) {
 }
 
 /* ---- Programs ---- */
-
-void smi_native_site_init(smi_native_site *site, const smi_loop *loop,
-                          const smi_tile_program *program, smi_isa isa) {
-    const smi_layout *layout = &program->layout;
-    double points = (double)layout->rows.size * (double)layout->positions.size, seconds = 0;
-    smi_axes all = (1U << loop->rank) - 1;
-    for (uint32_t index = 0; index < loop->instruction_count; index++) {
-        const smi_instruction *instruction = &loop->instructions[index];
-        bool is_everywhere = instruction->varies == all || instruction->kind == SMI_LOOP_REDUCE;
-        seconds += smi_native_cost(instruction) *
-                   (STEP_SECONDS + (is_everywhere ? points * ELEMENT_SECONDS : 0));
-    }
-    *site = (smi_native_site){loop, program, isa, seconds};
-}
-
-void smi_native_site_free(smi_native_site *site) {
-    smi_free(site->numbers);
-}
 
 void smi_native_enroll(smi_native_program *program) {
     double longest = 0;

@@ -30,13 +30,14 @@ sm_status smi_epilogue_create(const smi_kernel *kernel, const smi_cpu_target *ta
     self->loop = &kernel->loop;
     self->plain_store = find_plain_store(self->loop);
     self->program.layout = smi_layout_of_epilogue(self->loop);
-    smi_native_site_init(&self->site, self->loop, &self->program, target->isa);
     sm_status status = smi_tile_compile(&self->program, self->loop, target->isa);
-    if (status == SM_OK)
-        *epilogue = self;
-    else
+    if (status != SM_OK) {
         smi_epilogue_free(self);
-    return status;
+        return status;
+    }
+    smi_native_site_init(&self->site, self->loop, &self->program, target->isa);
+    *epilogue = self;
+    return SM_OK;
 }
 
 void smi_epilogue_free(smi_epilogue *epilogue) {

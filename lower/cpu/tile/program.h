@@ -7,8 +7,8 @@
  *     for each band:
  *         for each stage:
  *             the stage's row values
- *             for each tile: the stage's pass, which folds for the next stage or, in the last,
- * stores the stores of row values
+ *             for each tile: the stage's pass, which folds for the next or, in the last, stores
+ *     the stores of row values
  *
  * Steps find their operands through a table of places. The first places are the registers, which
  * are reused once dead. The others belong to values that lie in a register for one tile and in a
