@@ -27,8 +27,9 @@ RIVALS = {
     "mlp": ("torch-eager", "jax"),
     "cnn": ("torch-eager", "jax"),
     "gpt": ("torch-eager", "torch-compile"),
-    "norm": ("torch-eager", "jax"),
-    "matmul": ("torch-eager", "jax"),
+    "adamw": ("torch-eager", "jax"),
+    "norm": ("torch-eager", "jax", "torch-compile"),
+    **dict.fromkeys(("matmul", "primes", "decode", "thin", "transposed"), ("torch-eager", "jax")),
 }
 """The peers that come closest; torch-eager for the rest. `trace` measures the cost of an op call,
 so its rival is the one that also records every call."""

@@ -26,6 +26,9 @@ enum {
     MOST_UNIT_ROWS = 86 * SMI_TILE_ROWS,
     /* Of starting on a unit, in multiply-adds. */
     UNIT_COST = 4096,
+    /* For an element of the result, if threads share its rows. Other kernels split a tensor by
+     * rows, so it will have to pass from one core's cache to another's. */
+    SHARED_ROW_COST = 16,
 };
 
 typedef struct {
@@ -234,6 +237,18 @@ static void transpose(matmul *plan) {
     plan->transposed = true;
 }
 
+/* The work of the busiest thread, if units have this size. */
+static double cost_of_split(const matmul *plan, int64_t rows, int64_t columns, int threads) {
+    const smi_gemm *whole = &plan->whole;
+    int64_t across = smi_divide_up(whole->columns, columns);
+    int64_t units = plan->slices * plan->matrices * smi_divide_up(whole->rows, rows) * across;
+    int64_t share = smi_divide_up(units, threads);
+    bool owns_rows = share % across == 0; /* and so has narrow last units too */
+    int64_t width = owns_rows ? smi_divide_up(whole->columns, across) : columns;
+    double each = (double)step_cost(rows, width) * (double)plan->slice_depth + UNIT_COST;
+    return (double)share * (each + (owns_rows ? 0 : (double)(rows * width) * SHARED_ROW_COST));
+}
+
 /* Tries the splits near the coarsest that suits the caches, for the one that would end first. */
 static void choose_units(matmul *plan, int threads) {
     const smi_gemm *whole = &plan->whole;
@@ -252,20 +267,16 @@ static void choose_units(matmul *plan, int threads) {
             int64_t columns = smi_next_multiple(smi_divide_up(whole->columns, across), width);
             rows = SMI_MIN(rows, whole->rows);
             columns = SMI_MIN(columns, whole->columns);
-            int64_t row_units = smi_divide_up(whole->rows, rows);
-            int64_t column_units = smi_divide_up(whole->columns, columns);
-            int64_t units = plan->slices * plan->matrices * row_units * column_units;
-            double each = (double)step_cost(rows, columns) * (double)plan->slice_depth + UNIT_COST;
-            double time = each * (double)smi_divide_up(units, threads);
+            double time = cost_of_split(plan, rows, columns, threads);
             if (best > 0 && time >= best)
                 continue;
             best = time;
             plan->unit_rows = rows;
             plan->unit_columns = columns;
-            plan->row_units = row_units;
-            plan->column_units = column_units;
         }
     }
+    plan->row_units = smi_divide_up(whole->rows, plan->unit_rows);
+    plan->column_units = smi_divide_up(whole->columns, plan->unit_columns);
 }
 
 sm_status smi_cpu_prepare_matmul(const smi_kernel *kernel, const smi_cpu_target *target,
