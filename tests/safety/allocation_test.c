@@ -1,7 +1,10 @@
 /* Any request for host memory, device memory or a thread may be refused. sweep.h has the method. */
 #include "base/error.h"
 #include "tests/lower/cpu/native/support.h"
+#include "tests/safety/interposer.h"
+#include "tests/safety/size.h"
 #include "tests/safety/sweep.h"
+#include "tests/safety/vulkan_refusals.h"
 #include "tests/support/wrapped.h"
 #include "tests/tensor/files/folder.h"
 
@@ -90,6 +93,19 @@ static sm_status optimize(test_scene *scene) {
 Test(allocation, training) {
     sweep_each_device(STAGES(make_weight, make_optimizer, mark, trace_loss, optimize, mark,
                              sync_steps, read_result, read_weight));
+}
+
+static sm_status interpose_on_driver(test_scene *scene) {
+    test_interpose_on_vulkan(scene->device);
+    return SM_OK;
+}
+
+/* Each run opens the driver and compiles a shader. Scaled down, only the driver refuses. */
+Test(allocation, vulkan) {
+    test_spare_the_host(test_size(true, false));
+    setenv("STEPMARK_VULKAN_MINIMAL", "1", true); /* which makes it stage its copies */
+    test_sweep("vulkan", STAGES(interpose_on_driver, make_weight, trace_product, mark, sync_steps,
+                                read_result));
 }
 
 /* ---- Layers whose kernels or decompositions are their own ---- */

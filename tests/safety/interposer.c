@@ -22,7 +22,7 @@
 
 static _Atomic int64_t blocks, bytes;
 static _Atomic int64_t requests_left = INT64_MAX, steps_left = INT64_MAX;
-static atomic_bool refusal_lasts;
+static atomic_bool refusal_lasts, host_is_spared;
 
 /* Jansson is a shared library, whose calls the linker does not see. */
 __attribute__((constructor)) static void include_jansson(void) {
@@ -40,9 +40,17 @@ bool test_stop_refusing(void) {
     return atomic_exchange(&requests_left, INT64_MAX) < 0;
 }
 
-static bool is_granted(void) {
+void test_spare_the_host(bool spared) {
+    host_is_spared = spared;
+}
+
+bool test_is_granted(void) {
     int64_t left = requests_left--;
-    if (left > 0 || (left < 0 && !refusal_lasts))
+    return left > 0 || (left < 0 && !refusal_lasts);
+}
+
+static bool is_granted(void) {
+    if (host_is_spared || test_is_granted())
         return true;
     errno = ENOMEM;
     return false;

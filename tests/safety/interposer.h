@@ -22,6 +22,12 @@ void test_refuse_after(int64_t granted, bool lasting);
 /* Grants every request again. Returns whether one was refused. */
 bool test_stop_refusing(void);
 
+/* Makes a request on behalf of a device. */
+bool test_is_granted(void);
+
+/* Whether those are the only requests that count. */
+void test_spare_the_host(bool spared);
+
 /* Lets this many steps of writing files pass, and then raises SIGKILL. A step is half of a write,
  * a flush, a link or a rename. */
 void test_kill_after(int64_t steps);

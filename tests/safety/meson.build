@@ -24,6 +24,7 @@ safety_tests = executable(
   'limits_test.c',
   'process_test.c',
   'sweep.c',
+  'vulkan_refusals.c',
   objects: tests.extract_objects(
     'sanitizer_options.c',
     'settings.c',

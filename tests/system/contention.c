@@ -11,7 +11,15 @@
 #include <stepmark/stepmark.h>
 #include <unistd.h>
 
-enum { THREADS = 8, ROUNDS = 48, SHORT = 64, LONG = 40000 /* enough to wake the thread pool */ };
+enum { THREADS = 8, ROUNDS = 48, SHORT = 64 };
+
+typedef struct {
+    const char *name;
+    int64_t long_length; /* enough to wake the thread pool, if it has one */
+    bool has_native_tier;
+} backend;
+
+static const backend backends[] = {{"cpu", 40000, true}, {"ref", SHORT, false}};
 
 typedef enum { SHARE, STEP_TOGETHER, DISCARD, CLOSE, STEP_APART, REOPEN, SCENE_COUNT } scene;
 
@@ -26,7 +34,7 @@ static const char *const scene_names[SCENE_COUNT] = {
 
 typedef struct {
     scene scene;
-    const char *backend;
+    const backend *backend;
     sm_device *_Atomic device;  /* the shared one, or else the last that was opened */
     _Atomic uint64_t handed_on; /* a live tensor, for the next player to release */
     atomic_int threads, right, wrong;
@@ -68,7 +76,7 @@ static bool hand_on(stage *shared, sm_device *device, sm_tensor x) {
 static void play_round(stage *shared, sm_device *device, int number, int round) {
     float value = (float)(number * ROUNDS + round + 1);
     sm_tensor x = sm_watch(sm_keep(sm_from_host(device, SM_F32, SM_NO_DIMS, &value))), gradient;
-    int64_t length = number < 2 && round == 1 ? LONG : SHORT;
+    int64_t length = number < 2 && round == 1 ? shared->backend->long_length : SHORT;
     sm_tensor squares = sm_square(sm_broadcast_to(x, SM_DIMS(length)));
     sm_set_metadata(squares, "device", device, call_back_in);
     sm_tensor loss = sm_max(squares, SM_ALL_AXES, false);
@@ -87,8 +95,8 @@ static void play_round(stage *shared, sm_device *device, int number, int round) 
 }
 
 /* Counts up by replaying a step. It ends with a run in flight, for the close to find. */
-static bool replays(sm_device *device) {
-    sm_tensor count = sm_keep(sm_zeros(device, SM_F32, SM_DIMS(LONG)));
+static bool replays(sm_device *device, int64_t length) {
+    sm_tensor count = sm_keep(sm_zeros(device, SM_F32, SM_DIMS(length)));
     sm_mark_step(device);
     sm_capture_begin(device);
     sm_assign(count, sm_add(count, sm_scalar(device, SM_F32, 1)));
@@ -104,7 +112,7 @@ static bool replays(sm_device *device) {
 
 static sm_device *open_device(stage *shared, int index) {
     char name[32];
-    (void)snprintf(name, sizeof name, "%s:%d", shared->backend, index);
+    (void)snprintf(name, sizeof name, "%s:%d", shared->backend->name, index);
     sm_device *device;
     shared->wrong += sm_device_open(name, &device) != SM_OK;
     return shared->device = device;
@@ -125,7 +133,7 @@ static void *play(void *argument) {
         sm_clear_error();
     }
     if (shared->scene == STEP_APART) {
-        shared->wrong += !replays(device);
+        shared->wrong += !replays(device, shared->backend->long_length);
         sm_device_close(device);
     }
     return NULL;
@@ -183,12 +191,12 @@ static bool run_threads(stage *shared) {
     return started == THREADS;
 }
 
-static bool passes(const char *backend, bool has_native_tier, scene which) {
-    stage shared = {.scene = which, .backend = backend};
+static bool passes(const backend *chosen, scene which) {
+    stage shared = {.scene = which, .backend = chosen};
     bool is_shared = which != STEP_APART && which != REOPEN;
     sm_device *device = is_shared ? open_device(&shared, 0) : NULL;
     bool passed = run_threads(&shared);
-    if (which == SHARE && has_native_tier)
+    if (which == SHARE && chosen->has_native_tier)
         passed &= sm_counter(device, "native_kernels_run") > 0;
     if (which != CLOSE)
         sm_device_close(device);
@@ -200,13 +208,12 @@ int main(void) {
     unsetenv("STEPMARK_CC");
     setenv("STEPMARK_CACHE_MIB", "0", true);
     setenv("STEPMARK_THREADS", "3", false);
-    const char *const backends[] = {"cpu", "ref"};
     int count = 0, failures = 0;
     for (size_t i = 0; i < sizeof backends / sizeof *backends; i++) {
         for (scene which = 0; which < SCENE_COUNT; which++) {
-            bool passed = passes(backends[i], i == 0, which);
+            bool passed = passes(&backends[i], which);
             failures += !passed;
-            printf("%s %d - %s: %s\n", passed ? "ok" : "not ok", ++count, backends[i],
+            printf("%s %d - %s: %s\n", passed ? "ok" : "not ok", ++count, backends[i].name,
                    scene_names[which]);
         }
     }
