@@ -115,7 +115,8 @@ static sm_device *open_device(stage *shared, int index) {
     (void)snprintf(name, sizeof name, "%s:%d", shared->backend->name, index);
     sm_device *device;
     shared->wrong += sm_device_open(name, &device) != SM_OK;
-    return shared->device = device;
+    shared->device = device;
+    return device;
 }
 
 static void *play(void *argument) {
