@@ -22,6 +22,7 @@ sources += files(
   'runtime/heap.c',
   'runtime/host_calls.c',
   'runtime/pipelines.c',
+  'runtime/probe.c',
   'runtime/timing.c',
   'spirv/convert.c',
   'spirv/elementwise.c',

@@ -8,6 +8,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static inline bool test_flushes_subnormals(const char *name) {
@@ -18,7 +19,7 @@ static inline bool test_flushes_subnormals(const char *name) {
     bool flushes = test_item(sm_add(least, least)) == 0;
     test_close(device);
     if (flushes)
-        cr_log_warn("%s flushes subnormal numbers, so they are left out", name);
+        (void)fprintf(stderr, "%s flushes subnormal numbers, so they are left out\n", name);
     return flushes;
 }
 

@@ -77,7 +77,7 @@ static void read_limits(const smi_driver *driver, smi_adapter *adapter, const fe
         .keeps_subnormals = {v12.shaderDenormPreserveFloat32, v12.shaderDenormPreserveFloat64},
         .rounds_to_even = {v12.shaderRoundingModeRTEFloat32, v12.shaderRoundingModeRTEFloat64},
         /* No query tells these. GPUs have a fused multiply-add and divide by an estimate, while
-         * software drivers do the opposite. */
+         * software drivers do the opposite. An opening then tries whether the first is so. */
         .fuses = !is_software,
         .divides_exactly = is_software,
         .unrolls = !is_software};

@@ -9,7 +9,8 @@ enum { STAGING_BYTES = 8 << 20 };
 static sm_status open_parts(smi_vulkan_device *device, uint32_t index) {
     SMI_TRY(smi_gpu_open(&device->gpu, index));
     SMI_TRY(smi_pipelines_begin(&device->pipelines, &device->gpu));
-    return smi_batch_create(&device->gpu, 1, &device->transfer);
+    SMI_TRY(smi_batch_create(&device->gpu, 1, &device->transfer));
+    return device->gpu.adapter.target.fuses ? smi_vulkan_probe(device) : SM_OK;
 }
 
 sm_status smi_vulkan_open(uint32_t index, smi_vulkan_device **device) {

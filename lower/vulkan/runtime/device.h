@@ -17,6 +17,9 @@ typedef struct {
 sm_status smi_vulkan_open(uint32_t index, smi_vulkan_device **device);
 void smi_vulkan_close(smi_vulkan_device *device);
 
+/* Runs a kernel to settle the target's `fuses`, while nothing else uses the device. */
+sm_status smi_vulkan_probe(smi_vulkan_device *device);
+
 /* Both return when the copy is complete. */
 sm_status smi_vulkan_write(smi_vulkan_device *device, const smi_range *range, size_t offset,
                            const void *data, size_t bytes);

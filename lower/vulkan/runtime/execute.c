@@ -77,10 +77,8 @@ static void record_step(const smi_vulkan_program *program, VkCommandBuffer comma
         smi_push_constants pushed = {smi_range_address(program->table) +
                                          step->first_entry * sizeof(uint64_t),
                                      (uint64_t)step->first_group};
-        gpu->vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, step->pipeline->handle);
-        gpu->vk->CmdPushConstants(commands, program->device->pipelines.layout,
-                                  VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof pushed, &pushed);
-        gpu->vk->CmdDispatch(commands, step->groups, 1, 1);
+        smi_commands_dispatch(&program->device->pipelines, commands, step->pipeline, pushed,
+                              step->groups);
     } else if (!smi_step_is_idle(program, step, slots)) {
         const smi_binding *from = argument_of(program, step->command, 0, slots);
         const smi_binding *to = argument_of(program, step->command, 1, slots);

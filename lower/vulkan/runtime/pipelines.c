@@ -218,3 +218,13 @@ void smi_pipelines_release(smi_pipelines *pipelines, smi_pipeline *pipeline) {
     }
     pthread_mutex_unlock(&pipelines->lock);
 }
+
+void smi_commands_dispatch(const smi_pipelines *pipelines, VkCommandBuffer commands,
+                           const smi_pipeline *pipeline, smi_push_constants pushed,
+                           uint32_t groups) {
+    const smi_vulkan_functions *vk = pipelines->gpu->vk;
+    vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+    vk->CmdPushConstants(commands, pipelines->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof pushed,
+                         &pushed);
+    vk->CmdDispatch(commands, groups, 1, 1);
+}

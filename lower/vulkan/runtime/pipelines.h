@@ -36,6 +36,10 @@ sm_status smi_pipelines_acquire(smi_pipelines *pipelines, const smi_stage *stage
                                 smi_pipeline **pipeline);
 void smi_pipelines_release(smi_pipelines *pipelines, smi_pipeline *pipeline); /* ignores NULL */
 
+void smi_commands_dispatch(const smi_pipelines *pipelines, VkCommandBuffer commands,
+                           const smi_pipeline *pipeline, smi_push_constants pushed,
+                           uint32_t groups);
+
 /* Saves the cache if it has grown enough, for a process that never closes its device. */
 void smi_pipelines_checkpoint(smi_pipelines *pipelines);
 

@@ -94,7 +94,7 @@ smi_term smi_real_fma(smi_term a, smi_term b, smi_term c) {
 static smi_term refine(smi_term estimate, smi_term residual, smi_term slope, smi_term operand) {
     smi_format format = smi_real_format(estimate.dtype);
     double least = ldexp(1, 2 * format.fraction_bits + 3 - format.bias);
-    smi_term better = smi_real_fma(residual, slope, estimate);
+    smi_term better = MULTIPLY_ADD(residual, slope, estimate);
     smi_term is_safe = AND(GREATER(smi_real_abs(operand), least), is_ordinary(better));
     return SELECT(is_safe, better, estimate);
 }

@@ -166,17 +166,19 @@ Test(vulkan_faults, any_one_allocation_of_a_compile_may_fail) {
 }
 
 Test(vulkan_faults, any_one_allocation_of_an_opening_may_fail) {
-    smi_vulkan_device *second;
-    sm_status status = SM_ERROR_MEMORY;
     int tries = 0;
-    while (status == SM_ERROR_MEMORY && tries < 20) {
+    do {
+        smi_vulkan_device *second;
         allocations_left = tries++;
         smi_memory_set_gate(refuse_one);
-        status = smi_vulkan_open(0, &second);
+        sm_status status = smi_vulkan_open(0, &second);
         smi_memory_set_gate(NULL);
-    }
-    cr_assert(status == SM_OK && tries > 3, "try %d: %s", tries, smi_error_text());
-    smi_vulkan_close(second);
+        if (status == SM_OK)
+            smi_vulkan_close(second);
+        else if (status != SM_ERROR_MEMORY || allocations_left >= 0)
+            cr_assert_fail("try %d: %s", tries, smi_error_text());
+    } while (allocations_left < 0);
+    cr_expect_gt(tries, 3);
 }
 
 static PFN_vkWaitForFences real_wait;
@@ -235,6 +237,21 @@ static void expect_one_pipeline(smi_vulkan_program *program, smi_range *const ra
 
 Test(vulkan_faults, equal_kernels_share_a_pipeline) {
     with_program(expect_one_pipeline);
+}
+
+Test(vulkan_faults, fma_rounds_once_on_a_gpu_whose_driver_splits_the_instruction) {
+    device->gpu.adapter.target.fuses = true;
+    cr_assert_eq(smi_vulkan_probe(device), SM_OK, "%s", smi_error_text());
+    test_trace trace;
+    smi_builder *builder = test_trace_begin(&trace);
+    smi_node *x = test_trace_input(&trace, (smi_type){SM_F32}, &(float){0x1.000002p0F});
+    smi_node *y = test_trace_input(&trace, (smi_type){SM_F32}, &(float){-0x1.000004p0F});
+    smi_node *root = smi_fma(builder, x, x, y);
+    test_run found = test_backend_run(backend, &trace, 1, &root, NULL);
+    cr_assert_eq(found.status, SM_OK, "%s", smi_error_text());
+    cr_expect_eq(*(float *)found.outputs[0], 0x1p-46F);
+    test_run_free(&found);
+    test_trace_end(&trace);
 }
 
 /* A GPU's quotients and roots take a step of Newton's method, which must spoil no exact one. */

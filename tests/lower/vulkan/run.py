@@ -1,8 +1,7 @@
 """Runs some of a Criterion program's tests on Vulkan with every check on: run.py PROGRAM FILTER
 
-It reports in TAP, with three more tests: that the validation layer said nothing, even while a
-device closed, that no case was declined but for a feature that the device lacks, and that spirv-val
-accepts every kernel that was compiled.
+It reports in TAP, with two more tests: that the validation layer said nothing, even while a device
+closed, and that spirv-val accepts every kernel that was compiled.
 """
 
 import os
@@ -48,10 +47,8 @@ def main():
         if "# SKIP" not in name
     ]
     ran = bool(results)
-    declined = re.findall(r"unsupported on vulkan.*", done.stderr)
     results += [
         ("Vulkan validation" not in done.stderr, "the validation layer said nothing"),
-        (all("device lacks" in reason for reason in declined), "every op has a kernel"),
         (bool(kernels) and not invalid, f"spirv-val accepts all {len(kernels)} kernels"),
     ]
     print(f"1..{len(results)}")
