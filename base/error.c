@@ -2,6 +2,7 @@
 #include "base/error.h"
 
 #include "base/limits.h"
+#include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -22,10 +23,20 @@ static void end_with_ellipsis(char message[SMI_MAX_MESSAGE_BYTES]) {
     memcpy(message + end, "...", sizeof "...");
 }
 
+/* A message may quote any bytes of a name or a file, and must still be one line of UTF-8. */
+static void mask_stray_bytes(char *message) {
+    for (size_t length; *message; message += SMI_MAX(length, 1)) {
+        length = smi_utf8_length(message);
+        if (length == 0 || (unsigned char)*message < ' ' || *message == 0x7F)
+            *message = '?';
+    }
+}
+
 void smi_error_set_list(const char *format, va_list arguments) {
     char message[SMI_MAX_MESSAGE_BYTES];
     if (vsnprintf(message, sizeof message, format, arguments) >= (int)sizeof message)
         end_with_ellipsis(message);
+    mask_stray_bytes(message);
     memcpy(errors.current, message, strlen(message) + 1);
 }
 

@@ -146,8 +146,9 @@ SM_API size_t sm_dtype_size(sm_dtype dtype);
  * reports an error, sm_clear_error is called or sm_mark_step returns it. One check per step is
  * therefore enough. */
 
-/* The message of the last failed status returned on this thread, or "". It stays valid until the
- * thread's next failure. */
+/* The message of the last failed status returned on this thread, or "". It is one line of UTF-8,
+ * with '?' for any byte that does not belong there, and stays valid until the thread's next
+ * failure. */
 SM_API const char *sm_error_message(void);
 
 /* Forgets this thread's pending error. */

@@ -22,9 +22,6 @@ smi_file_excerpt smi_file_excerpt_of(const char *text) {
     }
     snprintf(excerpt.text, sizeof excerpt.text, "%.*s%s%s", (int)head, text,
              head < length ? "..." : "", text + tail);
-    for (char *byte = excerpt.text; *byte; byte++)
-        if ((unsigned char)*byte < ' ' || *byte == 0x7f)
-            *byte = '?';
     return excerpt;
 }
 

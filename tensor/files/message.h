@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 
-/* A text from a file or a user, made fit for a message: control characters become '?', and the
- * middle of a long one "...". Returned by value, so that `.text` can be an argument of smi_fail. */
+/* A text from a file or a user, made fit for a message: the middle of a long one becomes "...".
+ * Returned by value, so that `.text` can be an argument of smi_fail. */
 typedef struct {
     char text[256];
 } smi_file_excerpt;

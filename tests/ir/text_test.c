@@ -110,6 +110,8 @@ Test(graph_text, a_fault_is_reported_with_its_line_and_column) {
         {INPUT "%1 = input {0} : f32[2]\noutputs", "line 3, column 6: node 1 (input): number 0 is"},
         {INPUT "%1 = alias %0 : f32[2]\noutputs", "line 3, column 6: node 1 (alias)"},
         {INPUT "%1 = custom \"a\\\"\" %0 : f32[2]\noutputs", "line 3, column 6: node 1 (custom)"},
+        {INPUT "%1 = custom \"\xff\\n\x1b\xc3\xa9\" %0 : f32[2]\noutputs", "\"??"
+                                                                           "?\xc3\xa9\""},
         {INPUT "%1 = iota : i8[] scope \"\xc3\xa9\n",
          "column 26: the line ends; expected the clos"},
         {INPUT "%1 = iota : i8[] scope \"\\u0000\"", "line 3, column 25: this is no JSON escape"},
