@@ -1,12 +1,13 @@
 /* The public ways into a device's cache: taking a graph out, and compiling one ahead. */
 #include "device_arena/cache.h"
 #include "device_arena/explain.h"
+#include "device_arena/speculation.h"
 
 static sm_status find_graph(sm_device *device, sm_hash hash, sm_graph **graph) {
     smi_cache_entry *entry;
     SMI_TRY(smi_cache_require(device, hash, &entry));
     SMI_TRY(smi_graph_handle_create(entry->trace->flat, entry->trace->origins, graph));
-    bool runs_widened = entry->widened && (device->settings.speculates || !entry->plain);
+    bool runs_widened = entry->widened && (smi_speculation_is_on(device) || !entry->plain);
     (*graph)->record =
         smi_graph_record_retain((runs_widened ? entry->widened : entry->plain)->record);
     return SM_OK;

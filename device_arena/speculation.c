@@ -4,9 +4,13 @@
 #include "base/compiler.h"
 #include "device_arena/cache.h"
 
+bool smi_speculation_is_on(const sm_device *device) {
+    return device->settings.speculates && device->step_settings.nan_check == SM_NAN_CHECK_OFF;
+}
+
 bool smi_speculation_add_outputs(sm_device *device, sm_hash hash, const smi_graph *graph) {
     const smi_cache_entry *entry = smi_cache_find(device, hash);
-    if (!device->settings.speculates || !entry || !entry->wanted ||
+    if (!smi_speculation_is_on(device) || !entry || !entry->wanted ||
         !smi_graph_equal(entry->trace->flat, graph))
         return false;
     for (uint32_t position = 0; position < graph->node_count; position++)

@@ -5,13 +5,16 @@
  * positions. A later cut of the same step that reaches stamped nodes tells the cache which ones it
  * used, and the next early cut with the same hash keeps those as outputs.
  *
- * All three calls work on the graph that the flattener holds, before its nodes get their values.
+ * The last three calls work on the graph that the flattener holds, before its nodes get values.
  * They need the device's lock, and cannot fail: without memory, a guess is simply not made.
  */
 #ifndef SMI_DEVICE_ARENA_SPECULATION_H
 #define SMI_DEVICE_ARENA_SPECULATION_H
 
 #include "device_arena/context.h"
+
+/* Never under the NaN check, which would take a value that is kept on a guess for a result. */
+bool smi_speculation_is_on(const sm_device *device);
 
 /* Adds to the flattener's outputs the nodes that are wanted of this graph. True if there are any.
  */

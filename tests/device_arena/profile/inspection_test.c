@@ -70,6 +70,20 @@ Test(nan_check, a_discarded_value_counts_only_if_asked) {
     }
 }
 
+Test(nan_check, a_discarded_value_does_not_count_for_being_used_after_an_early_read) {
+    FOR_EACH_DEVICE(device) {
+        REQUIRE_OK(sm_set_nan_check(device, SM_NAN_CHECK_RESULTS));
+        sm_tensor kept = sm_keep(VECTOR(device, 0, 0));
+        for (int step = 0; step < 3; step++) {
+            sm_tensor x = VECTOR(device, -1, 4), root = sm_sqrt(x);
+            sm_tensor is_real = sm_greater(x, test_number(device, 0));
+            EXPECT_VALUES(sm_where(is_real, root, x), -1, 2);
+            sm_assign(kept, sm_where(is_real, root, kept));
+            STEP(device);
+        }
+    }
+}
+
 Test(nan_check, the_environment_switches_it_on) {
     sm_device *device;
     setenv("STEPMARK_NAN_CHECK", "yes", 1);
