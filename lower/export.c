@@ -79,6 +79,13 @@ static bool stablehlo_claims(void *device, const sm_graph *graph, size_t node) {
 
 static sm_status write_stablehlo(smi_text *text, const sm_graph *graph) {
     static const sm_backend target = {sizeof target, "StableHLO", .claims = stablehlo_claims};
+    for (uint32_t position = 0; position < graph->flat->node_count; position++) {
+        smi_graph_node node = smi_graph_at(graph->flat, position);
+        if (node.op == SMI_OP_CUSTOM)
+            return smi_fail(SM_ERROR_UNSUPPORTED,
+                            "node %u is the custom op %s, which has no form in StableHLO", position,
+                            smi_custom_name(node.attributes));
+    }
     smi_graph *decomposed;
     SMI_TRY(smi_graph_decompose(&target, NULL, graph->flat, &decomposed));
     sm_status status =

@@ -228,7 +228,8 @@ Test(graph_text, a_long_chain_is_read_exported_and_compared) {
 Test(graph_text, an_export_that_cannot_be_made_says_why) {
     sm_graph *graph = test_parse(golden_text());
     char *text;
-    EXPECT_STATUS(sm_graph_to_stablehlo(graph, &text), SM_ERROR_UNSUPPORTED, "golden.first");
+    EXPECT_STATUS(sm_graph_to_stablehlo(graph, &text), SM_ERROR_UNSUPPORTED,
+                  "golden.first, which has no form");
     EXPECT_STATUS(sm_graph_to_dot(graph, SM_GROUP_BY_KERNEL, &text), SM_ERROR_STATE, "no kernels");
     EXPECT_STATUS(sm_graph_to_dot(graph, (sm_grouping)7, &text), SM_ERROR_ARGUMENT, "grouping");
     EXPECT_STATUS(sm_graph_to_text(graph, NULL), SM_ERROR_ARGUMENT, "result pointer");
