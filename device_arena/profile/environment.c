@@ -6,14 +6,24 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 static FILE *_Atomic file;
 static pid_t owner; /* a forked child inherits the exit handler, and must leave the file alone */
 
+/* Processes that inherit the variable share the file, and the last to exit leaves its whole trace
+ * there. Neither call means anything to a pipe, so neither has to succeed. */
+static void take_file(void) {
+    (void)flock(fileno(file), LOCK_EX);
+    (void)!ftruncate(fileno(file), 0);
+}
+
 static sm_status write_trace(const sm_profile *profile) {
     char *json;
     SMI_TRY(smi_profile_chrome_trace(profile, &json));
+    take_file();
     bool written = fputs(json, file) != EOF && fflush(file) == 0;
     sm_status status = written ? SM_OK : smi_fail(SM_ERROR_IO, "%m");
     smi_free(json);
@@ -34,6 +44,21 @@ bool smi_profile_is_from_environment(void) {
     return file != NULL;
 }
 
+/* "%p" in the name stands for the process's id. */
+static sm_status open_file(const char *name) {
+    smi_text text = {0};
+    for (const char *mark; (mark = strstr(name, "%p")); name = mark + 2)
+        smi_text_format(&text, "%.*s%d", (int)(mark - name), name, (int)owner);
+    smi_text_append(&text, name);
+    char *path;
+    SMI_TRY(smi_text_finish(&text, &path));
+    file = fopen(path, "we");
+    if (!file)
+        smi_error_set("STEPMARK_PROFILE is \"%s\", which cannot be written: %m", path);
+    smi_free(path);
+    return file ? SM_OK : SM_ERROR_IO;
+}
+
 /* Devices open one at a time, so this needs no lock. */
 sm_status smi_profile_start_from_environment(void) {
     const char *path = smi_environment_string("STEPMARK_PROFILE");
@@ -43,10 +68,8 @@ sm_status smi_profile_start_from_environment(void) {
         return smi_fail_memory();
     owner = getpid();
     SMI_TRY(smi_recording_start(NULL));
-    file = fopen(path, "we");
-    if (file)
-        return SM_OK;
-    smi_error_set("STEPMARK_PROFILE is \"%s\", which cannot be written: %m", path);
-    sm_profile_destroy(smi_recording_stop());
-    return SM_ERROR_IO;
+    sm_status status = open_file(path);
+    if (status != SM_OK)
+        sm_profile_destroy(smi_recording_stop());
+    return status;
 }

@@ -11,6 +11,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 TestSuite(profile, .init = test_folder_enter, .fini = test_folder_leave);
 
@@ -341,4 +343,22 @@ Test(profile, the_environments_recording_cannot_be_taken_from_its_file) {
     EXPECT_STATUS(sm_profile_end(&profile), SM_ERROR_STATE, "STEPMARK_PROFILE");
     cr_expect_null(profile);
     EXPECT_STATUS(sm_profile_begin(NULL), SM_ERROR_STATE, "recording already");
+}
+
+Test(profile, the_environments_file_can_be_named_for_its_process_and_is_written_whole) {
+    char path[32], longer[1 << 14];
+    memset(longer, 'x', sizeof longer);
+    pid_t child = fork();
+    snprintf(path, sizeof path, "%d.json", (int)(child ? child : getpid()));
+    if (child == 0) {
+        setenv("STEPMARK_PROFILE", "%p.json", 1);
+        test_close(test_open("ref"));
+        test_file_write(path, longer, sizeof longer); /* as another process with that name might */
+        exit(0);
+    }
+    int status;
+    cr_assert(waitpid(child, &status, 0) == child && status == 0);
+    json_t *trace = json_load_file(path, 0, NULL);
+    cr_expect(json_is_array(json_object_get(trace, "traceEvents")));
+    json_decref(trace);
 }
