@@ -84,11 +84,15 @@ if simd_sources.length() > 0
   endforeach
 endif
 
+# Branches alone are counted, and not those of the SIMD routines, so that the tests can share the
+# fuzzers' build at little cost.
+fuzzer_coverage = get_option('fuzz') ? ['-fsanitize-coverage=inline-8bit-counters,pc-table'] : []
+
 stepmark = both_libraries(
   'stepmark',
   sources,
   objects: simd_objects,
-  c_args: '-DSMI_VERSION="@0@"'.format(meson.project_version()),
+  c_args: ['-DSMI_VERSION="@0@"'.format(meson.project_version()), fuzzer_coverage],
   dependencies: library_dependencies,
   include_directories: private_include,
   gnu_symbol_visibility: 'hidden',

@@ -99,6 +99,15 @@ configure() {
     fi || fail "could not configure $folder:"$'\n'"$log"
 }
 
+# Sets up build-sanitizers/: clang, -Werror, AddressSanitizer, UBSan, and coverage for libFuzzer.
+configure_sanitizers() {
+    require "${library_packages[@]}" "${test_packages[@]}"
+    require libclang-rt-dev
+    CC=clang configure build-sanitizers -Dwerror=true --buildtype=debug -Doptimization=1 \
+        -Db_sanitize=address,undefined -Db_lundef=false -Dc_args=-fno-sanitize-recover=all \
+        -Dtests=enabled -Dexamples=enabled -Dbench=enabled -Dfuzz=true
+}
+
 # python_environment FOLDER REQUIREMENTS: a virtual environment that holds the listed packages.
 python_environment() {
     cmp -s "$2" "$1/requirements.txt" && return 0

@@ -95,15 +95,18 @@ tests = executable(
 )
 test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', timeout: 900)
 
-executable(
-  'print-random-graphs',
-  'interop/print_random_graphs.c',
-  objects: tests.extract_objects('properties/operands.c', 'properties/steps.c', 'support/runner.c'),
-  link_with: [test_support, stepmark.get_static_lib()],
+random_graphs = declare_dependency(
+  link_with: static_library(
+    'random-graphs',
+    objects: tests.extract_objects('properties/operands.c', 'properties/steps.c', 'support/runner.c'),
+    link_with: [test_support, stepmark.get_static_lib()],
+  ),
   dependencies: [criterion, library_dependencies],
   include_directories: private_include,
 )
+executable('print-random-graphs', 'interop/print_random_graphs.c', dependencies: random_graphs)
 
+subdir('fuzz')
 subdir('lower/vulkan')
 if mpi.found()
   subdir('mpi')
