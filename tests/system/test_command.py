@@ -91,8 +91,7 @@ class Command(TestWithFolder):
         self.assertEqual(listed, ["hash", "show", "dot", "stablehlo", "diff", "devices"])
 
     def test_devices_lists_the_built_in_ones(self):
-        # Mesa's Vulkan drivers lose a few blocks of their own when they are unloaded.
-        listing = stepmark("devices", environment={"ASAN_OPTIONS": "detect_leaks=0"}).stdout
+        listing = stepmark("devices").stdout
         self.assertRegex(listing, r"(?m)^cpu:0 +the host's processor")
         self.assertRegex(listing, r"(?m)^ref:0 +\w")
 

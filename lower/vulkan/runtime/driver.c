@@ -34,6 +34,16 @@ static VKAPI_ATTR VkBool32 VKAPI_CALL complain(VkDebugUtilsMessageSeverityFlagBi
     return VK_FALSE;
 }
 
+/* The loader unloads the drivers with the last instance, and Mesa's leak each time. So one idle
+ * instance lasts as long as the process. */
+static void keep_drivers_loaded(PFN_vkCreateInstance create) {
+    static atomic_flag is_kept = ATOMIC_FLAG_INIT;
+    static VkInstance keeper;
+    VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO};
+    if (!atomic_flag_test_and_set(&is_kept) && create(&info, NULL, &keeper) != VK_SUCCESS)
+        atomic_flag_clear(&is_kept);
+}
+
 static sm_status create_instance(smi_driver *driver, PFN_vkGetInstanceProcAddr find,
                                  bool validates) {
     const char *layer = "VK_LAYER_KHRONOS_validation";
@@ -63,6 +73,7 @@ static sm_status create_instance(smi_driver *driver, PFN_vkGetInstanceProcAddr f
                         layer);
     SMI_TRY(smi_vulkan_status(result, "start Vulkan"));
     driver->instance = instance;
+    keep_drivers_loaded(create);
     return SM_OK;
 }
 
