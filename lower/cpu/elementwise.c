@@ -122,7 +122,6 @@ static float signed_to_odd(int64_t x) {
     ROW(CHEAP, LESS, F64, double, BOOL, uint8_t, a < b)                                            \
     ROW(CHEAP, LESS_EQUAL, F64, double, BOOL, uint8_t, a <= b)                                     \
     ROW(COSTLY, REMAINDER, F32, float, F32, float, fmodf(a, b))                                    \
-    ROW(COSTLY, POW, F32, float, F32, float, powf(a, b))                                           \
     ROW(COSTLY, ATAN2, F32, float, F32, float, atan2f(a, b))                                       \
     ROW(CHEAP, CONVERT, F32, float, F64, double, a)                                                \
     ROW(CHEAP, CONVERT, I64, int64_t, F64, double, a)                                              \

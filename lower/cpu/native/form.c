@@ -15,6 +15,7 @@ int smi_native_cost(const smi_instruction *instruction) {
         [SMI_OP_LOG1P] = 40, [SMI_OP_ERF] = 36,   [SMI_OP_SIN] = 48,     [SMI_OP_COS] = 48,
         [SMI_OP_DIVIDE] = 4, [SMI_OP_SQRT] = 4,   [SMI_OP_MAXIMUM] = 4,  [SMI_OP_MINIMUM] = 3,
         [SMI_OP_ROUND] = 8,  [SMI_OP_FLOOR] = 12, [SMI_OP_PHILOX] = 160, [SMI_OP_SELECT] = 3,
+        [SMI_OP_POW] = 48,
     };
     if (instruction->kind == SMI_LOOP_CONSTANT)
         return 0;

@@ -40,8 +40,8 @@ typedef int smi_loose_ints __attribute__((vector_size(4 * SMI_LANES), aligned(1)
 
 #define LOAD_4(from) ((smi_ints) * (const smi_loose_ints *)(from))
 #define STORE_4(to, x) (*(smi_loose_ints *)(to) = (smi_ints)(x))
-#define LOAD_2(from) CONVERT(*(const smi_shorts *)(from), smi_ints)
-#define STORE_2(to, x) (*(smi_shorts *)(to) = CONVERT(x, smi_shorts))
+#define LOAD_2(from) ((smi_ints)smi_halves_widen(*(const smi_shorts *)(from)))
+#define STORE_2(to, x) (*(smi_shorts *)(to) = smi_halves_narrow((smi_words)(x)))
 #define STORE_1(to, x) (*(smi_bytes *)(to) = CONVERT(CONVERT(x, smi_shorts), smi_bytes))
 
 /* GCC would widen a vector of bytes lane by lane. */
@@ -100,6 +100,10 @@ OUTLINE(tanh)
 OUTLINE(erf)
 OUTLINE(sin)
 OUTLINE(cos)
+
+OUTLINED smi_floats outlined_pow(smi_floats x, smi_floats y) {
+    return smi_floats_pow(x, y);
+}
 
 /* The whole product of each pair's low half with `factor`. */
 SMI_LANEWISE smi_pairs multiply_low(smi_pairs x, unsigned factor) {

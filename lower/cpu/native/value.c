@@ -27,6 +27,7 @@ static patterns patterns_of(smi_op op) {
     case SMI_OP_LOG1P: return (patterns){"$Flog1p($a)"};
     case SMI_OP_SIN: return (patterns){"outlined_sin($a)"};
     case SMI_OP_COS: return (patterns){"outlined_cos($a)"};
+    case SMI_OP_POW: return (patterns){"outlined_pow($a, $b)"};
     case SMI_OP_TANH: return (patterns){"$Ftanh($a)"};
     case SMI_OP_ERF: return (patterns){"$Ferf($a)"};
     case SMI_OP_ADD: return (patterns){"$a + $b", "$a + $b"};
@@ -58,7 +59,6 @@ static patterns patterns_of(smi_op op) {
     case SMI_OP_CONVERT:
     case SMI_OP_BITCAST:
     case SMI_OP_PHILOX:
-    case SMI_OP_POW:
     case SMI_OP_ATAN2: SMI_STRUCTURAL_CASES break;
     }
     return (patterns){0};

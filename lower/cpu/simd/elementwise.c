@@ -8,7 +8,6 @@
 #include <immintrin.h>
 #endif
 
-typedef uint16_t halves __attribute__((vector_size(2 * SMI_LANES)));
 typedef uint64_t pairs __attribute__((vector_size(4 * SMI_LANES)));
 
 #define EACH_VECTOR(statement)                                                                     \
@@ -38,6 +37,7 @@ typedef uint64_t pairs __attribute__((vector_size(4 * SMI_LANES)));
     X(EXPM1, smi_floats_expm1(A))                                                                  \
     X(LOG, smi_floats_log(A))                                                                      \
     X(LOG1P, smi_floats_log1p(A))                                                                  \
+    X(POW, smi_floats_pow(A, B))                                                                   \
     X(SIN, smi_floats_sin(A))                                                                      \
     X(COS, smi_floats_cos(A))                                                                      \
     X(TANH, smi_floats_tanh(A))                                                                    \
@@ -113,13 +113,13 @@ DEFINE_F32(widen_u8, __builtin_convertvector(load_bytes(first + at), smi_floats)
 DEFINE_F32(convert_i32, __builtin_convertvector((smi_ints)A, smi_floats))
 
 SMI_INLINE smi_words load_halves(const char *address, size_t at) {
-    halves narrow;
+    smi_halves narrow;
     memcpy(&narrow, address + at * sizeof(uint16_t), sizeof narrow);
-    return __builtin_convertvector(narrow, smi_words);
+    return smi_halves_widen(narrow);
 }
 
 SMI_INLINE void store_halves(char *address, size_t at, smi_words words) {
-    halves narrow = __builtin_convertvector(words, halves);
+    smi_halves narrow = smi_halves_narrow(words);
     memcpy(address + at * sizeof(uint16_t), &narrow, sizeof narrow);
 }
 
@@ -129,6 +129,16 @@ SMI_INLINE void store_halves(char *address, size_t at, smi_words words) {
                         EACH_VECTOR(store_halves(result, at, smi_floats_to_##half(A))))
 DEFINE_HALF(f16)
 DEFINE_HALF(bf16)
+
+#define DEFINE_TRUNCATION(name, type, least, greatest)                                             \
+    typedef type name##_lanes __attribute__((vector_size(sizeof(type) * SMI_LANES), aligned(1)));  \
+    SMI_DEFINE_BY_GROUP(                                                                           \
+        name, type,                                                                                \
+        EACH_VECTOR(*(name##_lanes *)(result + at * sizeof(type)) = __builtin_convertvector(       \
+                        smi_floats_to_ints(A, least, greatest), name##_lanes)))
+DEFINE_TRUNCATION(truncate_u8, uint8_t, 0, UINT8_MAX)
+DEFINE_TRUNCATION(truncate_i8, int8_t, INT8_MIN, INT8_MAX)
+DEFINE_TRUNCATION(truncate_i32, int32_t, INT32_MIN, INT32_MAX)
 
 /* The whole product of each lane's low half with `factor`. */
 SMI_INLINE pairs multiply_low(pairs x, uint32_t factor) {
@@ -187,6 +197,9 @@ const smi_elementwise_entry SMI_ISA_SYMBOL(smi_elementwise)[] = {
     {SMI_OP_CONVERT, SM_BF16, SM_F32, widen_bf16},
     {SMI_OP_CONVERT, SM_F32, SM_F16, narrow_f16},
     {SMI_OP_CONVERT, SM_F32, SM_BF16, narrow_bf16},
+    {SMI_OP_CONVERT, SM_F32, SM_U8, truncate_u8},
+    {SMI_OP_CONVERT, SM_F32, SM_I8, truncate_i8},
+    {SMI_OP_CONVERT, SM_F32, SM_I32, truncate_i32},
     {SMI_OP_PHILOX, SM_U64, SM_U32, philox_u32},
     {SMI_OP_PHILOX, SM_U64, SM_U64, philox_u64},
     {0},

@@ -3,7 +3,7 @@
  * This file includes nothing and needs only GCC's or clang's vector extensions, so that generated
  * code can embed it and get the same bits. It must be built with -ffp-contract=off. Every lane is
  * computed alone and by the same steps, so a result never depends on the lane or the vector's
- * width. The polynomials are minimax fits; docs/numerics.md has the measured errors.
+ * width. The polynomials in f32 are minimax fits; docs/numerics.md has the measured errors.
  */
 #ifndef SMI_LOWER_CPU_SIMD_VECTOR_MATH_H
 #define SMI_LOWER_CPU_SIMD_VECTOR_MATH_H
@@ -21,6 +21,8 @@
 typedef float smi_floats __attribute__((vector_size(4 * SMI_LANES)));
 typedef int smi_ints __attribute__((vector_size(4 * SMI_LANES))); /* also a mask, of 0 and -1 */
 typedef unsigned smi_words __attribute__((vector_size(4 * SMI_LANES)));
+typedef unsigned short smi_halves __attribute__((vector_size(2 * SMI_LANES)));
+typedef double smi_doubles __attribute__((vector_size(8 * SMI_LANES)));
 
 #define SMI_SIGN_BIT 0x80000000U
 
@@ -47,6 +49,16 @@ SMI_LANEWISE smi_words smi_words_select(smi_ints mask, smi_words yes, smi_words 
 
 SMI_LANEWISE smi_floats smi_floats_select(smi_ints mask, smi_floats yes, smi_floats no) {
     return (smi_floats)smi_words_select(mask, (smi_words)yes, (smi_words)no);
+}
+
+SMI_LANEWISE int smi_mask_any(smi_ints mask) {
+#if SMI_LANES == 16
+    return __builtin_ia32_cvtd2mask512(mask);
+#elif SMI_LANES == 8
+    return __builtin_ia32_movmskps256((smi_floats)mask);
+#else
+    return mask[0] | mask[1] | mask[2] | mask[3];
+#endif
 }
 
 SMI_LANEWISE smi_ints smi_floats_is_nan(smi_floats x) {
@@ -156,7 +168,27 @@ SMI_LANEWISE smi_floats smi_floats_floor(smi_floats x) {
     return smi_floats_select(nearest > x, nearest - 1.0F, nearest);
 }
 
-/* Halves travel in the low 16 bits of a lane. */
+/* Halves travel in the low 16 bits of a lane. GCC would widen and narrow a vector in pieces. */
+SMI_LANEWISE smi_words smi_halves_widen(smi_halves narrow) {
+#if SMI_LANES >= 8
+    smi_words wide;
+    __asm__("vpmovzxwd %1, %0" : "=v"(wide) : "v"(narrow));
+    return wide;
+#else
+    return __builtin_convertvector(narrow, smi_words);
+#endif
+}
+
+SMI_LANEWISE smi_halves smi_halves_narrow(smi_words wide) {
+#if SMI_LANES == 16
+    smi_halves narrow;
+    __asm__("vpmovdw %1, %0" : "=v"(narrow) : "v"(wide));
+    return narrow;
+#else
+    return __builtin_convertvector(wide, smi_halves);
+#endif
+}
+
 SMI_LANEWISE smi_floats smi_floats_from_bf16(smi_words half) {
     return (smi_floats)(half << 16);
 }
@@ -168,6 +200,11 @@ SMI_LANEWISE smi_words smi_floats_to_bf16(smi_floats x) {
 }
 
 SMI_LANEWISE smi_floats smi_floats_from_f16(smi_words half) {
+#if SMI_LANES >= 8 && defined(__F16C__)
+    smi_floats x;
+    __asm__("vcvtph2ps %1, %0" : "=v"(x) : "v"(smi_halves_narrow(half)));
+    return x;
+#else
     const unsigned rebias = (127 - 15) << 23;
     smi_ints magnitude = (smi_ints)(half & 0x7FFFU);
     smi_words normal = ((smi_words)magnitude << 13) + rebias;
@@ -175,9 +212,15 @@ SMI_LANEWISE smi_floats smi_floats_from_f16(smi_words half) {
     smi_floats subnormal = __builtin_convertvector(magnitude, smi_floats) * 0x1p-24F;
     return smi_floats_with_sign(smi_floats_select(magnitude < 0x400, subnormal, (smi_floats)normal),
                                 (smi_floats)(half << 16));
+#endif
 }
 
 SMI_LANEWISE smi_words smi_floats_to_f16(smi_floats x) {
+#if SMI_LANES >= 8 && defined(__F16C__)
+    smi_halves narrow;
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(narrow) : "v"(x));
+    return smi_halves_widen(narrow);
+#else
     const unsigned rebias = (127 - 15) << 23;
     smi_floats magnitude = smi_floats_lesser(smi_floats_splat(0x1p16F), smi_floats_abs(x));
     smi_words bits = (smi_words)magnitude;
@@ -187,6 +230,15 @@ SMI_LANEWISE smi_words smi_floats_to_f16(smi_floats x) {
     smi_words half = smi_words_select(magnitude < 0x1p-14F, subnormal, normal);
     half = smi_words_select(smi_floats_is_nan(x), (bits >> 13 & 0x3FFU) | 0x7E00U, half);
     return half | ((smi_words)x >> 16 & 0x8000U);
+#endif
+}
+
+/* Toward zero, to within [least, greatest]. NaN gives 0. */
+SMI_LANEWISE smi_ints smi_floats_to_ints(smi_floats x, int least, int greatest) {
+    smi_ints large = x >= (float)greatest;
+    smi_floats bounded = smi_floats_greater(smi_floats_splat((float)least), x);
+    bounded = (smi_floats)((smi_ints)bounded & ~(large | smi_floats_is_nan(x)));
+    return __builtin_convertvector(bounded, smi_ints) | (large & greatest);
 }
 
 /* Horner's rule; the highest power comes first. */
@@ -264,13 +316,24 @@ SMI_LANEWISE smi_floats smi_floats_tanh(smi_floats x) {
     return smi_floats_with_sign(t / (t + 2.0F), x);
 }
 
-/* log(x) + correction, where the correction is far smaller than the result. */
-SMI_LANEWISE smi_floats smi_floats_log_plus(smi_floats x, smi_floats correction) {
+/* A positive x is 2^exponent * mantissa, with the mantissa between the roots of 1/2 and 2. */
+typedef struct {
+    smi_floats exponent, mantissa;
+} smi_logarithm;
+
+SMI_LANEWISE smi_logarithm smi_floats_split_log(smi_floats x) {
     const unsigned root_half = 0x3F3504F3U;
     smi_ints tiny = x < 0x1p-126F;
     smi_words bits = (smi_words)smi_floats_select(tiny, x * 0x1p23F, x) - root_half;
-    smi_floats n = __builtin_convertvector(((smi_ints)bits >> 23) - (tiny & 23), smi_floats);
-    smi_floats f = (smi_floats)((bits & 0x7FFFFFU) + root_half) - 1.0F;
+    return (smi_logarithm){
+        __builtin_convertvector(((smi_ints)bits >> 23) - (tiny & 23), smi_floats),
+        (smi_floats)((bits & 0x7FFFFFU) + root_half)};
+}
+
+/* log(x) + correction, where the correction is far smaller than the result. */
+SMI_LANEWISE smi_floats smi_floats_log_plus(smi_floats x, smi_floats correction) {
+    smi_logarithm parts = smi_floats_split_log(x);
+    smi_floats n = parts.exponent, f = parts.mantissa - 1.0F;
     smi_floats rest =
         SMI_POLYNOMIAL(f, -0.0762286186F, 0.129084989F, -0.132446885F, 0.14181219F, -0.166087627F,
                        0.20002F, -0.250016004F, 0.333333254F, -0.499999881F);
@@ -290,6 +353,55 @@ SMI_LANEWISE smi_floats smi_floats_log1p(smi_floats x) {
     smi_floats sum = x + 1.0F;
     smi_floats result = smi_floats_log_plus(sum, (x - (sum - 1.0F)) / sum);
     return smi_floats_select(x == 0.0F, x, result);
+}
+
+#define SMI_WIDEN(x) __builtin_convertvector(x, smi_doubles)
+
+/* 2^(y log2 x) for x >= 0. The product can be as large as 150, so it is formed in f64, from Taylor
+ * series that are good to 2^-36. */
+SMI_LANEWISE smi_floats smi_floats_positive_pow(smi_floats x, smi_floats y) {
+    const double log_of_2 = 0x1.62e42fefa39efp-1;
+    smi_logarithm parts = smi_floats_split_log(x);
+    smi_floats n = smi_floats_select(x < __builtin_inff(), parts.exponent, x);
+    n = smi_floats_select(x == 0.0F, smi_floats_splat(-__builtin_inff()), n);
+    smi_doubles m = SMI_WIDEN(parts.mantissa), s = (m - 1) / (m + 1), square = s * s;
+    smi_doubles sum = square * (1.0 / 13) + 1.0 / 11; /* log m is 2 atanh s */
+#pragma GCC unroll 5
+    for (int power = 9; power > 0; power -= 2)
+        sum = sum * square + 1.0 / power;
+    smi_doubles t = SMI_WIDEN(y) * (s * sum * (2 / log_of_2) + SMI_WIDEN(n));
+
+    smi_floats rough = __builtin_convertvector(t, smi_floats);
+    smi_floats biased = rough + SMI_ROUNDING_BIAS;
+    smi_doubles r = (t - SMI_WIDEN(biased - SMI_ROUNDING_BIAS)) * log_of_2;
+    sum = r * (1.0 / 362880) + 1.0 / 40320;
+#pragma GCC unroll 8
+    for (int power = 7, factorial = 5040; power >= 0; factorial /= power ? power : 1, power--)
+        sum = sum * r + 1.0 / factorial;
+    smi_words half = (smi_words)biased >> 1;
+    sum *= SMI_WIDEN(smi_floats_power_of_two(half));
+    sum *= SMI_WIDEN(smi_floats_power_of_two((smi_words)biased - half));
+    smi_floats result = __builtin_convertvector(sum, smi_floats);
+    result = smi_floats_select(rough > 160.0F, smi_floats_splat(__builtin_inff()), result);
+    return smi_floats_select(rough < -160.0F, smi_floats_splat(0.0F), result);
+}
+
+/* With C's special cases. Squares, and the first powers in their gradients, are by far the most
+ * common, and skip the rest. */
+SMI_LANEWISE smi_floats smi_floats_pow(smi_floats x, smi_floats y) {
+    smi_ints is_easy = (y == 1.0F) | (y == 2.0F);
+    smi_floats easy = smi_floats_select(y == 1.0F, x, x * x);
+    if (!smi_mask_any(~is_easy))
+        return easy;
+    smi_floats magnitude = smi_floats_abs(x), result = smi_floats_positive_pow(magnitude, y);
+    smi_ints is_whole = smi_floats_round(y) == y;
+    smi_ints is_odd = is_whole & (smi_floats_round(y * 0.5F) != y * 0.5F);
+    smi_ints is_one = (y == 0.0F) | (x == 1.0F) | ((magnitude == 1.0F) & is_whole);
+    result = smi_floats_select(is_one, smi_floats_splat(1.0F), result);
+    result = smi_floats_select(is_odd, smi_floats_with_sign(smi_floats_abs(result), x), result);
+    smi_ints is_complex = (x < 0.0F) & (x > -__builtin_inff()) & ~is_whole;
+    result = smi_floats_select(is_complex, smi_floats_splat(__builtin_nanf("")), result);
+    return smi_floats_select(is_easy, easy, result);
 }
 
 /* An odd polynomial below 1, and 1 - exp(a polynomial) from there to 4, where that rounds to 1. */
@@ -313,9 +425,8 @@ SMI_LANEWISE smi_floats smi_floats_erf(smi_floats x) {
 /* sin(x + quarters * pi / 2). The argument is reduced in f64, by two parts of pi / 2 of which the
  * first is short enough for an exact product. */
 SMI_LANEWISE smi_floats smi_floats_turned_sine(smi_floats x, unsigned quarters) {
-    typedef double doubles __attribute__((vector_size(8 * SMI_LANES)));
-    doubles wide = __builtin_convertvector(x, doubles);
-    doubles n = (wide * 0x1.45f306dc9c883p-1 + 0x1.8p52) - 0x1.8p52;
+    smi_doubles wide = SMI_WIDEN(x);
+    smi_doubles n = (wide * 0x1.45f306dc9c883p-1 + 0x1.8p52) - 0x1.8p52;
     smi_floats r = __builtin_convertvector((wide - n * 0x1.921fb544p0) - n * 0x1.0b4611a626331p-34,
                                            smi_floats);
     smi_words turn =
@@ -329,9 +440,7 @@ SMI_LANEWISE smi_floats smi_floats_turned_sine(smi_floats x, unsigned quarters) 
     result = (smi_floats)((smi_words)result ^ (turn >> 1 << 31));
 
     smi_ints huge = smi_floats_abs(x) > SMI_TRIGONOMETRY_LIMIT;
-    int any = 0;
-    for (int lane = 0; lane < SMI_LANES; lane++)
-        any |= huge[lane];
+    int any = smi_mask_any(huge);
     for (int lane = 0; any && lane < SMI_LANES; lane++)
         if (huge[lane])
             result[lane] = quarters ? __builtin_cosf(x[lane]) : __builtin_sinf(x[lane]);

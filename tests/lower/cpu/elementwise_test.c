@@ -183,3 +183,28 @@ Test(cpu_math, errs_by_at_most_4_ulp) {
         }
     }
 }
+
+/* Each exponent is aimed at a result somewhere in the range of f32, or just past it. */
+Test(cpu_math, a_power_errs_by_little_more_than_its_rounding) {
+    static column operands[3] = {{.dtype = SM_F32}, {.dtype = SM_F32}}, result = {.dtype = SM_F32};
+    float *x = (float *)operands[0].bytes, *y = (float *)operands[1].bytes;
+    test_generator generator = {1};
+    double worst = 0;
+    for (int round = 0; round < 256; round++) {
+        for (size_t at = 0; at < COUNT; at++) {
+            double reach = ldexp(149, -(round % 32)); /* most bases are near 1 */
+            x[at] = (float)exp2(test_uniform(&generator, -reach, SMI_MIN(reach, 127)));
+            y[at] = (float)(test_uniform(&generator, -155, 135) / log2((double)x[at]));
+            y[at] = at % 2 ? rintf(y[at]) : y[at];
+            x[at] = at % 4 == 3 ? -x[at] : x[at];
+        }
+        FOR_EACH_ISA(isa) {
+            apply(smi_elementwise_find(isa, SMI_OP_POW, SM_F32, SM_F32), &result, operands, 2, 0);
+            for (size_t at = 0; at < COUNT; at++)
+                worst = fmax(worst, error_in_ulps(((float *)result.bytes)[at],
+                                                  pow((double)x[at], (double)y[at])));
+        }
+    }
+    cr_log_info("pow: %.3f ULP", worst);
+    cr_expect_leq(worst, 0.51);
+}

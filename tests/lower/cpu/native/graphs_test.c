@@ -118,8 +118,8 @@ static void mix_in(trial *work, smi_node *value) {
 static bool is_plain(smi_op op, sm_dtype dtype) {
     return smi_ops[op].name && smi_ops[op].op_class == SMI_CLASS_ELEMENTWISE &&
            smi_dtype_in(dtype, smi_ops[op].dtypes) && op != SMI_OP_CONVERT &&
-           op != SMI_OP_BITCAST && op != SMI_OP_POW && op != SMI_OP_ATAN2 && op != SMI_OP_PHILOX &&
-           (op != SMI_OP_REMAINDER || dtype != SM_F32);
+           op != SMI_OP_BITCAST && op != SMI_OP_ATAN2 && op != SMI_OP_PHILOX &&
+           op != (dtype == SM_F32 ? SMI_OP_REMAINDER : SMI_OP_POW);
 }
 
 static void make_integer_graph(trial *work, sm_dtype dtype) {
