@@ -10,6 +10,7 @@ int main(void) {
     sm_tensor parameters[] = {sm_watch(sm_keep(sm_ones(device, SM_F32, SM_NO_DIMS)))}, gradients[1];
     sm_tensor loss = sm_square(parameters[0]), rate = sm_scalar(device, SM_F32, 0.25);
     size_t count = 1;
+    int64_t step = 0;
     double local_batch_size = 8;
     sm_optimizer *optimizer;
     sm_sgd_create(count, parameters, NULL, &optimizer);

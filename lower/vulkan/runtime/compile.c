@@ -178,7 +178,7 @@ sm_status smi_vulkan_compile(smi_vulkan_device *device, const smi_graph *graph,
 void smi_vulkan_destroy(smi_vulkan_program *program) {
     smi_vulkan_device *device = program->device;
     smi_batch_free(&device->gpu, &program->batch);
-    if (!smi_gpu_is_abandoned(&device->gpu))
+    if (!device->gpu.is_hung)
         device->gpu.vk->DestroyQueryPool(device->gpu.device, program->timestamps, NULL);
     smi_heap_release(&device->local, program->table);
     smi_heap_release(&device->visible, program->host_table);

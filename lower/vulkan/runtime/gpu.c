@@ -5,7 +5,6 @@
 #include "base/memory.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 static sm_status read_settings(smi_gpu *gpu) {
     SMI_TRY(smi_environment_integer("STEPMARK_VULKAN_CHECK", 0, 1, &gpu->checks));
@@ -18,8 +17,7 @@ sm_status smi_gpu_open(smi_gpu *gpu, uint32_t index) {
     *gpu = (smi_gpu){.vk = &gpu->driver.vk,
                      .queue_lock = PTHREAD_MUTEX_INITIALIZER,
                      .timeout_seconds = SMI_MAX_VULKAN_WAIT_SECONDS,
-                     .memory_mib = INT32_MAX,
-                     .owner = getpid()};
+                     .memory_mib = INT32_MAX};
     SMI_TRY(read_settings(gpu));
     SMI_TRY(smi_driver_open(&gpu->driver, SMI_VULKAN_LOADER, gpu->checks));
     SMI_TRY(smi_adapter_find(&gpu->driver, index, &gpu->adapter));
@@ -30,12 +28,8 @@ sm_status smi_gpu_open(smi_gpu *gpu, uint32_t index) {
     return SM_OK;
 }
 
-bool smi_gpu_is_abandoned(const smi_gpu *gpu) {
-    return gpu->is_hung || gpu->owner != getpid();
-}
-
 void smi_gpu_close(smi_gpu *gpu) {
-    if (smi_gpu_is_abandoned(gpu))
+    if (gpu->is_hung)
         return;
     if (gpu->device)
         gpu->vk->DestroyDevice(gpu->device, NULL);
@@ -43,11 +37,6 @@ void smi_gpu_close(smi_gpu *gpu) {
 }
 
 sm_status smi_gpu_check(smi_gpu *gpu, VkResult result, const char *purpose) {
-    if (gpu->owner != getpid())
-        return smi_fail(SM_ERROR_DEVICE,
-                        "could not %s: the Vulkan device was opened before a fork, and only the "
-                        "parent can use it",
-                        purpose);
     if (result == VK_ERROR_DEVICE_LOST)
         gpu->is_lost = true;
     if (gpu->driver.complaints > 0)
@@ -82,9 +71,9 @@ sm_status smi_batch_create(smi_gpu *gpu, uint32_t count, smi_batch *batch) {
 }
 
 void smi_batch_free(smi_gpu *gpu, smi_batch *batch) {
-    if (batch->pool && !smi_gpu_is_abandoned(gpu))
+    if (batch->pool && !gpu->is_hung)
         gpu->vk->DestroyCommandPool(gpu->device, batch->pool, NULL);
-    if (batch->fence && !smi_gpu_is_abandoned(gpu))
+    if (batch->fence && !gpu->is_hung)
         gpu->vk->DestroyFence(gpu->device, batch->fence, NULL);
     smi_free(batch->buffers);
     smi_free(batch->submissions);

@@ -5,7 +5,6 @@
 #include "lower/vulkan/runtime/driver.h"
 
 #include <pthread.h>
-#include <sys/types.h>
 
 typedef struct {
     smi_driver driver;
@@ -16,20 +15,15 @@ typedef struct {
     pthread_mutex_t queue_lock;
     /* From the environment; docs/vulkan.md has their meanings. */
     int64_t checks, is_minimal, timeout_seconds, memory_mib;
-    pid_t owner; /* the process that has the driver's threads and connections */
     atomic_bool is_lost;
-    atomic_bool is_hung; /* lost with work still running */
+    atomic_bool is_hung; /* lost with work still running, so its objects are never destroyed */
 } smi_gpu;
 
 /* `gpu` must not move, and must be closed even if this fails. */
 sm_status smi_gpu_open(smi_gpu *gpu, uint32_t index);
 void smi_gpu_close(smi_gpu *gpu);
 
-/* Whether the device's objects must be left alone, and never destroyed: work that hangs may use any
- * of them, and in the child of a fork they are the parent's. */
-bool smi_gpu_is_abandoned(const smi_gpu *gpu);
-
-/* As smi_vulkan_status. It also fails once the device is lost or abandoned, or validation has
+/* As smi_vulkan_status. It also fails once the device is lost, or validation has
  * complained. */
 sm_status smi_gpu_check(smi_gpu *gpu, VkResult result, const char *purpose);
 

@@ -76,7 +76,7 @@ static VkResult fill_block(const smi_heap *heap, size_t bytes, smi_heap_block *b
 }
 
 static void destroy_block(const smi_gpu *gpu, const smi_heap_block *block) {
-    if (smi_gpu_is_abandoned(gpu))
+    if (gpu->is_hung)
         return;
     gpu->vk->DestroyBuffer(gpu->device, block->buffer, NULL);
     gpu->vk->FreeMemory(gpu->device, block->memory, NULL);

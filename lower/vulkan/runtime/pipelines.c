@@ -105,7 +105,7 @@ void smi_pipelines_checkpoint(smi_pipelines *pipelines) {
 }
 
 static void destroy(const smi_gpu *gpu, smi_pipeline *pipeline) {
-    if (!smi_gpu_is_abandoned(gpu))
+    if (!gpu->is_hung)
         gpu->vk->DestroyPipeline(gpu->device, pipeline->handle, NULL);
     smi_free(pipeline);
 }
@@ -122,7 +122,7 @@ void smi_pipelines_end(smi_pipelines *pipelines) {
     const smi_gpu *gpu = pipelines->gpu;
     while (pipelines->idle)
         evict_oldest(pipelines);
-    if (!gpu || smi_gpu_is_abandoned(gpu))
+    if (!gpu || gpu->is_hung)
         return;
     save(pipelines);
     gpu->vk->DestroyPipelineCache(gpu->device, pipelines->cache, NULL);

@@ -210,8 +210,8 @@ Test(vulkan_runtime, a_forked_child_gets_an_error_and_leaves_the_device_to_its_p
     if (child == 0) {
         alarm(60);
         double value;
-        bool is_refused = sm_item(sm_square(x), &value) == SM_ERROR_DEVICE &&
-                          strstr(sm_error_message(), "before a fork");
+        bool is_refused =
+            sm_item(x, &value) == SM_ERROR_HANDLE && sm_wait(device) == SM_ERROR_DEVICE;
         sm_device_close(device);
         _exit(!is_refused);
     }
