@@ -7,8 +7,7 @@
 #include "base/memory.h"
 #include "device_arena/context.h"
 #include "device_arena/growth.h"
-#include "lower/cpu/native/compiler.h"
-#include "lower/cpu/native/store.h"
+#include "lower/cpu/native/builder.h"
 #include "tensor/gradient/tape.h"
 #include "tests/device_arena/stepping.h"
 #include "tests/safety/interposer.h"
@@ -174,7 +173,8 @@ Test(limits, on_a_message_and_on_those_that_are_held) {
     EXPECT_ERROR(first, SM_ERROR_STATE, "aaa");
 
     char *wide = (char *)letters(SMI_MAX_MESSAGE_BYTES);
-    memcpy(wide + SMI_MAX_MESSAGE_BYTES - 5, "\xc3\xa9", 2); /* which the cut would split */
+    const char accent[] = {'\xc3', '\xa9'}; /* which the cut would split */
+    memcpy(wide + SMI_MAX_MESSAGE_BYTES - 5, accent, sizeof accent);
     sm_fail(SM_ERROR_STATE, wide);
     cr_expect_str_eq(sm_error_message() + SMI_MAX_MESSAGE_BYTES - 6, "a...");
     EXPECT_ERROR(first, SM_ERROR_STATE, "many errors ago");
@@ -246,6 +246,11 @@ Test(limits, on_a_profile) {
 
 /* ---- Native kernels ---- */
 
+static smi_native_kernel *find_kernel(smi_native_store *store, uint64_t number) {
+    smi_native_source source = {.body = smi_duplicate_string("")};
+    return smi_native_store_find(store, number, SMI_ISA_baseline, &source);
+}
+
 Test(limits, on_native_kernels) {
     unsetenv("STEPMARK_CACHE_MIB");
     unsetenv("STEPMARK_CC_SECONDS");
@@ -256,12 +261,27 @@ Test(limits, on_native_kernels) {
     cr_expect_eq(compiler.limit_seconds, SMI_COMPILER_SECONDS);
     smi_compiler_free(&compiler);
 
+    smi_native_builder builder = {.displaced = SMI_NO_PROCESS};
+    builder.store.built = SMI_MAX_NATIVE_KERNELS - 1;
+    cr_expect(find_kernel(&builder.store, 1));
+    builder.store.loaded = 1;
+    cr_expect(find_kernel(&builder.store, 1) && !find_kernel(&builder.store, 2));
+    smi_native_builder_advance(&builder);
+    cr_expect(strstr(builder.info.reason, "limit of 4096 kernels"));
+    smi_native_builder_free(&builder);
+}
+
+Test(limits, kernels_that_never_got_hot_use_up_no_room_and_go_with_their_sites) {
     smi_native_store store = {0};
-    for (uint64_t count = 1; count <= SMI_MAX_NATIVE_KERNELS + 1; count++) {
-        smi_native_source source = {.body = smi_duplicate_string("")};
-        bool has_room = smi_native_store_find(&store, count, SMI_ISA_baseline, &source);
-        cr_assert_eq(has_room, count <= SMI_MAX_NATIVE_KERNELS);
+    smi_native_kernel *held = find_kernel(&store, 0);
+    for (uint64_t number = 1; number <= SMI_MAX_NATIVE_KERNELS + 1; number++) {
+        smi_native_site site = {.kernel = find_kernel(&store, number)};
+        cr_assert(site.kernel);
+        smi_native_site_free(&site);
+        smi_native_store_sweep(&store);
+        cr_assert_lt(HASH_COUNT(store.kernels), SMI_MAX_NATIVE_KERNELS / 4);
     }
+    cr_expect(find_kernel(&store, 0) == held && held->sites == 2);
     smi_native_store_free(&store);
 }
 
@@ -270,9 +290,8 @@ Test(limits, on_native_kernels) {
 /* A file that holds `start`, the length, `text` padded with spaces to that length, and `end`. */
 static void write_padded(const char *start, size_t start_bytes, size_t length_bytes,
                          const char *text, uint64_t length, const char *end) {
-    char *header = smi_allocate(length, 1);
-    memset(header, ' ', length);
-    memcpy(header, text, strlen(text));
+    char *header = smi_allocate(length + 1, 1);
+    (void)snprintf(header, length + 1, "%-*s", (int)length, text);
     test_file_write("file", start, start_bytes);
     test_file_append("file", &length, length_bytes);
     test_file_append("file", header, length);

@@ -9,6 +9,8 @@
  */
 #include "lower/cpu/native/builder.h"
 
+#include "base/limits.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <time.h>
@@ -21,6 +23,7 @@
 #define IDLE_SHARE 0.2     /* of cost, that heat must reach for an idle build */
 #define LONGEST_BATCH 0.25 /* in seconds, so that the hottest kernels do not wait for the rest */
 #define LONGEST_EAGER_BATCH 5.0
+#define LONGEST_POLL 0.25 /* a longer gap between polls means that the process was stopped */
 
 enum {
     REPEATED_RUNS = 3,
@@ -94,8 +97,9 @@ static int hottest_first(const smi_native_kernel *a, const smi_native_kernel *b)
 static bool choose(smi_native_builder *builder, double share, smi_native_batch *batch) {
     *batch = (smi_native_batch){.seconds = BATCH_SECONDS};
     double heat = 0;
-    for (smi_native_kernel *kernel = builder->store.kernels;
-         kernel && batch->count < SMI_BATCH_KERNELS; kernel = kernel->hh.next) {
+    int64_t most = SMI_MIN(smi_native_store_room(&builder->store), SMI_BATCH_KERNELS);
+    for (smi_native_kernel *kernel = builder->store.kernels; kernel && (int64_t)batch->count < most;
+         kernel = kernel->hh.next) {
         if (!kernel->body || !kernel->repeated || kernel->heat < share * cost_of(kernel) ||
             (batch->count && kernel->isa != batch->kernels[0]->isa))
             continue;
@@ -146,7 +150,8 @@ static sm_status start(smi_native_builder *builder, const smi_native_batch *batc
     }
     builder->batch = *batch;
     builder->job = (smi_compiler_job){batch->kernels[0]->isa, idle, .process = SMI_NO_PROCESS};
-    builder->started = now();
+    builder->polled = now();
+    builder->seconds = 0;
     builder->info.builds_started++;
     smi_text text = {0};
     smi_compiler_write_prelude(&text, builder->job.isa);
@@ -162,9 +167,12 @@ static sm_status start(smi_native_builder *builder, const smi_native_batch *batc
 }
 
 static bool check_build(smi_native_builder *builder) {
+    double polled = now();
+    builder->seconds += fmin(polled - builder->polled, LONGEST_POLL);
+    builder->polled = polled;
     smi_process_state state = smi_compiler_poll(&builder->compiler, &builder->job);
     if (state == SMI_PROCESS_RUNS) {
-        if (now() - builder->started < (double)builder->compiler.limit_seconds)
+        if (builder->seconds < (double)builder->compiler.limit_seconds)
             return false;
         if (builder->job.idle) { /* it may only be starved, and gets a fair chance */
             smi_native_batch batch = builder->batch;
@@ -187,11 +195,16 @@ static bool check_build(smi_native_builder *builder) {
 
 bool smi_native_builder_advance(smi_native_builder *builder) {
     bool busy = builder->batch.count > 0;
-    if (!busy)
+    if (!busy) {
         smi_process_close(&builder->displaced);
+        smi_native_store_sweep(&builder->store);
+    }
+    if (smi_native_store_room(&builder->store) <= 0)
+        snprintf(builder->info.reason, sizeof builder->info.reason,
+                 "the process has reached its limit of %d kernels", SMI_MAX_NATIVE_KERNELS);
     if (busy && check_build(builder))
         return true;
-    bool may_yield = builder->job.idle && now() - builder->started > BATCH_SECONDS;
+    bool may_yield = builder->job.idle && builder->seconds > BATCH_SECONDS;
     if (builder->given_up || (busy && !may_yield))
         return false;
     smi_native_batch batch;

@@ -22,8 +22,8 @@ typedef struct {
     smi_native_store store;
     smi_native_batch batch; /* being built, unless it is empty */
     smi_compiler_job job;
-    smi_process displaced; /* an idle compiler that was killed, and may be too starved to end */
-    double started;
+    smi_process displaced;  /* an idle compiler that was killed, and may be too starved to end */
+    double polled, seconds; /* when the job was last looked at, and how long it has had */
     bool given_up;
     sm_native_info info;
 } smi_native_builder;

@@ -1,7 +1,7 @@
 /* Sets a site up, with an estimate of the time that the tile executor takes to run it. */
 #include "lower/cpu/native/site.h"
 
-#include "lower/cpu/native/source.h"
+#include "lower/cpu/native/store.h"
 
 /* For a unit of smi_native_cost: for each element, and for each run. */
 #define ELEMENT_SECONDS 0.04e-9
@@ -47,5 +47,7 @@ void smi_native_site_init(smi_native_site *site, const smi_loop *loop,
 }
 
 void smi_native_site_free(smi_native_site *site) {
+    if (site->kernel)
+        site->kernel->sites--;
     smi_free(site->numbers);
 }

@@ -17,6 +17,8 @@
 
 #define SYMBOL "kernel_%016" PRIx64 "%016" PRIx64
 
+enum { KERNELS_BETWEEN_SWEEPS = 512 };
+
 static sm_hash hash_of(const void *data, size_t bytes, uint64_t seed) {
     XXH128_hash_t hash = XXH3_128bits_withSeed(data, bytes, seed);
     return (sm_hash){hash.low64, hash.high64};
@@ -81,15 +83,21 @@ static void look_on_disk(smi_native_store *store, smi_native_kernel *kernel) {
     smi_free(key);
 }
 
+int64_t smi_native_store_room(const smi_native_store *store) {
+    return SMI_MAX_NATIVE_KERNELS - store->built - store->loaded;
+}
+
 smi_native_kernel *smi_native_store_find(smi_native_store *store, uint64_t fingerprint, smi_isa isa,
                                          const smi_native_source *source) {
     sm_hash key = hash_of(source->body, strlen(source->body), fingerprint + isa);
     smi_native_kernel *kernel;
     /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the key is set whole. */
     HASH_FIND(hh, store->kernels, &key, sizeof key, kernel);
-    if (!kernel && HASH_COUNT(store->kernels) < SMI_MAX_NATIVE_KERNELS &&
-        (kernel = smi_allocate(1, sizeof *kernel))) {
-        *kernel = (smi_native_kernel){key, isa, source->body, source->calls_libm, source->weight};
+    if (kernel) {
+        kernel->sites++;
+    } else if (smi_native_store_room(store) > 0 && (kernel = smi_allocate(1, sizeof *kernel))) {
+        *kernel = (smi_native_kernel){
+            key, isa, source->body, source->calls_libm, source->weight, .sites = 1};
         HASH_ADD(hh, store->kernels, key, sizeof key, kernel);
         if (kernel->hh.tbl) {
             look_on_disk(store, kernel);
@@ -100,6 +108,25 @@ smi_native_kernel *smi_native_store_find(smi_native_store *store, uint64_t finge
     }
     smi_free(source->body);
     return kernel;
+}
+
+static void free_kernel(smi_native_kernel *kernel) {
+    smi_free(kernel->body);
+    smi_free(kernel);
+}
+
+void smi_native_store_sweep(smi_native_store *store) {
+    if (HASH_COUNT(store->kernels) < store->swept_count + KERNELS_BETWEEN_SWEEPS)
+        return;
+    for (smi_native_kernel *kernel = store->kernels, *next; kernel; kernel = next) {
+        next = kernel->hh.next;
+        if (!kernel->entry && kernel->sites == 0) {
+            /* NOLINTNEXTLINE(clang-analyzer-*): the table lasts as long as it has a kernel. */
+            HASH_DEL(store->kernels, kernel);
+            free_kernel(kernel);
+        }
+    }
+    store->swept_count = HASH_COUNT(store->kernels);
 }
 
 void smi_native_kernel_write(smi_text *text, const smi_native_kernel *kernel) {
@@ -136,8 +163,7 @@ void smi_native_store_free(smi_native_store *store) {
     HASH_CLEAR(hh, store->kernels);
     for (smi_native_kernel *next; kernel; kernel = next) {
         next = kernel->hh.next;
-        smi_free(kernel->body);
-        smi_free(kernel);
+        free_kernel(kernel);
     }
     for (size_t index = 0; index < store->libraries.count; index++)
         dlclose(store->libraries.items[index].handle);

@@ -8,6 +8,8 @@
 #include "lower/cpu/native/call.h"
 #include "lower/cpu/native/source.h"
 
+#include <stdatomic.h>
+
 typedef struct smi_native_kernel {
     sm_hash key; /* of its source, the compiler and the instruction set */
     smi_isa isa;
@@ -15,6 +17,7 @@ typedef struct smi_native_kernel {
     bool calls_libm;
     int64_t weight;
     smi_native_entry *entry;
+    atomic_size_t sites; /* that point to it; any thread may take one away */
     /* For the builder. */
     double heat;   /* the seconds that the tile executor has spent on it, by estimate */
     bool repeated; /* is in a program that has run several times */
@@ -31,12 +34,20 @@ typedef struct {
     smi_native_kernel *kernels;
     SMI_VECTOR(smi_native_library) libraries;
     int64_t built, loaded; /* counts of kernels */
+    size_t swept_count;    /* of the kernels that the last sweep left */
 } smi_native_store;
 
-/* The kernel with this source, whose body it takes, or NULL if there is no room. A new one is
- * looked for on disk. */
+/* How many more kernels may be loaded or built. */
+int64_t smi_native_store_room(const smi_native_store *store);
+
+/* The kernel with this source, whose body it takes, counted for one more site; or NULL if there is
+ * no room. A new one is looked for on disk. */
 smi_native_kernel *smi_native_store_find(smi_native_store *store, uint64_t fingerprint, smi_isa isa,
                                          const smi_native_source *source);
+
+/* Now and then, forgets the kernels that were never built and have no site left. Until then their
+ * heat adds up over the programs that come and go. None may be in a build. */
+void smi_native_store_sweep(smi_native_store *store);
 
 /* Appends a kernel's function to a source. */
 void smi_native_kernel_write(smi_text *text, const smi_native_kernel *kernel);

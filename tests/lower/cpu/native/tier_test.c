@@ -137,6 +137,41 @@ Test(native_tier, a_hanging_compiler_is_ended) {
     cr_expect_neq(kill(compiler_process(), 0), 0);
 }
 
+/* As under a debugger, or after Ctrl-Z. */
+Test(native_tier, the_time_for_which_the_process_is_stopped_is_not_held_against_the_compiler) {
+    use_script("#!/bin/sh\nif mkdir paused; then kill -STOP $PPID; sleep 4; kill -CONT $PPID; fi\n"
+               "exec cc \"$@\"\n");
+    setenv("STEPMARK_CC_SECONDS", "3", true);
+    pid_t child = fork();
+    if (child == 0) {
+        sm_device *device;
+        sm_native_info info = {sizeof info};
+        bool stepped = sm_device_open("cpu", &device) == SM_OK && step(device, 8);
+        sm_native_wait();
+        _exit(!stepped || sm_native_describe(&info) != SM_OK || info.kernels_built != 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    cr_expect(status == 0 && rmdir("paused") == 0);
+}
+
+Test(native_tier, no_text_of_the_user_reaches_the_compiler) {
+    use_script(
+        "#!/bin/sh\necho \"$@\" >>seen\ncase $* in *-xc*) tee -a seen | cc \"$@\"; exit; esac\n"
+        "exec cc \"$@\"\n");
+    sm_device *device = test_open("cpu");
+    REQUIRE_OK(sm_scope_begin("shibboleth"));
+    REQUIRE_OK(sm_set_source("shibboleth.c", 1));
+    cr_assert(step(device, 8));
+    REQUIRE_OK(sm_scope_end());
+    test_native_build();
+    static char seen[1 << 20];
+    size_t bytes = test_file_read("seen", seen, sizeof seen);
+    cr_expect(memmem(seen, bytes, BYTES("smi_long kernel_")));
+    cr_expect(!memmem(seen, bytes, BYTES("shibboleth")));
+    test_close(device);
+}
+
 Test(native_tier, exit_with_the_device_open_ends_the_compiler) {
     use_hanging_compiler();
     pid_t child = fork();
