@@ -17,6 +17,7 @@ enum {
     SMI_MAX_THREADS = 256,           /* in the CPU thread pool */
     SMI_MAX_WAITING_CUTS = 64,       /* marked steps not yet synced */
     SMI_MAX_QUEUED_RUNS = 4,         /* how far tracing may get ahead of running */
+    SMI_MAX_EXIT_WAIT_SECONDS = 5,   /* for the runs of a device with memory of its own */
     SMI_MAX_CACHED_PROGRAMS = 256,   /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
     SMI_REMEMBERED_STEPS = 1024,     /* steps whose synced hashes are held */
     SMI_MAX_MESSAGE_BYTES = 1024,    /* in an error message, with its terminator */

@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -31,4 +33,14 @@ static void stay_loaded(void) {
 __attribute__((constructor(101))) static void on_load(void) {
     pthread_atfork(smi_process_lock, smi_process_unlock, smi_process_unlock);
     stay_loaded();
+}
+
+/* glibc's hook for C++'s thread_local, whose destructors are the first thing that exit runs. */
+int at_thread_exit(void (*function)(void *), void *argument,
+                   void *address_in_library) __asm__("__cxa_thread_atexit_impl")
+    __attribute__((weak));
+
+bool smi_process_before_exit_handlers(void (*function)(void *unused)) {
+    return at_thread_exit && syscall(SYS_gettid) == getpid() &&
+           at_thread_exit(function, NULL, &lock) == 0;
 }

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <stepmark/device.h>
 #include <string.h>
+#include <time.h>
 
 static sm_device devices[SMI_MAX_DEVICES];
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before a device's */
@@ -168,6 +169,33 @@ SMI_ON_LOAD static void handle_forks(void) {
     pthread_atfork(NULL, NULL, recover_from_fork);
 }
 
+static void finish_runs(sm_device *device) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += SMI_MAX_EXIT_WAIT_SECONDS;
+    if (pthread_mutex_timedlock(&device->lock, &deadline) != 0) /* a back end has called exit */
+        return;
+    if (device->is_open && device->backend->allocate) {
+        smi_device_leave(device);
+        smi_queue_drain(device->queue, SMI_MAX_EXIT_WAIT_SECONDS);
+        smi_device_return(device);
+    }
+    pthread_mutex_unlock(&device->lock);
+}
+
+static void finish_all_runs(void *unused) {
+    (void)unused;
+    for (unsigned i = 0; i < ready_count; i++)
+        finish_runs(&devices[i]);
+}
+
+/* A driver tears itself down at exit, which crashes a run that is still in it. Tried again at each
+ * open, since another thread than the main one may have loaded the library. */
+SMI_ON_LOAD static void handle_exit(void) {
+    static _Thread_local bool is_handled;
+    is_handled = is_handled || smi_process_before_exit_handlers(finish_all_runs);
+}
+
 static sm_status open_entry(const sm_backend *backend, uint32_t index, sm_device **result) {
     char name[SMI_DEVICE_NAME_BYTES];
     (void)snprintf(name, sizeof name, "%s:%u", backend->name, index);
@@ -211,6 +239,7 @@ static sm_status open_device(const char *name, sm_device **device) {
     const sm_backend *backend = smi_backend_find(name, length);
     if (!backend || digits == 0 || digits > 9 || index[digits] != '\0')
         return fail_unknown(name);
+    handle_exit();
     pthread_mutex_lock(&table_lock);
     sm_status status = open_entry(backend, (uint32_t)strtoul(index, NULL, 10), device);
     pthread_mutex_unlock(&table_lock);

@@ -178,6 +178,15 @@ bool smi_queue_wait_briefly(smi_queue *queue, uint64_t run) {
     return queue->finished >= run;
 }
 
+void smi_queue_drain(smi_queue *queue, int seconds) {
+    int64_t end = nanoseconds() + (int64_t)seconds * NANOSECONDS_PER_SECOND;
+    pthread_mutex_lock(&queue->lock);
+    wake_thread(queue);
+    while (queue->has_thread && (queue->executing || queue->waiting.first) && nanoseconds() < end)
+        wait_until(queue, &queue->run_finished, end);
+    pthread_mutex_unlock(&queue->lock);
+}
+
 uint64_t smi_queue_pushed(const smi_queue *queue) {
     return queue->pushed;
 }

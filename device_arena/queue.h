@@ -41,6 +41,9 @@ void smi_queue_wait(smi_queue *queue, uint64_t run);
  * It leaves to the queue's thread any program that is not known to be brief. */
 bool smi_queue_wait_briefly(smi_queue *queue, uint64_t run);
 
+/* Waits up to so many seconds for the queue's thread to run out of work. */
+void smi_queue_drain(smi_queue *queue, int seconds);
+
 /* The runs that have finished since the last call, as a list, oldest first. */
 struct smi_cut *smi_queue_take_finished(smi_queue *queue);
 

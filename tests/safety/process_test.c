@@ -1,4 +1,5 @@
-/* What a host program may do to its process: fork it, and unload the library. */
+/* What a host program may do to its process: fork it, end it, and unload the library. */
+#include "base/limits.h"
 #include "tests/device_arena/stepping.h"
 #include "tests/safety/size.h"
 #include "tests/support/wrapped.h"
@@ -85,6 +86,39 @@ Test(fork, a_device_with_memory_of_its_own_is_closed_in_the_child) {
     cr_expect(holds_in_child(is_closed_and_opens_anew, device));
     EXPECT_VALUES(sm_square(x), 9);
     test_close(device);
+}
+
+/* ---- exit ---- */
+
+static useconds_t run_microseconds;
+static atomic_bool run_has_ended;
+
+static sm_status run_slowly(sm_execution *execution) {
+    (void)execution;
+    usleep(run_microseconds);
+    run_has_ended = true;
+    return SM_OK;
+}
+
+/* Stands for an exit handler that a driver registers late. */
+static void exit_with_whether_the_run_ended(void) {
+    _exit(run_has_ended ? 0 : 1);
+}
+
+static bool exits_after_the_run(sm_device *unused) {
+    (void)unused;
+    sm_device *device = test_open_wrapped((test_hooks){.before_execute = run_slowly});
+    sm_sync_tensors(1, (sm_tensor[]){sm_square(sm_scalar(device, SM_F32, 3))});
+    if (atexit(exit_with_whether_the_run_ended) != 0)
+        return false;
+    exit(1);
+}
+
+Test(exit, waits_for_a_run_that_is_in_a_driver_but_not_for_ever) {
+    run_microseconds = 100 * 1000;
+    cr_expect(holds_in_child(exits_after_the_run, NULL));
+    run_microseconds = 4 * SMI_MAX_EXIT_WAIT_SECONDS * 1000 * 1000;
+    cr_expect_not(holds_in_child(exits_after_the_run, NULL));
 }
 
 /* ---- dlclose ---- */
