@@ -113,9 +113,10 @@ def replayed(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Makes a function one whole step, which is traced once and then replayed, marked and synced.
 
     The arguments are tensors, arrays or numbers, and reach the function as tensors that it may not
-    assign to; each new set of shapes and dtypes is traced anew. It returns a tree of tensors, or
-    None. A replay repeats the assignments and draws fresh random numbers, but runs no Python: every
-    other number is fixed.
+    assign to, with the dtypes that `asarray` gives them: a float is a float32, whatever it meets.
+    Each new set of shapes and dtypes is traced anew. It returns a tree of tensors, or None. A
+    replay repeats the assignments and draws fresh random numbers, but runs no Python: every other
+    number is fixed.
     """
     replays: dict[object, tuple[_core.Capsule, Tree]] = {}
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
 from . import _core
 
 
@@ -18,6 +22,15 @@ class Device:
             device._handle, device.name = _core.device_open(name)
             _opened[name] = _opened.setdefault(device.name, device)
         return _opened[name]
+
+    if not TYPE_CHECKING:  # for which every attribute would then exist
+
+        def __getattr__(self, attribute: str) -> _core.Capsule:
+            """Opens it again after a fork: the same context, or a new one if that was closed."""
+            if attribute != "_handle":
+                raise AttributeError(f"'Device' object has no attribute {attribute!r}")
+            self._handle, _ = _core.device_open(self.name)
+            return self._handle
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
@@ -60,3 +73,12 @@ def available_devices() -> dict[str, str]:
 
 def opened_devices() -> set[Device]:
     return set(_opened.values())
+
+
+def _forget_handles() -> None:
+    for device in opened_devices():
+        with suppress(AttributeError):
+            del device._handle
+
+
+os.register_at_fork(after_in_child=_forget_handles)

@@ -42,10 +42,12 @@ def _tensors_in(nested: object) -> Iterator[Tensor]:
             yield from _tensors_in(part)
 
 
-def _stack(nested: object, partner: Tensor) -> Tensor:
-    if not isinstance(nested, NESTED):
+def _stack(nested: object, dtype: DType | None, partner: Tensor) -> Tensor:
+    if isinstance(nested, NESTED):
+        return _core.stack([_stack(part, dtype, partner) for part in nested], 0)
+    if dtype is None:
         return operand(nested, partner)
-    return _core.stack([_stack(part, partner) for part in nested], 0)
+    return asarray(nested, dtype=dtype, device=partner.device)
 
 
 def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
@@ -53,7 +55,7 @@ def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
     leaf_types = _leaf_types(obj) if isinstance(obj, NESTED) else {type(obj)}
     if any(issubclass(each, _core.TensorBase) for each in leaf_types):
         # NumPy would read them, which splits the step and loses their gradients.
-        return asarray(_stack(obj, next(_tensors_in(obj))), dtype=dtype, device=device)
+        return asarray(_stack(obj, dtype, next(_tensors_in(obj))), device=device)
     import numpy
 
     is_python = leaf_types <= {bool, int, float}
@@ -114,8 +116,12 @@ def operand(value: object, partner: Tensor) -> Tensor:
     result = _core.operand(value, partner)
     if result is not NotImplemented:
         return result
-    dtype = partner.dtype if _dtypes.isdtype(partner.dtype, _dtypes.FLOATING) else None
-    return asarray(value, dtype=dtype, device=partner.device)
+    is_weak = _dtypes.isdtype(partner.dtype, _dtypes.FLOATING) or (
+        isinstance(value, NESTED)
+        and _leaf_types(value) <= {bool, int}
+        and _dtypes.isdtype(partner.dtype, "integral")
+    )
+    return asarray(value, dtype=partner.dtype if is_weak else None, device=partner.device)
 
 
 def operands(first: object, second: object, device: DeviceLike = None) -> tuple[Tensor, Tensor]:

@@ -147,3 +147,13 @@ def test_bad_files_and_names_raise_the_usual_errors(tmp_path):
         sm.save(tmp_path / "x.npy", {"x": sm.ones(1)})
     with pytest.raises(ValueError, match="null"):
         sm.save(tmp_path / "x", {"a\0b": sm.ones(1)})
+
+
+def test_numbers_in_a_list_keep_their_values_or_are_refused():
+    large = sm.zeros(2, dtype=sm.uint64)
+    large[:] = [2**63 + 1, 1]
+    assert large.tolist() == [2**63 + 1, 1]
+    small = sm.zeros(2, dtype=sm.int8)
+    with pytest.raises(OverflowError):
+        small[:] = [300, 1]
+    assert sm.asarray([sm.asarray(2.0), 0.1], dtype=sm.float64).tolist() == [2.0, 0.1]

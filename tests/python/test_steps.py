@@ -1,6 +1,7 @@
 """Steps, graphs, reports, annotations, replay and profiles."""
 
 import json
+import os
 import shutil
 import sys
 import weakref
@@ -186,3 +187,23 @@ def test_the_nan_check_names_the_op():
             sm.log(sm.asarray([-1.0])).tolist()
     finally:
         sm.set_nan_check("off")
+
+
+@pytest.mark.parametrize("at_rest", [True, False])
+def test_a_forked_child_can_use_the_device_whatever_it_was_doing(at_rest):
+    device = sm.Device("ref:7")
+    x = sm.ones((100, 100), device=device)
+    product = x @ x @ x
+    sm.mark_step(device)
+    sm.sync(device)
+    if at_rest:
+        sm.wait(device)
+    if (child := os.fork()) == 0:
+        is_right = False
+        try:
+            is_right = float(sm.asarray(1.0, device=device) + 1) == 2
+            is_right &= not at_rest or float(product[0, 0]) == 10_000
+        finally:
+            os._exit(not is_right)
+    assert os.waitpid(child, 0)[1] == 0
+    assert float(product[0, 0]) == 10_000
