@@ -33,6 +33,10 @@ class Bench(TestWithFolder):
                 self.assertEqual(line["counters"]["cache_hits"], 2)
                 self.assertEqual("loss" in line, workload in ("mlp", "primes", "cnn", "gpt"))
 
+    def test_the_replayed_trace_is_not_hashed_in_each_step(self):
+        counters = self.bench("trace-replay")["counters"]
+        self.assertEqual((counters["replays"], counters["graphs_hashed"]), (2, 1))
+
     def test_churn_is_a_new_graph_in_each_step_and_starts_from_a_uniform_guess(self):
         line = self.bench("churn")
         self.assertEqual(line["counters"]["cache_hits"], 0)

@@ -54,11 +54,19 @@ class Classifiers(TestWithFolder):
     def test_the_cnn_learns_with_one_compile(self):
         self.assert_learns(CNN)
 
-    def test_ref_gives_the_loss_and_the_hash_of_cpu(self):
-        outputs = [self.train(MLP, "--epochs=1", "--device", d).stdout for d in ("cpu", "ref")]
+    def assert_trains_as_cpu_does(self, device):
+        outputs = [self.train(MLP, "--epochs=1", "--device", d).stdout for d in ("cpu", device)]
         losses = [float(re.search(r"loss ([\d.]+)", output)[1]) for output in outputs]
         self.assertAlmostEqual(*losses, delta=1e-3)
         self.assertEqual(*(re.search(r"graph: (\w+)", output)[1] for output in outputs))
+
+    def test_ref_gives_the_loss_and_the_hash_of_cpu(self):
+        self.assert_trains_as_cpu_does("ref")
+
+    def test_vulkan_gives_the_loss_and_the_hash_of_cpu(self):
+        if "vulkan:0" not in run(BUILD / "cli/stepmark", "devices").stdout:
+            self.skipTest("no Vulkan device, which the suite of that name reports")
+        self.assert_trains_as_cpu_does("vulkan")
 
     def test_unpacked_files_are_read_too(self):
         for packed in list(self.folder.iterdir()):

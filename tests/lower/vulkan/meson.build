@@ -17,8 +17,9 @@ vulkan_tests = executable(
 # Each part runs twice: as the device is, and with staging and the least limits of any device. A
 # driver compiles every kernel, so the random tests take few seeds, and other ones in each mode.
 cases = [
-  'cache_key', 'constants', 'custom_op', 'depth', 'donation', 'effects', 'failure', 'gradient',
-  'growth', 'random', 'rebinding', 'replay', 'speculation', 'step', 'threads',
+  'cache_key', 'clipping', 'constants', 'custom_op', 'depth', 'donation', 'effects', 'failure',
+  'gradient', 'gradient_rules', 'growth', 'optimizer', 'random', 'rebinding', 'replay',
+  'speculation', 'step', 'threads',
 ]
 parts = {
   'backend': [vulkan_tests, '*', 1],
