@@ -68,9 +68,11 @@ static PyObject *optimizer_state(const sm_optimizer *optimizer) {
     size_t count = sm_optimizer_state(optimizer, NULL, NULL, 0);
     const char **names = (const char **)PyMem_Calloc(count, sizeof *names);
     sm_tensor *tensors = PyMem_Calloc(count, sizeof *tensors);
-    PyObject *list = names && tensors ? PyList_New(0) : PyErr_NoMemory();
+    PyObject *list = names && tensors ? PyList_New(0) : NULL;
     if (list)
         sm_optimizer_state(optimizer, names, tensors, count);
+    else
+        PyErr_NoMemory();
     for (size_t i = 0; list && i < count; i++)
         smi_py_append(&list, Py_BuildValue("sN", names[i], smi_py_wrap_live(tensors[i])));
     PyMem_Free((void *)names);

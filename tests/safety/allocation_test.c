@@ -44,6 +44,9 @@ static sm_status make_weight(test_scene *scene) {
     SMI_TRY(sm_scope_begin("weight"));
     sm_tensor weight = sm_watch(matrix(scene, 1));
     SMI_TRY(sm_scope_end());
+    SMI_TRY(sm_check(weight));
+    if (!sm_is_watched(weight)) /* which left an error pending */
+        return sm_sync(scene->device);
     SMI_TRY(sm_set_metadata(weight, "note", scene, NULL));
     SMI_TRY(keep(scene, WEIGHT, weight));
     return sm_set_source(NULL, 0);

@@ -45,7 +45,8 @@ class Limits(TestWithFolder):
         program = self.folder / "values"
         includes = ["-I", SOURCE, "-I", SOURCE / "include"]
         run("cc", *includes, "-o", program, "-xc", "-", input="\n".join(lines))
-        return {name: int(value) for name, value in map(str.split, run(program).stdout.splitlines())}
+        printed = run(program).stdout.splitlines()
+        return {name: int(value) for name, value in map(str.split, printed)}
 
     def test_the_page_has_each_constant_with_its_value(self):
         stated = [(name, row[1]) for row in ROWS for name in re.findall(r"`(SMI?_\w+)`", row[-1])]

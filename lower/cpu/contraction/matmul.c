@@ -261,6 +261,7 @@ static void choose_units(matmul *plan, int threads) {
     int64_t least_down = smi_divide_up(whole->rows, MOST_UNIT_ROWS);
     int64_t least_across = smi_divide_up(whole->columns, most_columns);
     double best = 0;
+    plan->unit_rows = plan->unit_columns = 1;
     for (int64_t across = least_across; across < least_across + threads; across++) {
         for (int64_t down = least_down; down < least_down + threads; down++) {
             int64_t rows = smi_next_multiple(smi_divide_up(whole->rows, down), SMI_TILE_ROWS);

@@ -61,7 +61,7 @@ static void choose_blocks(tile *work, const smi_product_job *job, const smi_targ
         int64_t splits = larger->block > SMI_QUAD ? 1 : smi_divide_up(job->depth, LEAST_SPAN);
         size_t bytes = size * PANEL_DEPTH * (size_t)(pitch_of(rows) + pitch_of(columns));
         bool fills = tiles * splits >= SMI_BUSY_GROUPS / 2 || larger->block <= 2;
-        if (fills && bytes <= target->shared_bytes)
+        if (larger->block <= 1 || (fills && bytes <= target->shared_bytes))
             return;
         larger->block /= 2;
     }
