@@ -45,8 +45,8 @@ static sm_status make_weight(test_scene *scene) {
     sm_tensor weight = sm_watch(matrix(scene, 1));
     SMI_TRY(sm_scope_end());
     SMI_TRY(sm_check(weight));
-    if (!sm_is_watched(weight)) /* which left an error pending */
-        return sm_sync(scene->device);
+    if (!sm_is_watched(weight)) /* its error is pending, and asking for that would mark a step */
+        return smi_report("watch", smi_fail_memory());
     SMI_TRY(sm_set_metadata(weight, "note", scene, NULL));
     SMI_TRY(keep(scene, WEIGHT, weight));
     return sm_set_source(NULL, 0);
