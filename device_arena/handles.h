@@ -25,7 +25,7 @@ typedef struct {
     smi_node *node;
     /* For sm_discard: the last computed value, held while the present one is not yet queued. */
     smi_value *fallback;
-    uint64_t version, fallback_version; /* counts of assignments */
+    uint64_t version, fallback_version; /* counts of changes of node */
     /* The serial of the node it had when a call last took it in this step, or 0. Tensors can share
      * a node, so the node alone cannot tell which of them was used. */
     uint64_t used_serial;
@@ -37,6 +37,9 @@ typedef struct {
     uint8_t kind;
     bool watched;  /* `node` is then its gradient leaf */
     bool survives; /* working state while a lifetime scope ends */
+    /* For a capture, which resets them as it begins: the tensor was there then, and has been the
+     * target of an assignment since. */
+    bool noted : 1, assigned : 1;
 } smi_handle;
 
 typedef struct {

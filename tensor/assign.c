@@ -31,8 +31,11 @@ bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
            (nodes[prepared] = prepare(call, targets[prepared], values[prepared])))
         prepared++;
     for (size_t i = 0; i < prepared; i++) {
-        if (prepared == count)
-            smi_handle_set_node(call->device, smi_call_handle(call, targets[i]), nodes[i]);
+        if (prepared == count) {
+            smi_handle *target = smi_call_handle(call, targets[i]);
+            smi_handle_set_node(call->device, target, nodes[i]);
+            target->assigned = true;
+        }
         smi_node_release(call->builder.pool, nodes[i]);
     }
     if (nodes != &one)

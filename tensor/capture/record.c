@@ -13,7 +13,7 @@
 #include <stepmark/device.h>
 
 typedef struct {
-    uint64_t tensor, version;
+    uint64_t tensor;
     uint64_t node; /* a handle on what it held, so that the value keeps its identity */
 } holding;
 
@@ -44,7 +44,9 @@ static sm_status begin(sm_device *device) {
     for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live));) {
         const smi_handle *node = smi_handle_new_node(device, smi_node_resolve(live->node));
         recording->holdings[recording->count++] =
-            (holding){smi_handle_id(device, live), live->version, smi_handle_id(device, node)};
+            (holding){smi_handle_id(device, live), smi_handle_id(device, node)};
+        live->noted = true;
+        live->assigned = false;
     }
     device->recording = recording;
     return SM_OK;
@@ -263,17 +265,11 @@ static sm_status record_outputs(recorder *state) {
 /* Tensors that the step pointed at a value that was there already, even the one that they had. */
 static sm_status record_moves(recorder *state) {
     sm_device *device = state->device;
-    const struct smi_recording *recording = state->recording;
-    size_t next = 0; /* the live list is the holdings that remain, and then the new tensors */
     for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live));) {
         uint64_t id = smi_handle_id(device, live);
-        while (next < recording->count && recording->holdings[next].tensor != id)
-            next++;
         smi_node *node = smi_node_resolve(live->node);
-        bool is_new = next == recording->count;
         if (!node->value || is_argument(state, id) ||
-            (is_new ? !claim_on(state, node->value)
-                    : live->version == recording->holdings[next].version))
+            (live->noted ? !live->assigned : !claim_on(state, node->value)))
             continue;
         smi_source source;
         SMI_TRY(find_source(state, node, &source));

@@ -287,3 +287,18 @@ Test(replay, a_run_that_strict_mode_refuses_can_be_discarded_and_made_again) {
         sm_replay_destroy(doubling);
     }
 }
+
+Test(replay, watching_or_unwatching_a_tensor_is_no_assignment_to_it) {
+    for (int unwatches = 0; unwatches < 2; unwatches++) {
+        sharers s = begin_with_sharers();
+        sm_watch(s.newer);
+        if (unwatches)
+            sm_unwatch(s.newer);
+        sm_assign(s.older, sm_add(s.older, s.older));
+        REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+        REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+        EXPECT_VALUES(s.older, 12);
+        EXPECT_VALUES(s.newer, 3);
+        end_with_sharers(&s);
+    }
+}
