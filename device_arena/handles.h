@@ -37,9 +37,9 @@ typedef struct {
     uint8_t kind;
     bool watched;  /* `node` is then its gradient leaf */
     bool survives; /* working state while a lifetime scope ends */
-    /* For a capture, which resets them as it begins: the tensor was there then, and has been the
-     * target of an assignment since. */
-    bool noted : 1, assigned : 1;
+    /* For a capture, which resets them as it begins: the tensor was there then; it has been the
+     * target of an assignment since; and a call took it as an operand before that. */
+    bool noted : 1, assigned : 1, read : 1;
 } smi_handle;
 
 typedef struct {

@@ -95,6 +95,7 @@ smi_node *smi_call_operand(smi_call *call, sm_tensor tensor) {
     if (!handle)
         return NULL;
     handle->used_serial = handle->node->serial;
+    handle->read |= !handle->assigned;
     const smi_value *value = smi_node_resolve(handle->node)->value;
     return !value || smi_build_try(&call->builder, smi_value_check(value)) ? handle->node : NULL;
 }

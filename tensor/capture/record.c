@@ -1,9 +1,10 @@
 /* Turning a traced step into a replay.
  *
  * The graph says what is computed, but not where next time's inputs come from. For that, a capture
- * begins by noting what each live tensor holds. At its end, a value that the step read is an
- * argument, or was some live tensor's and will be read from that tensor, or else stays as it is.
- * Tensors can share a value, and then the ones that the step used are taken to be its source.
+ * begins by noting what each tensor holds. At its end, a value that the step read is an argument,
+ * or was read through a live tensor and will be read from that tensor, or else stays as it is.
+ * Tensors can share a value, and then only those that the step read before it assigned to them are
+ * its source.
  */
 #include "tensor/capture/replay.h"
 
@@ -15,13 +16,33 @@
 typedef struct {
     uint64_t tensor;
     uint64_t node; /* a handle on what it held, so that the value keeps its identity */
+    bool is_live;
 } holding;
 
 struct smi_recording {
     uint64_t step, cuts_made, discards, random_resets, random_seed, random_counter;
+    uint64_t serial; /* of the last node made before it */
     size_t count;
     holding holdings[];
 };
+
+static bool holds_data(const smi_handle *handle) {
+    return smi_handle_is_tensor(handle) && smi_node_resolve(handle->node)->value;
+}
+
+static void note_tensors(sm_device *device, struct smi_recording *recording) {
+    for (size_t place = 0; place < device->handles.entries.count; place++) {
+        smi_handle *handle = &device->handles.entries.items[place];
+        handle->noted = true;
+        handle->assigned = handle->read = false;
+        if (!holds_data(handle))
+            continue;
+        const smi_handle *node = smi_handle_new_node(device, smi_node_resolve(handle->node));
+        recording->holdings[recording->count++] =
+            (holding){smi_handle_id(device, handle), smi_handle_id(device, node),
+                      handle->kind == SMI_HANDLE_LIVE};
+    }
+}
 
 static sm_status begin(sm_device *device) {
     if (device->recording)
@@ -34,20 +55,21 @@ static sm_status begin(sm_device *device) {
             return smi_fail(SM_ERROR_STATE,
                             "live tensor %zu, %s, has unmarked work; mark that step first", count,
                             smi_type_name(smi_node_type(live->node)).text);
+    count = 0;
+    for (size_t place = 0; place < device->handles.entries.count; place++)
+        count += holds_data(&device->handles.entries.items[place]);
     SMI_TRY(smi_handles_reserve(device, count));
     struct smi_recording *recording = smi_allocate(sizeof *recording + count * sizeof(holding), 1);
     if (!recording)
         return SM_ERROR_MEMORY;
-    *recording =
-        (struct smi_recording){device->step,          device->cuts_made,   device->discards,
-                               device->random_resets, device->random_seed, device->random_counter};
-    for (smi_handle *live = NULL; (live = smi_handle_next_live(device, live));) {
-        const smi_handle *node = smi_handle_new_node(device, smi_node_resolve(live->node));
-        recording->holdings[recording->count++] =
-            (holding){smi_handle_id(device, live), smi_handle_id(device, node)};
-        live->noted = true;
-        live->assigned = false;
-    }
+    *recording = (struct smi_recording){device->step,
+                                        device->cuts_made,
+                                        device->discards,
+                                        device->random_resets,
+                                        device->random_seed,
+                                        device->random_counter,
+                                        device->nodes.last_serial};
+    note_tensors(device, recording);
     device->recording = recording;
     return SM_OK;
 }
@@ -69,6 +91,7 @@ typedef struct {
     standing standing;
     bool changed; /* one of them holds something else by now */
     bool shared;  /* the step used several */
+    bool fixed;   /* one of those is data that stays as it was traced */
 } claim;
 
 typedef struct {
@@ -140,7 +163,31 @@ static sm_status record_argument(recorder *state, size_t index) {
 }
 
 static standing standing_of(const smi_handle *holder) {
-    return !holder ? HOLDER_RELEASED : holder->used_serial ? HOLDER_USED : HOLDER_UNUSED;
+    return !holder ? HOLDER_RELEASED : holder->read ? HOLDER_USED : HOLDER_UNUSED;
+}
+
+/* The step got this value, perhaps among other ways, through something that is no live tensor. */
+static void add_fixed_use(const recorder *state, const smi_value *value) {
+    claim *known = value ? claim_on(state, value) : NULL;
+    if (known && known->kind == SMI_FROM_TENSOR)
+        known->shared = known->fixed = true;
+}
+
+/* Temporaries from before the capture, and work that was traced then, are no part of the step. */
+static void record_fixed_uses(const recorder *state) {
+    sm_device *device = state->device;
+    for (size_t i = 0; i < state->recording->count; i++) {
+        holding held = state->recording->holdings[i];
+        if (!held.is_live && standing_of(smi_handle_find(device, held.tensor)) != HOLDER_UNUSED)
+            add_fixed_use(state, node_of(device, held.node)->value);
+    }
+    for (size_t position = 0; position < device->flattener.nodes.count; position++) {
+        const smi_node *node = device->flattener.nodes.items[position];
+        if (node->value || node->serial > state->recording->serial)
+            continue;
+        for (uint32_t i = 0; i < node->operand_count; i++)
+            add_fixed_use(state, smi_node_resolve(smi_node_operands(node)[i])->value);
+    }
 }
 
 static sm_status record_claims(recorder *state) {
@@ -153,9 +200,10 @@ static sm_status record_claims(recorder *state) {
         const smi_node *now = node_of(state->device, held.tensor);
         bool changed = now && now->value != value;
         standing rank = standing_of(smi_handle_find(state->device, held.tensor));
-        if (changed || !is_argument(state, held.tensor))
+        if (held.is_live && rank != HOLDER_UNUSED && (changed || !is_argument(state, held.tensor)))
             SMI_TRY(add_claim(state, value, (claim){SMI_FROM_TENSOR, held.tensor, rank, changed}));
     }
+    record_fixed_uses(state);
     return SM_OK;
 }
 
@@ -163,7 +211,7 @@ static sm_status record_claims(recorder *state) {
 static sm_status record_twins(recorder *state, const smi_node *node, smi_source source) {
     for (size_t i = 0; i < state->recording->count; i++) {
         holding held = state->recording->holdings[i];
-        if (node_of(state->device, held.node)->value != node->value ||
+        if (!held.is_live || node_of(state->device, held.node)->value != node->value ||
             standing_of(smi_handle_find(state->device, held.tensor)) != HOLDER_USED ||
             is_argument(state, held.tensor))
             continue;
@@ -174,17 +222,21 @@ static sm_status record_twins(recorder *state, const smi_node *node, smi_source 
     return SM_OK;
 }
 
+/* Makes the replay hold a node's data as it is. */
+static sm_status own(recorder *state, smi_node *node, smi_source *source) {
+    if (!smi_vector_reserve(&state->replay->owned_nodes, 1))
+        return SM_ERROR_MEMORY;
+    SMI_TRY(smi_handles_reserve(state->device, 1));
+    uint64_t id = smi_handle_id(state->device, smi_handle_new_node(state->device, node));
+    state->replay->owned_nodes.items[state->replay->owned_nodes.count++] = id;
+    *source = make_source(SMI_FROM_CAPTURE, id, node);
+    return SM_OK;
+}
+
 static sm_status find_source(recorder *state, smi_node *node, smi_source *source) {
     const claim *found = claim_on(state, node->value);
-    if (!found) {
-        if (!smi_vector_reserve(&state->replay->owned_nodes, 1))
-            return SM_ERROR_MEMORY;
-        SMI_TRY(smi_handles_reserve(state->device, 1));
-        uint64_t id = smi_handle_id(state->device, smi_handle_new_node(state->device, node));
-        state->replay->owned_nodes.items[state->replay->owned_nodes.count++] = id;
-        *source = make_source(SMI_FROM_CAPTURE, id, node);
-        return SM_OK;
-    }
+    if (!found)
+        return own(state, node, source);
     if (found->standing == HOLDER_RELEASED)
         return smi_fail(SM_ERROR_STATE,
                         "the step read a live %s and then released it, so a replay could not read "
@@ -196,6 +248,8 @@ static sm_status find_source(recorder *state, smi_node *node, smi_source *source
                         "so the next step is another graph; capture a later step",
                         smi_type_name(smi_node_type(node)).text);
     *source = make_source(found->kind, found->which, node);
+    if (found->fixed)
+        SMI_TRY(own(state, node, source));
     return found->shared ? record_twins(state, node, *source) : SM_OK;
 }
 

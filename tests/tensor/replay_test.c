@@ -302,3 +302,65 @@ Test(replay, watching_or_unwatching_a_tensor_is_no_assignment_to_it) {
         end_with_sharers(&s);
     }
 }
+
+/* Begins a capture with a live tensor, `older`, that shares the value 3 with a temporary. */
+static sharers begin_with_a_temporary(void) {
+    sharers made = {test_open("ref")};
+    made.older = sm_keep(VECTOR(made.device, 0));
+    made.result = sm_keep(VECTOR(made.device, 0));
+    made.newer = VECTOR(made.device, 3);
+    sm_assign(made.older, made.newer);
+    EXPECT_VALUES(sm_negative(made.older), -3); /* a use, but not the step's */
+    REQUIRE_OK(sm_capture_begin(made.device));
+    return made;
+}
+
+Test(replay, of_a_live_tensor_and_a_temporary_that_share_a_value_it_follows_the_one_that_was_read) {
+    for (int reads_live = 0; reads_live < 2; reads_live++) {
+        sharers s = begin_with_a_temporary();
+        sm_tensor source = reads_live ? s.older : s.newer;
+        sm_assign(s.older, sm_add(source, source));
+        sm_assign(s.result, sm_negative(s.older)); /* a use, but not of the shared value */
+        REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+        for (int run = 0; run < 2; run++)
+            REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+        EXPECT_VALUES(s.older, reads_live ? 24 : 6);
+        EXPECT_VALUES(s.result, reads_live ? -24 : -6);
+        end_with_sharers(&s);
+    }
+}
+
+Test(replay, a_live_tensor_and_a_temporary_that_were_one_input_may_not_come_apart) {
+    sharers s = begin_with_a_temporary();
+    sm_assign(s.older, sm_add(s.older, s.newer));
+    expect_refusal(s.device, 0, NULL, "no longer share it");
+    end_with_sharers(&s);
+
+    s = begin_with_a_temporary();
+    sm_assign(s.result, sm_add(s.older, s.newer));
+    REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+    REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+    sm_assign(s.older, VECTOR(s.device, 5));
+    EXPECT_STATUS(sm_replay_run(s.replay, 0, NULL), SM_ERROR_STATE, "no longer share it");
+    EXPECT_VALUES(s.result, 6);
+    end_with_sharers(&s);
+}
+
+Test(replay, work_from_before_the_capture_stays_as_it_was_traced) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = sm_keep(VECTOR(device, 3)), earlier = sm_square(x);
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_assign(x, sm_negative(earlier));
+    sm_replay *replay;
+    REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
+    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+    EXPECT_VALUES(x, -9);
+    sm_replay_destroy(replay);
+
+    earlier = sm_square(x);
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_assign(x, sm_add(earlier, x));
+    expect_refusal(device, 0, NULL, "no longer share it");
+    EXPECT_VALUES(x, 72);
+    test_close(device);
+}
