@@ -149,12 +149,25 @@ static size_t count_hosts(sm_device *device, const smi_graph *graph) {
     return count;
 }
 
-/* Connects a cut to the nodes that it was flattened from, most of which this frees. */
+/* What becomes of a node once its value has been asked for, by a read or by a live tensor. */
+static void drop_untracked_history(sm_device *device, smi_node *node) {
+    if (!(node->flags & SMI_NODE_TRACKED))
+        smi_node_drop_history(&device->nodes, node);
+}
+
+/* Connects a cut to the nodes that it was flattened from, most of which this frees.
+ *
+ * A gradient searches history for uses from before a watch, and must find the same with and without
+ * speculation. So an output that is only a guess keeps its history until it is asked for. */
 static void attach_to_nodes(sm_device *device, smi_cut *cut) {
     const smi_flattener *flattener = &device->flattener;
     const smi_graph *graph = cut->graph;
-    for (uint32_t i = 0; i < graph->input_count; i++)
-        cut->inputs[i] = smi_value_retain(flattener->inputs.items[i]->value);
+    for (uint32_t i = 0; i < graph->input_count; i++) {
+        smi_node *node = flattener->inputs.items[i];
+        cut->inputs[i] = smi_value_retain(node->value);
+        if (node->operand_count > 0 && node->first_host)
+            drop_untracked_history(device, node);
+    }
     for (uint32_t i = 0; i < graph->scalar_count; i++)
         cut->scalars[i] =
             (uint64_t)smi_node_attributes(flattener->scalars.items[i])[SMI_SCALAR_BITS];
@@ -166,8 +179,8 @@ static void attach_to_nodes(sm_device *device, smi_cut *cut) {
     }
     for (uint32_t i = 0; i < graph->output_count; i++) {
         smi_node *node = flattener->nodes.items[graph->outputs[i]];
-        if (!(node->flags & SMI_NODE_TRACKED))
-            smi_node_drop_history(&device->nodes, node);
+        if (i < cut->trace->flat->output_count || node->flags & SMI_NODE_BARRIER)
+            drop_untracked_history(device, node);
         smi_node_release(&device->nodes, node);
     }
 }
@@ -211,6 +224,8 @@ sm_status smi_cut_nodes(sm_device *device, sm_cause cause, size_t count, smi_nod
     uint64_t start = smi_observe_start();
     smi_cut_flatten_nodes(device, count, nodes);
     SMI_TRY(close_cut(device, cause));
+    for (size_t i = 0; i < count; i++)
+        drop_untracked_history(device, smi_node_resolve(nodes[i]));
     smi_observe_span(device, "cut", device->step, start);
     return SM_OK;
 }

@@ -109,3 +109,41 @@ Test(speculation, a_step_with_several_reads_settles_with_no_matmul_run_twice) {
         EXPECT_COUNTER(device, "nodes_recomputed", recomputed);
     }
 }
+
+typedef enum { ONLY_GUESSED, READ, HOSTED } fate;
+
+/* The gradient of square(x) * x at 2, where x is watched after a read has computed the square. */
+static sm_tensor late_gradient(sm_device *device, fate of_square) {
+    for (int step = 0;; step++) {
+        sm_tensor x = VECTOR(device, 2), square = sm_square(x), gradient;
+        EXPECT_VALUES(sm_negative(square), -4);
+        if (step < 2) {
+            sm_keep(sm_multiply(square, x));
+            STEP(device);
+            continue;
+        }
+        if (of_square == READ)
+            EXPECT_VALUES(square, 4);
+        if (of_square == HOSTED)
+            EXPECT_VALUES(sm_abs(sm_keep(square)), 4);
+        sm_watch(x);
+        sm_grad(sm_multiply(square, x), 1, &x, &gradient);
+        return gradient;
+    }
+}
+
+Test(speculation, a_late_watch_ends_the_same_with_and_without_it) {
+    for (int speculates = 0; speculates < 2; speculates++) {
+        for (fate of_square = ONLY_GUESSED; of_square <= HOSTED; of_square++) {
+            sm_device *device = test_open("ref");
+            REQUIRE_OK(sm_set_speculation(device, speculates));
+            sm_tensor gradient = late_gradient(device, of_square);
+            EXPECT_COUNTER(device, "values_speculated", 2L * speculates);
+            if (of_square == ONLY_GUESSED)
+                EXPECT_ERROR(gradient, SM_ERROR_GRADIENT, "was watched after the loss used it");
+            else
+                EXPECT_VALUES(gradient, 4); /* what was read is a constant */
+            test_close(device);
+        }
+    }
+}
