@@ -97,6 +97,31 @@ static bool reach(reversal *pass, smi_node *node) {
     return entry->wanted;
 }
 
+typedef struct {
+    smi_origin *before, *made;
+} origin_change;
+
+/* Makes the builder trace in a node's name scope and at its source line, if it has either, but
+ * without its metadata, which is about that node alone. */
+static origin_change enter_origin(smi_builder *builder, const smi_node *node) {
+    origin_change change = {builder->origin, NULL};
+    smi_origin *forward = node->origin;
+    if (forward && forward->slot_count == 0)
+        builder->origin = forward;
+    else if (forward && (*forward->scope || *forward->file) && builder->status == SM_OK)
+        builder->status =
+            smi_origin_create(forward->scope, forward->file, forward->line, &change.made);
+    if (change.made)
+        builder->origin = change.made;
+    return change;
+}
+
+static void leave_origin(smi_builder *builder, origin_change change) {
+    builder->origin = change.before;
+    if (change.made)
+        smi_origin_release(change.made);
+}
+
 /* Swaps a composite that has no rule for what is wanted of it for its decomposition. */
 static smi_node *decompose(reversal *pass, smi_tape_entry *entry) {
     smi_builder *builder = &pass->call.builder;
@@ -105,7 +130,9 @@ static smi_node *decompose(reversal *pass, smi_tape_entry *entry) {
         return NULL;
     bool no_gradient = builder->no_gradient;
     builder->no_gradient = false;
+    origin_change change = enter_origin(builder, entry->node);
     entry->decomposition = smi_decompose(builder, entry->node);
+    leave_origin(builder, change);
     builder->no_gradient = no_gradient;
     return entry->decomposition;
 }
@@ -207,18 +234,13 @@ static void check_late_watches(reversal *pass) {
     smi_vector_free(&watches);
 }
 
-/* A node's gradient is traced in the node's name scope and at its source line. Metadata is about
- * the node alone, so an origin that has some is not passed on. */
 static void apply_rule(const smi_backward *backward) {
-    smi_builder *builder = backward->builder;
-    smi_origin *own = builder->origin, *forward = backward->node->origin;
-    if (forward && forward->slot_count == 0)
-        builder->origin = forward;
+    origin_change change = enter_origin(backward->builder, backward->node);
     if (smi_has_custom_rule(backward->node))
         smi_backward_composition(backward);
     else
         smi_backward_primitive(backward);
-    builder->origin = own;
+    leave_origin(backward->builder, change);
 }
 
 static void add_if_wanted(reversal *pass, const smi_node *node, smi_node *gradient) {

@@ -379,3 +379,41 @@ Test(gradient, survives_the_failure_of_any_allocation) {
     cr_expect_gt(failures, 5);
     test_close(device);
 }
+
+static void expect_scope(sm_tensor tensor, const char *expected) {
+    char *scope;
+    REQUIRE_OK(sm_scope_of(tensor, &scope));
+    cr_expect_str_eq(scope, expected);
+    sm_text_free(scope);
+}
+
+Test(gradient, takes_the_scope_and_line_of_its_op_but_not_the_metadata) {
+    sm_device *device = test_open("ref");
+    REQUIRE_OK(sm_set_nan_check(device, SM_NAN_CHECK_RESULTS));
+    sm_tensor w = parameter(device, 0);
+    sm_scope_begin("layer");
+    sm_set_source("model.f", 7);
+    sm_tensor root = sm_sqrt(w);
+    sm_set_source(NULL, 0);
+    sm_scope_end();
+    REQUIRE_OK(sm_set_metadata(root, "note", device, NULL));
+    sm_tensor gradient = grad(root, w);
+    expect_scope(gradient, "layer");
+    cr_expect_null(sm_metadata(gradient, "note"));
+    cr_expect_neq(sm_item(gradient, &(double){0}), SM_OK);
+    cr_expect(strstr(sm_error_message(), "model.f:7"), "%s", sm_error_message());
+    sm_clear_error();
+    test_close(device);
+}
+
+Test(gradient, of_a_decomposed_op_takes_its_scope_too) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = TENSOR(device, SM_F32, SM_DIMS(1, 1, 2, 1), 1, 2);
+    sm_tensor mask = sm_watch(TENSOR(device, SM_F32, SM_DIMS(1, 1, 2, 2), 0, 1, 2, 3));
+    sm_scope_begin("layer");
+    sm_tensor y =
+        sm_attention(x, x, x, &(sm_attention_options){sizeof(sm_attention_options), .mask = mask});
+    sm_scope_end();
+    expect_scope(grad(sm_sum(y, SM_ALL_AXES, false), mask), "layer");
+    test_close(device);
+}
