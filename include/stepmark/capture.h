@@ -72,7 +72,11 @@ SM_API sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor
 /* Does what tracing the step again on these inputs, sm_mark_step and sm_sync would do, with no
  * tracing and no hashing. It reads the present values of the live tensors that the step read, gives
  * new values to those that it kept or assigned, and draws fresh random numbers. Each input has the
- * type of the captured one, and is from sm_scalar if that was. Blocks as sm_sync does. */
+ * type of the captured one, and is from sm_scalar if that was. Blocks as sm_sync does.
+ *
+ * A run that is rejected changes no tensor and marks no step. Rejected or not, a run returns the
+ * thread's pending error and clears it, as sm_mark_step does. So after an earlier call's failure a
+ * sound run is marked, though not synced, and yet fails; sm_step_count tells the two apart. */
 SM_API sm_status sm_replay_run(sm_replay *replay, size_t count, const sm_tensor *inputs);
 
 /* The hash of the captured graph; zero for NULL. */

@@ -186,7 +186,10 @@ sm_status sm_replay_run(sm_replay *replay, size_t count, const sm_tensor *inputs
     smi_free(state.outputs);
     smi_free(state.targets);
     smi_free(state.values);
-    SMI_TRY(smi_call_end(&state.call));
+    /* A run stands for a mark, so it hands the pending error over even when it is rejected. Left
+     * pending, this failure would come back from the next run, which has been applied by then. */
+    if (smi_call_end(&state.call) != SM_OK)
+        return smi_error_take_pending();
     SMI_TRY(sm_mark_step(state.call.device));
     return sm_sync(state.call.device);
 }

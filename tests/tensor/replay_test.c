@@ -364,3 +364,20 @@ Test(replay, work_from_before_the_capture_stays_as_it_was_traced) {
     EXPECT_VALUES(x, 72);
     test_close(device);
 }
+
+Test(replay, a_rejected_run_leaves_no_error_for_the_next) {
+    sm_device *device = test_open("ref");
+    sm_tensor result;
+    sm_replay *replay = capture_doubling(device, &result);
+    cr_expect_eq(sm_replay_run(replay, 1, (sm_tensor[]){VECTOR(device, 1, 2)}), SM_ERROR_SHAPE);
+    REQUIRE_OK(sm_replay_run(replay, 1, (sm_tensor[]){VECTOR(device, 3)}));
+    EXPECT_VALUES(result, 6);
+
+    sm_add(VECTOR(device, 1, 2), VECTOR(device, 1, 2, 3));
+    cr_expect_eq(sm_replay_run(replay, 1, (sm_tensor[]){VECTOR(device, 4)}), SM_ERROR_SHAPE);
+    cr_expect_eq(sm_step_count(device), 3);
+    EXPECT_VALUES(result, 8);
+    REQUIRE_OK(sm_mark_step(device));
+    sm_replay_destroy(replay);
+    test_close(device);
+}
