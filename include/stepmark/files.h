@@ -5,6 +5,9 @@
  * crash. A load copies, so the file may be replaced at once. A failure names the file and the
  * cause: SM_ERROR_IO, SM_ERROR_FORMAT, SM_ERROR_LIMIT, or SM_ERROR_UNSUPPORTED for a dtype that
  * Stepmark or the format lacks.
+ *
+ * A save is a read, so it also reports a failed run, or SM_ERROR_INDEX, that the device has not yet
+ * reported, whichever tensors that touched. It then leaves the old file, and can be made again.
  */
 #ifndef STEPMARK_FILES_H
 #define STEPMARK_FILES_H

@@ -92,3 +92,17 @@ Test(file_writer, keeps_the_old_file_when_killed) {
     if (unnamed >= 0)
         close(unnamed);
 }
+
+Test(file_writer, an_unreported_index_fault_refuses_one_save_and_keeps_the_old_file) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor table = sm_keep(TENSOR(device, SM_F32, SM_DIMS(2), 1, 2));
+        REQUIRE_OK(sm_npy_save("file", table));
+        sm_assign(table, sm_take(table, TENSOR(device, SM_I32, SM_DIMS(2), 1, 5), 0));
+        REQUIRE_OK(sm_mark_step(device));
+        EXPECT_STATUS(sm_npy_save("file", table), SM_ERROR_INDEX, "out of range");
+        EXPECT_VALUES(sm_npy_load(device, "file"), 1, 2);
+        REQUIRE_OK(sm_npy_save("file", table));
+        EXPECT_VALUES(sm_npy_load(device, "file"), 2, 0);
+        cr_expect_eq(test_folder_count(), 1);
+    }
+}
