@@ -24,6 +24,14 @@ sm_status smi_cache_require(const sm_device *device, sm_hash hash, smi_cache_ent
                     hash.high, hash.low, device->name);
 }
 
+bool smi_cache_has_counted(const sm_device *device, sm_hash hash) {
+    const smi_cache_entry *entry = smi_cache_find(device, hash);
+    bool found = entry && entry->counted;
+    for (size_t i = 0; !found && i < device->cache->counted.count; i++)
+        found = smi_same_hash(device->cache->counted.items[i], hash);
+    return found;
+}
+
 static void remove_entry(sm_device *device, smi_cache_entry *entry) {
     HASH_DEL(device->cache->table, entry);
     DL_DELETE(device->cache->by_use, entry);
@@ -87,6 +95,10 @@ static void note_use(smi_cache *cache, smi_cache_entry *entry, sm_graph *trace) 
 sm_status smi_cache_get(sm_device *device, sm_sync_event *event, sm_graph *trace, smi_graph *graph,
                         smi_program **program) {
     smi_cache *cache = device->cache;
+    bool counts = event->cause != SM_CAUSE_NONE && device->settings.strict.max_graphs > 0;
+    bool is_one_more = counts && !smi_cache_has_counted(device, event->hash);
+    if (is_one_more && !smi_vector_reserve(&cache->counted, 1))
+        return SM_ERROR_MEMORY;
     smi_cache_entry *entry = smi_cache_find(device, event->hash);
     if (entry && !smi_graph_equal(entry->trace->flat, trace->flat)) { /* a collision */
         remove_entry(device, entry);
@@ -109,9 +121,10 @@ sm_status smi_cache_get(sm_device *device, sm_sync_event *event, sm_graph *trace
     if (event->cause != SM_CAUSE_NONE) {
         smi_counter_add(&device->counters, SMI_COUNTER_CACHE_HITS, !event->compiled);
         smi_graph_record_tally((*slot)->record)->cause = event->cause;
-        cache->counted_graphs += !entry->counted;
-        entry->counted = true;
     }
+    if (is_one_more)
+        cache->counted.items[cache->counted.count++] = event->hash;
+    entry->counted |= counts;
     note_use(cache, entry, trace);
     if (HASH_COUNT(cache->table) > cache->capacity)
         evict(device, cache->by_use);
@@ -130,6 +143,8 @@ sm_status smi_cache_open(sm_device *device) {
 void smi_cache_close(sm_device *device) {
     while (device->cache && device->cache->by_use)
         remove_entry(device, device->cache->by_use);
+    if (device->cache)
+        smi_vector_free(&device->cache->counted);
     smi_free(device->cache);
     device->cache = NULL;
 }

@@ -17,7 +17,7 @@ typedef struct smi_cache_entry {
     sm_sync_event compile; /* the latest of either program */
     uint64_t serial;       /* order of first compile */
     bool was_evicted;      /* and then compiled again */
-    bool counted;          /* against strict mode's number of graphs */
+    bool counted;          /* known to be among the cache's `counted` */
 
     struct smi_cache_entry *prev, *next;
     UT_hash_handle hh;
@@ -31,7 +31,8 @@ typedef struct smi_cache {
     int64_t capacity;
     uint64_t last_serial;
     sm_hash last_compiled;
-    size_t counted_graphs; /* synced since strict mode was last set */
+    /* The graphs synced since strict mode's limit was set, evicted or not; empty with no limit. */
+    SMI_VECTOR(sm_hash) counted;
     sm_hash evicted[SMI_REMEMBERED_EVICTIONS];
 } smi_cache;
 
@@ -47,6 +48,9 @@ smi_cache_entry *smi_cache_find(const sm_device *device, sm_hash hash);
 
 /* The same, for a hash from the user. */
 sm_status smi_cache_require(const sm_device *device, sm_hash hash, smi_cache_entry **entry);
+
+/* Whether a graph counts against strict mode's limit already. */
+bool smi_cache_has_counted(const sm_device *device, sm_hash hash);
 
 /* Finds or compiles the program of `graph`, which is that of `trace` or a widening of it, and sets
  * `event->compiled`. The program is borrowed until the next call. A failure changes nothing. */

@@ -39,7 +39,7 @@ sm_status sm_set_strict(sm_device *device, const sm_strict_options *options) {
     SMI_TRY(smi_report("set_strict", smi_sized_read(&strict, sizeof strict, options, "options")));
     SMI_TRY(smi_report("set_strict", smi_device_lock(device)));
     device->settings.strict = strict;
-    device->cache->counted_graphs = 0;
+    device->cache->counted.count = 0;
     for (smi_cache_entry *entry = device->cache->by_use; entry; entry = entry->next)
         entry->counted = false;
     smi_device_unlock(device);
@@ -61,10 +61,7 @@ sm_status smi_strict_check_read(const sm_device *device, size_t count, smi_node 
 
 sm_status smi_strict_check_graph(const sm_device *device, sm_hash hash, const sm_graph *trace) {
     size_t most = device->settings.strict.max_graphs;
-    if (most == 0 || device->cache->counted_graphs < most)
-        return SM_OK;
-    const smi_cache_entry *entry = smi_cache_find(device, hash);
-    if (entry && entry->counted)
+    if (most == 0 || device->cache->counted.count < most || smi_cache_has_counted(device, hash))
         return SM_OK;
     smi_text text = {0};
     char *difference;

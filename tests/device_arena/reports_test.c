@@ -199,6 +199,20 @@ Test(strict, one_graph_too_many_is_an_error_that_says_how_it_differs) {
     test_close(device);
 }
 
+Test(strict, a_graph_that_was_evicted_counts_once) {
+    setenv("STEPMARK_PROGRAM_CACHE", "2", 1);
+    sm_device *device = test_open("ref");
+    sm_set_strict(device, &(sm_strict_options){sizeof(sm_strict_options), .max_graphs = 3});
+    const int lengths[] = {1, 2, 3, 1, 2, 3, 3};
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
+        EXPECT_VALUES(sm_sum(sm_ones(device, SM_F32, SM_DIMS(lengths[i] + 1)), SM_ALL_AXES, false),
+                      lengths[i] + 1);
+    EXPECT_COUNTER(device, "compiles", 6);
+    EXPECT_STATUS(sm_item(sm_negative(VECTOR(device, 1)), &(double){0}), SM_ERROR_LIMIT,
+                  "graphs is 3");
+    test_close(device);
+}
+
 Test(growth, a_loop_that_never_marks_is_stopped_with_the_cure) {
     setenv("STEPMARK_MAX_UNMARKED_NODES", "1000", 1);
     sm_device *device = test_open("ref");
