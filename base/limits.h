@@ -52,9 +52,12 @@ enum {
     /* Nodes traced and still held since the last mark, unless STEPMARK_MAX_UNMARKED_NODES says
      * otherwise. They take about 1 GiB, and are far more than any real step has. */
     SMI_MAX_UNMARKED_NODES = 1 << 23,
-    /* From this many on, also the data taken on since the mark: 1 / this of the host's memory. */
-    SMI_MANY_UNMARKED_NODES = 1 << 17,
+    /* Data taken on since the mark that no live tensor accounts for: 1 / this of the memory. */
     SMI_UNMARKED_MEMORY_DIVISOR = 4,
+    /* That limit is for loops. One large step is told from them by having fewer nodes than the
+     * first of these, and fewer copies from the host, and fewer early reads, than the second. */
+    SMI_MANY_UNMARKED_NODES = 1 << 17,
+    SMI_MANY_UNMARKED_TRANSFERS = 16,
 };
 
 /* Weight files. */

@@ -5,6 +5,7 @@ sources += files(
   'error.c',
   'file.c',
   'events.c',
+  'host_memory.c',
   'memory.c',
   'process.c',
   'registry.c',

@@ -24,8 +24,14 @@ typedef struct {
     sm_strict_options strict;
     sm_sync_callback sync_callback;
     void *sync_context;
-    int64_t max_unmarked_nodes;
+    int64_t max_unmarked_nodes, max_unmarked_bytes;
 } smi_settings;
+
+/* How data has come to the step being traced. */
+typedef struct {
+    int64_t reads, uploads, uploaded_bytes;
+    int64_t accounted_bytes; /* of live tensors and the workspace, when last added up; or 0 */
+} smi_intake;
 
 /* The early reads of the step being traced. */
 typedef struct {
@@ -61,6 +67,7 @@ struct sm_device {
     uint64_t step;
     uint64_t mark_serial; /* the last node made before this step */
     int64_t bytes_at_mark;
+    smi_intake intake;
     smi_step_settings step_settings;
     uint64_t random_seed, random_counter;
 

@@ -3,6 +3,7 @@
 #include "device_arena/cut.h"
 
 #include "device_arena/effects.h"
+#include "device_arena/growth.h"
 #include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
 #include "device_arena/speculation.h"
@@ -188,6 +189,8 @@ static void attach_to_nodes(sm_device *device, smi_cut *cut) {
 static sm_status cut_trace(sm_device *device, sm_cause cause, sm_graph *trace) {
     /* An early cut is synced at once, so it can as well be hashed here, for speculation. */
     bool early = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
+    if (early)
+        SMI_TRY(smi_growth_admit_read(device));
     sm_hash hash = early ? hash_trace(device, trace) : (sm_hash){0, 0};
     smi_graph *widened = NULL;
     if (early && smi_speculation_add_outputs(device, hash, trace->flat))
@@ -255,6 +258,7 @@ sm_status smi_cut_step(sm_device *device) {
         end_history(device, handle);
     device->early_reads.count = 0;
     device->bytes_at_mark = smi_counter_get(&device->counters, SMI_COUNTER_BYTES_IN_USE);
+    device->intake = (smi_intake){0};
     device->mark_serial = device->nodes.last_serial;
     smi_observe_span(device, "mark", device->step, start);
     device->step++;

@@ -1,43 +1,84 @@
 /* The limits on one step's unmarked work, and the report that shows where it is. */
 #include "device_arena/growth.h"
 
+#include "base/host_memory.h"
 #include "base/text.h"
 #include "device_arena/value.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #define CURE                                                                                       \
     "Call sm_mark_step and sm_sync once in each turn of the loop; sm_live_tensor_report shows "    \
     "which tensors hold the work"
 
-static int64_t unmarked_bytes_limit(void) {
-    static _Atomic int64_t limit;
-    if (limit == 0) {
-        int64_t pages = sysconf(_SC_PHYS_PAGES);
-        limit = pages > 0 ? pages * sysconf(_SC_PAGESIZE) / SMI_UNMARKED_MEMORY_DIVISOR : INT64_MAX;
-    }
-    return limit;
+void smi_growth_open(sm_device *device) {
+    /* Whoever has raised the limit on nodes means to have a huge step. */
+    bool is_raised = device->settings.max_unmarked_nodes > SMI_MAX_UNMARKED_NODES;
+    device->settings.max_unmarked_bytes =
+        is_raised ? INT64_MAX : smi_host_memory_bytes() / SMI_UNMARKED_MEMORY_DIVISOR;
+    device->intake = (smi_intake){0};
+}
+
+static int64_t unmarked_nodes(const sm_device *device) {
+    return (int64_t)SMI_MIN(device->nodes.node_count,
+                            device->nodes.last_serial - device->mark_serial);
+}
+
+/* The memory that a mark would leave in use. A pending tensor counts with the size that it will
+ * have, which makes up for the data that it is converted or updated from. */
+static int64_t accounted_bytes(sm_device *device) {
+    int64_t bytes = (int64_t)smi_pool_workspace_bytes(device);
+    for (const smi_handle *live = NULL; (live = smi_handle_next_live(device, live));)
+        if (__builtin_add_overflow(bytes, smi_type_bytes(smi_node_type(live->node)), &bytes))
+            return INT64_MAX;
+    return bytes;
+}
+
+static sm_status check_bytes(sm_device *device) {
+    smi_intake *intake = &device->intake;
+    int64_t limit = device->settings.max_unmarked_bytes, nodes = unmarked_nodes(device);
+    int64_t in_use = smi_counter_get(&device->counters, SMI_COUNTER_BYTES_IN_USE);
+    int64_t bytes = in_use - device->bytes_at_mark;
+    /* A few reads may keep much, as the forward pass of a large model does. */
+    if (nodes <= SMI_MANY_UNMARKED_NODES && intake->reads < SMI_MANY_UNMARKED_TRANSFERS)
+        bytes = intake->uploads < SMI_MANY_UNMARKED_TRANSFERS
+                    ? 0
+                    : SMI_MIN(bytes, intake->uploaded_bytes);
+    /* The last sum is tried first, or loading many tensors would take quadratic time. */
+    if (bytes <= limit || in_use - intake->accounted_bytes <= limit)
+        return SM_OK;
+    intake->accounted_bytes = accounted_bytes(device);
+    bytes = SMI_MIN(bytes, in_use - intake->accounted_bytes);
+    if (bytes <= limit)
+        return SM_OK;
+    return smi_fail(SM_ERROR_LIMIT,
+                    "step %" PRIu64 " on %s has grown to %" PRId64 " nodes and %" PRId64
+                    " bytes with no mark. " CURE ", and data given to sm_keep does not count",
+                    device->step, device->name, nodes, bytes);
 }
 
 sm_status smi_growth_check(sm_device *device) {
-    int64_t nodes =
-        (int64_t)SMI_MIN(device->nodes.node_count, device->nodes.last_serial - device->mark_serial);
-    if (nodes > device->settings.max_unmarked_nodes)
+    if (unmarked_nodes(device) > device->settings.max_unmarked_nodes)
         return smi_fail(SM_ERROR_LIMIT,
                         "step %" PRIu64 " on %s has grown past %" PRId64
                         " nodes with no mark. " CURE
                         ", and STEPMARK_MAX_UNMARKED_NODES raises the limit",
                         device->step, device->name, device->settings.max_unmarked_nodes);
-    int64_t bytes =
-        smi_counter_get(&device->counters, SMI_COUNTER_BYTES_IN_USE) - device->bytes_at_mark;
-    /* Whoever has raised the limit means to have a huge step. */
-    if (nodes > SMI_MANY_UNMARKED_NODES && bytes > unmarked_bytes_limit() &&
-        device->settings.max_unmarked_nodes <= SMI_MAX_UNMARKED_NODES)
-        return smi_fail(SM_ERROR_LIMIT,
-                        "step %" PRIu64 " on %s has grown to %" PRId64 " nodes and %" PRId64
-                        " bytes with no mark. " CURE,
-                        device->step, device->name, nodes, bytes);
+    return unmarked_nodes(device) > SMI_MANY_UNMARKED_NODES ? check_bytes(device) : SM_OK;
+}
+
+sm_status smi_growth_admit_upload(sm_device *device, size_t bytes) {
+    SMI_TRY(check_bytes(device));
+    smi_intake *intake = &device->intake;
+    intake->uploads++;
+    if (__builtin_add_overflow(intake->uploaded_bytes, bytes, &intake->uploaded_bytes))
+        intake->uploaded_bytes = INT64_MAX;
+    return SM_OK;
+}
+
+sm_status smi_growth_admit_read(sm_device *device) {
+    SMI_TRY(check_bytes(device));
+    device->intake.reads++;
     return SM_OK;
 }
 

@@ -191,6 +191,10 @@ sm_status smi_pool_workspace(sm_device *device, size_t bytes, smi_buffer **buffe
     return SM_OK;
 }
 
+size_t smi_pool_workspace_bytes(const sm_device *device) {
+    return device->pool->workspace ? device->pool->workspace->bytes_in_use : 0;
+}
+
 void smi_pool_tick(sm_device *device) {
     if (++device->pool->clock % IDLE_TICKS == 0)
         trim(device, IDLE_TICKS);

@@ -41,6 +41,9 @@ void smi_pool_give_back(sm_device *device, smi_buffer *buffer);
 /* The block that all programs share for their intermediates, grown to at least `bytes`. */
 sm_status smi_pool_workspace(sm_device *device, size_t bytes, smi_buffer **buffer);
 
+/* What the workspace adds to the bytes in use. */
+size_t smi_pool_workspace_bytes(const sm_device *device);
+
 /* Advances the pool's clock, at a mark or a run, and frees what has been idle for long. */
 void smi_pool_tick(sm_device *device);
 

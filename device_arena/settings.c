@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "device_arena/cache.h"
 #include "device_arena/explain.h"
+#include "device_arena/growth.h"
 
 #include <inttypes.h>
 
@@ -16,6 +17,7 @@ sm_status smi_settings_open(sm_device *device) {
     SMI_TRY(smi_environment_integer("STEPMARK_MAX_UNMARKED_NODES", 1, SMI_MAX_GRAPH_NODES, &nodes));
     device->settings = (smi_settings){
         .speculates = speculates != 0, .explains = explains != 0, .max_unmarked_nodes = nodes};
+    smi_growth_open(device);
     return SM_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Getting data into tensors and out of them. */
 #include "tensor/transfer.h"
 
+#include "device_arena/growth.h"
 #include "device_arena/sync.h"
 #include "tensor/call.h"
 
@@ -10,7 +11,8 @@
 
 static smi_node *upload(smi_call *call, smi_type type, smi_chunk_source *source, void *context) {
     smi_node *node = smi_input(&call->builder, type);
-    if (!node)
+    if (!node ||
+        !smi_build_try(&call->builder, smi_growth_admit_upload(call->device, smi_type_bytes(type))))
         return NULL;
     node->value = smi_value_create(type);
     sm_status status =

@@ -101,17 +101,59 @@ Test(limits, on_the_nodes_of_a_graph_and_of_a_history) {
     EXPECT_STATUS(smi_report(NULL, builder.status), SM_ERROR_LIMIT, "more than 67108864 nodes");
 }
 
+enum { BATCH_BYTES = 1024, ALLOWED_BATCHES = 2 * SMI_MANY_UNMARKED_TRANSFERS };
+
+static sm_tensor batch(void) {
+    static const float zeros[BATCH_BYTES / sizeof(float)];
+    return sm_from_host(device, SM_F32, SM_DIMS(SMI_COUNT(zeros)), zeros);
+}
+
+static void expect_too_much_data(void) {
+    EXPECT_STATUS(sm_mark_step(device), SM_ERROR_LIMIT, "bytes with no mark. Call sm_mark_step");
+    REQUIRE_OK(sm_sync(device));
+    REQUIRE_OK(sm_wait(device));
+    REQUIRE_OK(sm_check(sm_negative(batch())));
+    REQUIRE_OK(sm_mark_step(device));
+}
+
 Test(limits, on_the_data_of_a_loop_that_never_marks) {
     cr_expect_eq(device->settings.max_unmarked_nodes, SMI_MAX_UNMARKED_NODES);
-    sm_tensor x = sm_keep(VECTOR(device, 1));
-    device->bytes_at_mark -=
-        sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / SMI_UNMARKED_MEMORY_DIVISOR;
+    cr_expect_gt(device->settings.max_unmarked_bytes, 0);
+    cr_expect_leq(device->settings.max_unmarked_bytes,
+                  sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / SMI_UNMARKED_MEMORY_DIVISOR);
+    device->settings.max_unmarked_bytes = (int64_t)ALLOWED_BATCHES * BATCH_BYTES;
+    sm_tensor x = sm_keep(batch());
+    REQUIRE_OK(sm_mark_step(device));
     int turns = 0;
+    while (turns < 2 * ALLOWED_BATCHES && sm_assign(x, sm_add(x, batch())) == SM_OK)
+        turns++;
+    cr_expect_eq(turns, ALLOWED_BATCHES + 1);
+    expect_too_much_data();
+
+    turns = 0;
+    while (turns < 2 * ALLOWED_BATCHES && sm_sync_tensors(1, (sm_tensor[]){sm_abs(x)}) == SM_OK)
+        turns++;
+    cr_expect_eq(turns, ALLOWED_BATCHES + 1);
+    expect_too_much_data();
+
+    /* One large value makes no loop, until there are many nodes too. */
+    REQUIRE_OK(sm_sync_tensors(1, (sm_tensor[]){sm_tile(x, SM_DIMS(2L * ALLOWED_BATCHES))}));
+    turns = 0;
     while (turns < 2 * SMI_MANY_UNMARKED_NODES && sm_assign(x, sm_negative(x)) == SM_OK)
         turns++;
-    cr_expect_eq(turns, SMI_MANY_UNMARKED_NODES - 1);
+    cr_expect_eq(turns, SMI_MANY_UNMARKED_NODES - 2); /* `x` and that value have a node each */
     EXPECT_STATUS(sm_mark_step(device), SM_ERROR_LIMIT, "bytes with no mark. Call sm_mark_step");
     REQUIRE_OK(sm_check(sm_negative(x)));
+}
+
+Test(limits, on_unmarked_data_spare_a_checkpoint_and_a_data_set) {
+    device->settings.max_unmarked_bytes = 2L * BATCH_BYTES;
+    for (int i = 0; i < 2000; i++)
+        sm_keep(i % 2 ? batch() : sm_negative(batch()));
+    REQUIRE_OK(sm_mark_step(device));
+    for (int i = 0; i < SMI_MANY_UNMARKED_TRANSFERS; i++)
+        batch();
+    REQUIRE_OK(sm_mark_step(device));
 }
 
 Test(limits, on_the_arguments_of_ops) {
