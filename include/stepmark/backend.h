@@ -59,7 +59,8 @@ typedef struct {
     bool (*claims)(void *device, const sm_graph *graph, size_t node);
 
     /* Makes a program of a graph. The graph is lent until `destroy`, and that of `claims` for the
-     * call; retaining either has no effect. Its nodes have no scopes or metadata. */
+     * call; to hold either for longer, retain it and later release it. Its nodes have no scopes or
+     * metadata. */
     sm_status (*compile)(void *device, const sm_graph *graph, sm_compilation *compilation,
                          void **program);
     /* Runs a program, and returns when its outputs are complete. */

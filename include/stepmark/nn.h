@@ -2,7 +2,8 @@
  *
  * The float operands of a layer share one dtype, which is also the result's; half types are
  * computed in f32. An optional tensor may be SM_NO_TENSOR, and `options` may be NULL. A fraction,
- * such as an epsilon, is an input of the graph, so changing it compiles nothing.
+ * such as an epsilon, is an input of the graph, so changing it compiles nothing, except
+ * that a `label_smoothing` of 0 has a graph of its own.
  */
 #ifndef STEPMARK_NN_H
 #define STEPMARK_NN_H
