@@ -30,7 +30,7 @@ static sm_status step_to(smi_writer *writer, char *path) {
         errno = *name ? ENAMETOOLONG : slash ? EISDIR : ENOENT;
         return smi_file_fail_errno("create the file");
     }
-    snprintf(writer->name, sizeof writer->name, "%s", name);
+    memcpy(writer->name, name, strlen(name) + 1);
     if (slash)
         slash[1] = '\0';
     int folder = openat(writer->folder, slash ? path : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
