@@ -20,6 +20,12 @@ static inline bool smi_axes_has(smi_axes axes, int axis) {
     return axes >> axis & 1U;
 }
 
+/* Whether just one of an axis and the next is in the set. This tests one bit, since GCC 12 at -O1
+ * miscompiles the comparison of two. */
+static inline bool smi_axes_part_after(smi_axes axes, int axis) {
+    return smi_axes_has(axes ^ axes >> 1, axis);
+}
+
 static inline int64_t smi_type_size(smi_type type) {
     int64_t size = 1;
     for (int axis = 0; axis < type.rank; axis++)

@@ -115,8 +115,7 @@ static sm_status check_box(const smi_kernel *kernel) {
         SMI_CHECK(loop->extents[axis] > 1, "a loop has an axis shorter than 2");
         points *= loop->extents[axis];
         row_length *= smi_axes_has(loop->row_axes, axis) ? loop->extents[axis] : 1;
-        /* One test of a bit, since GCC 12 at -O1 miscompiles the comparison of two here. */
-        bool apart = axis == 0 || smi_axes_has(loop->row_axes ^ loop->row_axes << 1, axis);
+        bool apart = axis == 0 || smi_axes_part_after(loop->row_axes, axis - 1);
         for (const smi_access *access = loop->accesses;
              !apart && access < loop->accesses + loop->access_count; access++)
             apart = access->strides[axis - 1] != access->strides[axis] * loop->extents[axis];

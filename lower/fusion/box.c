@@ -198,7 +198,7 @@ void smi_box_order_by(smi_box *box, uint32_t index) {
     for (int sorted = 1; sorted < frame->rank; sorted++) {
         for (int axis = sorted - 1; axis >= 0 && key[axis] < key[axis + 1]; axis--) {
             swap_with_next(frame->extents, axis);
-            if (smi_axes_has(frame->row_axes, axis) != smi_axes_has(frame->row_axes, axis + 1))
+            if (smi_axes_part_after(frame->row_axes, axis))
                 frame->row_axes ^= 3U << axis;
             for (size_t each = 0; each < box->accesses.count; each++)
                 swap_with_next(box->accesses.items[each].strides, axis);
@@ -213,7 +213,7 @@ static bool merges_with_next(const smi_box *box, int axis) {
         if (strides[axis] != strides[axis + 1] * frame->extents[axis + 1])
             return false;
     }
-    return smi_axes_has(frame->row_axes, axis) == smi_axes_has(frame->row_axes, axis + 1);
+    return !smi_axes_part_after(frame->row_axes, axis);
 }
 
 static void remove_axis(int64_t values[SMI_LOOP_MAX_RANK], int axis) {
