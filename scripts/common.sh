@@ -31,6 +31,8 @@ is_present() {
     abigail-tools) command -v abidiff ;;
     binutils) command -v nm ;;
     ninja-build) command -v ninja ;;
+    # Without it Meson installs into lib64, where nothing on Debian looks.
+    dpkg-dev) [ ! -f /etc/debian_version ] || command -v dpkg-architecture ;;
     uthash-dev) compiles_with "${CC:-cc}" c uthash.h ;;
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libvulkan-dev) compiles_with "${CC:-cc}" c vulkan/vulkan_core.h ;;
@@ -80,7 +82,7 @@ require() {
 
 # shellcheck disable=SC2034
 library_packages=(gcc libc6-dev meson ninja-build pkg-config libxxhash-dev uthash-dev libjansson-dev
-    libvulkan-dev spirv-headers)
+    libvulkan-dev spirv-headers dpkg-dev)
 example_packages=(zlib1g-dev dataset-fashion-mnist)
 # shellcheck disable=SC2034
 test_packages=("${example_packages[@]}" libcriterion-dev binutils g++ clang python3
