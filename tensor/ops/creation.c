@@ -65,6 +65,14 @@ sm_tensor sm_full_like(sm_tensor x, double value) {
     return filled_like("full_like", x, (filling){value, .baked = false});
 }
 
+sm_tensor sm_empty(sm_device *device, sm_dtype dtype, sm_dims shape) {
+    return filled("empty", device, dtype, shape, (filling){0, .baked = true});
+}
+
+sm_tensor sm_empty_like(sm_tensor x) {
+    return filled_like("empty_like", x, (filling){0, .baked = true});
+}
+
 /* 0 to count - 1, in any number. */
 static smi_node *count_up(smi_builder *builder, sm_dtype dtype, int64_t count) {
     smi_type type = {smi_counting_dtype(count), 1, &count};

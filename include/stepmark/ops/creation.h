@@ -16,6 +16,10 @@ SM_API sm_tensor sm_zeros_like(sm_tensor x);
 SM_API sm_tensor sm_ones_like(sm_tensor x);
 SM_API sm_tensor sm_full_like(sm_tensor x, double value);
 
+/* For tensors that will be overwritten. They hold zeros: no op ever shows uninitialized memory. */
+SM_API sm_tensor sm_empty(sm_device *device, sm_dtype dtype, sm_dims shape);
+SM_API sm_tensor sm_empty_like(sm_tensor x);
+
 /* start, start + step, and so on, short of `stop`: ceil((stop - start) / step) numbers, or none. */
 SM_API sm_tensor sm_arange(sm_device *device, sm_dtype dtype, double start, double stop,
                            double step);
