@@ -150,6 +150,12 @@ static sm_status record_argument(recorder *state, size_t index) {
         return smi_fail(SM_ERROR_ARGUMENT,
                         "input %zu is the result of an op (%s); expected data or an sm_scalar",
                         index, smi_ops[node->op].name);
+    /* An input is known by what it holds now, so what it held before would stay as traced. */
+    if (smi_handle_find(state->device, state->arguments[index].id)->assigned)
+        return smi_fail(SM_ERROR_ARGUMENT,
+                        "the step assigned to input %zu, which a replay would not; give it its "
+                        "value before the capture begins",
+                        index);
     for (size_t other = 0; other < index; other++)
         if (smi_node_resolve(state->argument_nodes[other]) == node)
             return smi_fail(SM_ERROR_ARGUMENT, "inputs %zu and %zu are the same", other, index);

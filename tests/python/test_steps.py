@@ -153,6 +153,8 @@ def test_a_replay_tells_its_arguments_from_equal_tensors(counted):
     assert [combine(x, x).item(), combine(x + 1, x + 2).item()] == [111, 132]
     with pytest.raises(ValueError, match="assigned to an argument"):
         sm.replayed(lambda a: a.assign(a + 1))(x)
+    with pytest.raises(ValueError, match="assigned to input 0"):
+        sm.replayed(lambda a: (a + 1, a.assign(sm.asarray([5.0])))[0])(x)
     with pytest.raises(ValueError, match="watched"):
         sm.replayed(sm.exp)(sm.nn.Parameter(x))
 

@@ -207,6 +207,24 @@ Test(replay, a_step_that_is_discarded_or_sets_the_seed_it_already_has_is_refused
     test_close(device);
 }
 
+Test(replay, a_step_that_assigns_to_one_of_its_inputs_is_refused) {
+    for (int kind = 0; kind < 4; kind++) {
+        bool is_scalar = kind & 1, is_made_early = kind & 2;
+        sm_device *device = test_open("ref");
+        sm_tensor total = sm_keep(VECTOR(device, 3));
+        if (!is_made_early)
+            REQUIRE_OK(sm_capture_begin(device));
+        sm_tensor input = is_scalar ? test_number(device, 4) : VECTOR(device, 4);
+        if (is_made_early)
+            REQUIRE_OK(sm_capture_begin(device));
+        sm_assign(total, sm_add(total, input));
+        sm_assign(input, is_scalar ? test_number(device, 0) : VECTOR(device, 0));
+        expect_refusal(device, 1, &input, "assigned to input 0");
+        EXPECT_VALUES(total, 7);
+        test_close(device);
+    }
+}
+
 typedef struct {
     sm_device *device;
     sm_tensor older, newer, result;
