@@ -206,7 +206,7 @@ static sm_status record_claims(recorder *state) {
         const smi_node *now = node_of(state->device, held.tensor);
         bool changed = now && now->value != value;
         standing rank = standing_of(smi_handle_find(state->device, held.tensor));
-        if (held.is_live && rank != HOLDER_UNUSED && (changed || !is_argument(state, held.tensor)))
+        if (held.is_live && rank != HOLDER_UNUSED && !is_argument(state, held.tensor))
             SMI_TRY(add_claim(state, value, (claim){SMI_FROM_TENSOR, held.tensor, rank, changed}));
     }
     record_fixed_uses(state);
