@@ -10,12 +10,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from run import isolate
+from report import ratio_cells
+from run import isolate, time_steps
 
 SECONDS = 0.5
 """For each op in each run."""
@@ -51,12 +51,11 @@ def make_steps(library: Any, layers: Any, top_k: Any) -> Steps:
 
 def stepmark_steps() -> Steps:
     import stepmark as sm
+    from peer_stepmark import finish_step
 
     def run(trace: Callable[[], object]) -> object:
         result = trace()  # held, so that the step computes it
-        sm.mark_step()
-        sm.sync()
-        sm.wait()
+        finish_step()
         return result
 
     return {name: partial(run, trace) for name, trace in make_steps(sm, sm.nn, sm.top_k).items()}
@@ -72,13 +71,10 @@ CONTENDERS = {"stepmark": stepmark_steps, "torch": torch_steps}
 
 
 def median_ms(step: Callable[[], object]) -> float:
-    step()
-    times = []
-    end = time.perf_counter() + SECONDS
-    while (start := time.perf_counter()) < end:
+    def without_result() -> None:
         step()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times)
+
+    return float(time_steps(without_result, sys.maxsize, SECONDS)["median_step_ms"])
 
 
 def measure(contender: str) -> None:
@@ -94,10 +90,9 @@ def compare(rounds: int) -> None:
         for _ in range(rounds)
     ]
     for op in pairs[0][0]:
-        ratios = [theirs[op] / ours[op] for ours, theirs in pairs]
+        ratio, spread = ratio_cells([theirs[op] / ours[op] for ours, theirs in pairs])
         own_ms = statistics.median(ours[op] for ours, _ in pairs)
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"{op:34}{own_ms:8.2f} ms, ratio {statistics.median(ratios):.2f} ({spread})")
+        print(f"{op:34}{own_ms:8.2f} ms, ratio {ratio}  {spread}")
 
 
 def main() -> None:
