@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "device_arena/handles.h"
 #include "ir/flatten.h"
-#include "lower/backend.h"
+#include "lower/backend/backend.h"
 
 #include <pthread.h>
 #include <stepmark/capture.h>

@@ -7,7 +7,7 @@
 #include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
 #include "device_arena/speculation.h"
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 
 static void add_output(smi_flattener *flattener, smi_node *node) {
     node = smi_node_resolve(node);

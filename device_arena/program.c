@@ -2,7 +2,7 @@
 #include "device_arena/program.h"
 
 #include "base/error.h"
-#include "lower/decompose.h"
+#include "lower/backend/decompose.h"
 
 static void free_program(smi_program *program) {
     smi_compilation_free(&program->compilation);

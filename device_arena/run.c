@@ -3,7 +3,7 @@
 
 #include "device_arena/profile/observer.h"
 #include "device_arena/program.h"
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 
 #include <inttypes.h>
 

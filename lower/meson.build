@@ -1,38 +1,6 @@
-sources += files(
-  'backend.c',
-  'binder.c',
-  'check/kernel.c',
-  'check/plan.c',
-  'commands/describe.c',
-  'commands/merge.c',
-  'commands/order.c',
-  'commands/overwrites.c',
-  'commands/pack.c',
-  'commands/schedule.c',
-  'commands/share.c',
-  'commands/tenancy.c',
-  'compilation.c',
-  'custom.c',
-  'decompose.c',
-  'execution.c',
-  'export.c',
-  'fusion/box.c',
-  'fusion/emit.c',
-  'fusion/fuse.c',
-  'fusion/groups.c',
-  'fusion/traits.c',
-  'graph_handle.c',
-  'host_kernel.c',
-  'listing.c',
-  'passes/fold.c',
-  'passes/index_table.c',
-  'passes/rewriter.c',
-  'passes/simplify.c',
-  'plan.c',
-  'print.c',
-  'timings.c',
-)
-
+subdir('graph')
+subdir('backend')
+subdir('compiler')
 subdir('cpu')
 subdir('ref')
 subdir('vulkan')

@@ -2,7 +2,7 @@
  * graph that some tensors would be cut into. */
 #include "device_arena/cut.h"
 #include "device_arena/effects.h"
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 #include "tensor/call.h"
 
 #include <stepmark/export.h>

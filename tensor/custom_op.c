@@ -1,7 +1,7 @@
 /* Tracing a custom op: its shape rule, its node, and its gradient as a user's rule around it. */
 #include "base/registry.h"
 #include "device_arena/effects.h"
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 #include "tensor/call.h"
 
 #include <stepmark/gradient.h>

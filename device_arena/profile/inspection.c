@@ -6,7 +6,7 @@
  */
 #include "device_arena/profile/inspection.h"
 
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 #include "lower/ref/inspect.h"
 
 #include <inttypes.h>

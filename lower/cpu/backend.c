@@ -1,9 +1,9 @@
 /* The cpu back end: lowers a graph, prepares a routine for each command, and runs them in order. */
 #include "base/thread_pool.h"
-#include "lower/binder.h"
+#include "lower/backend/custom.h"
+#include "lower/compiler/binder.h"
 #include "lower/cpu/native/site.h"
 #include "lower/cpu/routine.h"
-#include "lower/custom.h"
 
 #include <fenv.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
  * there once all else is done, so any output may share any input's buffer.
  */
 #include "base/error.h"
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 #include "lower/ref/inspect.h"
 #include "lower/ref/program.h"
 

@@ -1,7 +1,7 @@
 /* Sends each node to the loop that computes it, and computes leaves and elementwise ops. */
 #include "lower/ref/evaluate.h"
 
-#include "lower/custom.h"
+#include "lower/backend/custom.h"
 
 smi_ref_array smi_ref_value(const smi_ref_run *run, uint32_t position) {
     smi_graph_node node = smi_graph_at(run->graph, position);

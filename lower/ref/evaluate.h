@@ -3,7 +3,7 @@
 #define SMI_LOWER_REF_EVALUATE_H
 
 #include "base/compiler.h"
-#include "lower/backend.h"
+#include "lower/backend/backend.h"
 #include "lower/ref/element.h"
 
 /* A row-major array in host memory. */

@@ -1,6 +1,6 @@
 /* What is named as the difference between two graphs, and which graph is nearest. */
 #include "ir/difference.h"
-#include "lower/graph_handle.h"
+#include "lower/graph/handle.h"
 #include "tests/ir/graph_text.h"
 #include "tests/properties/random_graph.h"
 

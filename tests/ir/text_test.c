@@ -1,7 +1,7 @@
 /* The stored text form, and the exports that are written from it. */
 #include "base/memory.h"
 #include "ir/print.h"
-#include "lower/graph_handle.h"
+#include "lower/graph/handle.h"
 #include "tests/ir/graph_text.h"
 #include "tests/properties/random_graph.h"
 

@@ -3,7 +3,7 @@
 
 #include "ir/flatten.h"
 #include "ir/print.h"
-#include "lower/decompose.h"
+#include "lower/backend/decompose.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

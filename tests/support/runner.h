@@ -5,7 +5,7 @@
 #define TESTS_SUPPORT_RUNNER_H
 
 #include "ir/build.h"
-#include "lower/backend.h"
+#include "lower/backend/backend.h"
 #include "tests/support/generator.h"
 
 /* Nodes, and the data of the inputs among them. It must not move between begin and end. */

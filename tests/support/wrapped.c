@@ -1,7 +1,7 @@
 /* The wrapped back end. A buffer's `memory` points to the pointer to its bytes. */
 #include "tests/support/wrapped.h"
 
-#include "lower/backend.h"
+#include "lower/backend/backend.h"
 #include "tests/support/support.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_VULKAN_KERNELS_RECIPE_H
 #define SMI_LOWER_VULKAN_KERNELS_RECIPE_H
 
-#include "lower/plan.h"
+#include "lower/compiler/plan.h"
 #include "lower/vulkan/spirv/elementwise.h"
 
 /* Workgroups that keep a large GPU busy. Work that comes to fewer is worth splitting further. */

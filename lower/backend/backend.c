@@ -1,0 +1,47 @@
+/* The registry of back ends. */
+#include "lower/backend/backend.h"
+
+#include "base/error.h"
+#include "base/registry.h"
+#include "base/sized.h"
+
+static const sm_backend *const built_in[] = {&smi_cpu_backend, &smi_ref_backend,
+                                             &smi_vulkan_backend};
+
+static smi_registry registry = SMI_REGISTRY(sm_backend, "back end", SMI_MAX_BACKENDS);
+
+static sm_status register_backend(const sm_backend *given) {
+    sm_backend backend;
+    SMI_TRY(smi_sized_read(&backend, sizeof backend, given, "backend"));
+    if (!backend.compile || !backend.execute)
+        return smi_fail(SM_ERROR_ARGUMENT, "expected a back end with `compile` and `execute`");
+    int memory_calls = !!backend.allocate + !!backend.release + !!backend.write + !!backend.read;
+    if (memory_calls != 0 && memory_calls != 4)
+        return smi_fail(SM_ERROR_ARGUMENT,
+                        "expected all of `allocate`, `release`, `write` and `read`, or none");
+    return smi_registry_add(&registry, &backend);
+}
+
+static void register_built_in(void) {
+    for (size_t i = 0; i < SMI_COUNT(built_in); i++)
+        (void)register_backend(built_in[i]); /* allocates nothing, so a sound table cannot fail */
+}
+
+static smi_registry *backends(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_built_in);
+    return &registry;
+}
+
+sm_status sm_backend_register(const sm_backend *backend) {
+    backends();
+    return smi_report("backend_register", register_backend(backend));
+}
+
+const sm_backend *smi_backend_at(size_t index) {
+    return smi_registry_at(backends(), index);
+}
+
+const sm_backend *smi_backend_find(const char *name, size_t length) {
+    return smi_registry_find(backends(), name, length);
+}

@@ -1,0 +1,53 @@
+/* The library's side of <stepmark/backend.h>. */
+#ifndef SMI_LOWER_BACKEND_BACKEND_H
+#define SMI_LOWER_BACKEND_BACKEND_H
+
+#include "base/counters.h"
+#include "base/scratch.h"
+#include "base/tracer.h"
+#include "lower/graph/handle.h"
+
+#include <stepmark/backend.h>
+
+/* An output that may be bound to an input's buffer. */
+typedef struct {
+    uint32_t output, input;
+} smi_sharing;
+
+struct sm_compilation {
+    const smi_graph *graph; /* as given to `compile` */
+    size_t workspace_bytes, scratch_bytes;
+    SMI_VECTOR(smi_sharing) sharings;
+    SMI_VECTOR(sm_kernel_info) kernels; /* own their names and nodes */
+};
+
+/* The library counts executions, kernels and matmuls itself, from what `compile` described. */
+struct sm_execution {
+    smi_scratch *scratch;
+    smi_counters *counters;
+    _Atomic uint32_t index_fault; /* the earliest node to report one, or SMI_NO_NODE */
+    sm_tracer *tracer;            /* or NULL */
+    const char *step_name;        /* or NULL */
+    uint64_t step;
+    sm_hash hash;
+    /* An inspection interprets a graph before its run, and so meets the effects first. It leaves
+     * their results with that run, which takes them in order and calls no kernel for them. */
+    sm_execution *inspected;
+    struct smi_effect_result *first_result, *last_result;
+    sm_status status; /* of the last custom kernel, whose failure ends the run */
+};
+
+/* Frees what a compilation has collected. */
+void smi_compilation_free(sm_compilation *compilation);
+
+/* The back end of this name, or NULL. */
+const sm_backend *smi_backend_find(const char *name, size_t length);
+
+/* The registered back ends, in order; NULL past the last. */
+const sm_backend *smi_backend_at(size_t index);
+
+extern const sm_backend smi_ref_backend;
+extern const sm_backend smi_cpu_backend;
+extern const sm_backend smi_vulkan_backend;
+
+#endif

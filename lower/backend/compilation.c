@@ -1,0 +1,66 @@
+/* What a back end tells the library while it compiles. */
+#include "lower/backend/backend.h"
+
+#include "base/sized.h"
+
+#include <string.h>
+
+sm_status sm_backend_error(sm_status status, const char *message) {
+    return smi_fail(status, "%s", message ? message : "no reason was given");
+}
+
+void sm_compilation_set_workspace(sm_compilation *compilation, size_t bytes) {
+    if (compilation)
+        compilation->workspace_bytes = bytes;
+}
+
+void sm_compilation_set_scratch(sm_compilation *compilation, size_t bytes) {
+    if (compilation)
+        compilation->scratch_bytes = bytes;
+}
+
+sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t output, size_t input) {
+    if (!compilation)
+        return smi_fail(SM_ERROR_ARGUMENT, "the compilation is NULL");
+    const smi_graph *graph = compilation->graph;
+    if (output >= graph->output_count || input >= graph->input_count)
+        return smi_fail(SM_ERROR_ARGUMENT,
+                        "output %zu cannot share with input %zu: there are %u and %u", output,
+                        input, graph->output_count, graph->input_count);
+    smi_sharing sharing = {(uint32_t)output, (uint32_t)input};
+    return smi_vector_push(&compilation->sharings, sharing) ? SM_OK : SM_ERROR_MEMORY;
+}
+
+sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm_kernel_info *info) {
+    sm_kernel_info kernel;
+    SMI_TRY(smi_sized_read(&kernel, sizeof kernel, info, "kernel"));
+    if (!compilation || !kernel.name || (kernel.node_count > 0 && !kernel.nodes))
+        return smi_fail(SM_ERROR_ARGUMENT, "a kernel's description lacks its name or nodes");
+    for (size_t i = 0; i < kernel.node_count; i++)
+        if (kernel.nodes[i] >= compilation->graph->node_count)
+            return smi_fail(SM_ERROR_ARGUMENT, "kernel \"%s\" names node %u, of only %u",
+                            kernel.name, kernel.nodes[i], compilation->graph->node_count);
+
+    /* One allocation holds the nodes and then the name. */
+    size_t node_bytes = kernel.node_count * sizeof *kernel.nodes,
+           name_bytes = strlen(kernel.name) + 1;
+    uint32_t *nodes = smi_vector_reserve(&compilation->kernels, 1)
+                          ? smi_allocate(node_bytes + name_bytes, 1)
+                          : NULL;
+    if (!nodes)
+        return SM_ERROR_MEMORY;
+    if (node_bytes > 0)
+        memcpy(nodes, kernel.nodes, node_bytes);
+    kernel.size = sizeof kernel;
+    kernel.nodes = nodes;
+    kernel.name = memcpy((char *)nodes + node_bytes, kernel.name, name_bytes);
+    compilation->kernels.items[compilation->kernels.count++] = kernel;
+    return SM_OK;
+}
+
+void smi_compilation_free(sm_compilation *compilation) {
+    for (size_t i = 0; i < compilation->kernels.count; i++)
+        smi_free((void *)compilation->kernels.items[i].nodes);
+    smi_vector_free(&compilation->kernels);
+    smi_vector_free(&compilation->sharings);
+}

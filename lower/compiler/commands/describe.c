@@ -1,0 +1,145 @@
+/* Describes each kernel for reports and profiles: a name, its nodes, its arithmetic and traffic. */
+#include "lower/compiler/commands/passes.h"
+
+#include <inttypes.h>
+
+/* The ops that a name lists before it trails off. */
+enum { MAX_NAMED_OPS = 6 };
+
+typedef struct {
+    const smi_graph *graph;
+    uint32_t *listed_by; /* for each node, the last kernel to list it, plus one */
+    uint32_t kernel_count;
+    SMI_VECTOR(uint32_t) nodes;
+} describer;
+
+static uint64_t points_along(const smi_loop *loop, smi_axes axes) {
+    uint64_t points = 1;
+    for (int axis = 0; axis < loop->rank; axis++)
+        if (smi_axes_has(axes, axis))
+            points *= (uint64_t)loop->extents[axis];
+    return points;
+}
+
+/* The elements that lie in memory, so that a broadcast axis counts once. */
+static uint64_t elements_of(const smi_strided *view, bool in_memory) {
+    uint64_t count = 1;
+    for (int axis = 0; axis < view->rank; axis++)
+        if (!in_memory || view->strides[axis] != 0)
+            count *= (uint64_t)view->dims[axis];
+    return count;
+}
+
+static uint64_t operation_flops(const smi_kernel *kernel) {
+    const smi_strided *operands = kernel->operands;
+    const smi_strided *result = &kernel->result;
+    if (kernel->op == SMI_OP_CUSTOM)
+        return 0; /* unknown */
+    if (kernel->op == SMI_OP_MATMUL)
+        return 2 * elements_of(result, false) * (uint64_t)operands[0].dims[operands[0].rank - 1];
+    if (kernel->kind == SMI_KERNEL_CONTRACTION) {
+        bool to_filter = kernel->op == SMI_OP_CONVOLUTION_FILTER_GRADIENT;
+        const smi_strided *filter = to_filter ? result : &operands[1];
+        const smi_strided *y = kernel->op == SMI_OP_CONVOLUTION ? result : &operands[to_filter];
+        return 2 * elements_of(y, false) * (elements_of(filter, false) / (uint64_t)filter->dims[0]);
+    }
+    if (smi_ops[kernel->op].op_class != SMI_CLASS_COMPOSITE)
+        return elements_of(&operands[0], false);
+    /* Attention is a product for the scores and one for the values. Its gradient repeats the first,
+     * and adds two for each. */
+    uint64_t features = (uint64_t)operands[0].dims[3];
+    uint64_t values = (uint64_t)operands[2].dims[3];
+    uint64_t scores = elements_of(&operands[0], false) / features * (uint64_t)operands[1].dims[1];
+    return 2 * scores *
+           (kernel->op == SMI_OP_ATTENTION ? features + values : 3 * features + 2 * values);
+}
+
+static void measure(const smi_kernel *kernel, sm_kernel_info *info) {
+    if (kernel->kind != SMI_KERNEL_LOOP)
+        info->flops = operation_flops(kernel);
+    for (int i = 0; i < kernel->operand_count; i++)
+        info->bytes +=
+            elements_of(&kernel->operands[i], true) * sm_dtype_size(kernel->operands[i].dtype);
+    if (kernel->kind == SMI_KERNEL_OPAQUE)
+        info->bytes += elements_of(&kernel->result, true) * sm_dtype_size(kernel->result.dtype);
+    const smi_loop *loop = &kernel->loop;
+    for (uint32_t i = 0; i < loop->instruction_count; i++) {
+        const smi_instruction *own = &loop->instructions[i];
+        if (own->kind == SMI_LOOP_COMPUTE)
+            info->flops += points_along(loop, own->varies) * (own->op == SMI_OP_FMA ? 2 : 1);
+        else if (own->kind == SMI_LOOP_REDUCE)
+            info->flops += points_along(loop, own->varies | loop->row_axes);
+        else if (smi_instruction_has_access(own) && own->kind != SMI_LOOP_INDEX)
+            info->bytes += points_along(loop, own->varies) * sm_dtype_size(own->dtype);
+    }
+}
+
+static void list_node(describer *state, uint32_t node) {
+    if (state->listed_by[node] > state->kernel_count)
+        return;
+    state->listed_by[node] = state->kernel_count + 1;
+    state->nodes.items[state->nodes.count++] = node;
+}
+
+static sm_status list_nodes(describer *state, const smi_kernel *kernel) {
+    state->nodes.count = 0;
+    if (!smi_vector_reserve(&state->nodes, (size_t)kernel->loop.instruction_count + 1))
+        return SM_ERROR_MEMORY;
+    if (kernel->kind != SMI_KERNEL_LOOP)
+        list_node(state, kernel->node);
+    for (uint32_t i = 0; i < kernel->loop.instruction_count; i++) {
+        const smi_instruction *instruction = &kernel->loop.instructions[i];
+        /* Only the kernel that runs a contraction lists it, though others may copy its value. */
+        if (instruction->operand_count > 0 &&
+            smi_ops[state->graph->heads[instruction->node].op].op_class != SMI_CLASS_CONTRACTION)
+            list_node(state, instruction->node);
+    }
+    return SM_OK;
+}
+
+/* Such as "matmul+add+maximum [128,256]": the ops, and the shape that the kernel runs over. */
+static sm_status name_kernel(const describer *state, const smi_kernel *kernel, char **name) {
+    smi_text text = {0};
+    bool named[SMI_OP_END] = {0};
+    int count = 0;
+    for (size_t i = 0; i < state->nodes.count && count <= MAX_NAMED_OPS; i++) {
+        smi_graph_node node = smi_graph_at(state->graph, state->nodes.items[i]);
+        if (named[node.op])
+            continue;
+        named[node.op] = true;
+        smi_text_append(&text, count ? "+" : "");
+        smi_text_append(&text,
+                        count++ < MAX_NAMED_OPS ? smi_op_label(node.op, node.attributes) : "...");
+    }
+    bool is_loop = kernel->kind == SMI_KERNEL_LOOP;
+    int rank = is_loop ? kernel->loop.rank : kernel->result.rank;
+    const int64_t *dims = is_loop ? kernel->loop.extents : kernel->result.dims;
+    smi_text_append(&text, count ? " [" : "store [");
+    for (int axis = 0; axis < rank; axis++)
+        smi_text_format(&text, "%s%" PRId64, axis ? "," : "", dims[axis]);
+    smi_text_append(&text, "]");
+    return smi_text_finish(&text, name);
+}
+
+static sm_status describe(describer *state, smi_command *command, sm_compilation *compilation) {
+    SMI_TRY(list_nodes(state, &command->kernel));
+    char *name = NULL;
+    SMI_TRY(name_kernel(state, &command->kernel, &name));
+    sm_kernel_info info = {sizeof info, name, state->nodes.count, state->nodes.items};
+    measure(&command->kernel, &info);
+    command->kernel_number = state->kernel_count++;
+    sm_status status = sm_compilation_add_kernel(compilation, &info);
+    smi_free(name);
+    return status;
+}
+
+sm_status smi_plan_describe(smi_plan *plan, const smi_graph *graph, sm_compilation *compilation) {
+    describer state = {graph, smi_allocate_zeroed(graph->node_count, sizeof *state.listed_by)};
+    sm_status status = state.listed_by ? SM_OK : SM_ERROR_MEMORY;
+    for (uint32_t number = 0; status == SM_OK && number < plan->command_count; number++)
+        if (plan->commands[number].kernel.kind != SMI_KERNEL_COPY)
+            status = describe(&state, &plan->commands[number], compilation);
+    smi_free(state.listed_by);
+    smi_vector_free(&state.nodes);
+    return status;
+}

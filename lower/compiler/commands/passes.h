@@ -1,0 +1,42 @@
+/* The passes that make a command list of fused kernels, in the order in which they run. Each leaves
+ * a plan that can be freed, even if it fails. */
+#ifndef SMI_LOWER_COMPILER_COMMANDS_PASSES_H
+#define SMI_LOWER_COMPILER_COMMANDS_PASSES_H
+
+#include "lower/compiler/plan.h"
+
+#define SMI_NO_COMMAND UINT32_MAX
+
+/* The first and the last command to name a slot. */
+typedef struct {
+    uint32_t first, last;
+} smi_lifetime;
+
+/* An entry for each slot, to be freed by smi_free; NULL if memory runs out. */
+smi_lifetime *smi_plan_lifetimes(const smi_plan *plan);
+
+/* Frees what a command holds. */
+void smi_command_free(smi_command *command);
+
+/* Reorders the commands so that intermediates die early and inputs can be updated in place. */
+sm_status smi_plan_schedule(smi_plan *plan);
+
+/* Puts a result in the slot of an intermediate that dies where it is made, and drops the copies
+ * that then have nothing to do. */
+sm_status smi_plan_merge_slots(smi_plan *plan);
+
+/* Sets the offsets of the workspace slots, and the size of the workspace. */
+sm_status smi_plan_pack(smi_plan *plan, size_t alignment);
+
+/* Tells `compilation` which outputs may share which inputs' buffers, in the order in which those
+ * outputs are first written. */
+sm_status smi_plan_share(const smi_plan *plan, sm_compilation *compilation);
+
+/* Sets the dependencies, given the sharings of smi_plan_share. */
+sm_status smi_plan_order(smi_plan *plan, const sm_compilation *compilation);
+
+/* Numbers the kernels and describes them to `compilation`. `graph` is the one given to smi_lower.
+ */
+sm_status smi_plan_describe(smi_plan *plan, const smi_graph *graph, sm_compilation *compilation);
+
+#endif

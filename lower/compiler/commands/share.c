@@ -1,0 +1,106 @@
+/* Finds the outputs that may be bound to an input's buffer: an input whose last reader can
+ * overwrite it with that output, or one that is no longer read when the output is first written. */
+#include "lower/compiler/commands/overwrites.h"
+#include "lower/compiler/commands/passes.h"
+
+#include <stdlib.h>
+
+/* Pairs of the second kind are quadratic in number, and each adds dependencies. So an output is
+ * offered only the few inputs that died last, and an input is offered only a few times. */
+enum { MAX_OFFERS = 4 };
+
+typedef struct {
+    size_t bytes;
+    uint32_t last, input;
+    uint32_t offers;
+} spent_input;
+
+typedef struct {
+    const smi_plan *plan;
+    sm_compilation *compilation;
+    smi_lifetime *lifetimes;
+    spent_input *spent; /* by size, and then by last reader */
+    size_t spent_count;
+    smi_overwrites found;
+} sharer;
+
+static int compare_spent(const void *left, const void *right) {
+    const spent_input *a = left;
+    const spent_input *b = right;
+    if (a->bytes != b->bytes)
+        return a->bytes < b->bytes ? -1 : 1;
+    if (a->last != b->last)
+        return a->last < b->last ? -1 : 1;
+    return (a->input > b->input) - (a->input < b->input);
+}
+
+/* The number of spent inputs that sort before `key`. */
+static size_t rank_of(const sharer *state, spent_input key) {
+    size_t low = 0;
+    for (size_t high = state->spent_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (compare_spent(&state->spent[middle], &key) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static sm_status offer_spent_inputs(sharer *state, const smi_slot *output, uint32_t number) {
+    size_t end = rank_of(state, (spent_input){output->bytes, number});
+    for (size_t at = end; at-- > 0 && end - at <= MAX_OFFERS;) {
+        spent_input *input = &state->spent[at];
+        if (input->bytes != output->bytes || input->offers == MAX_OFFERS)
+            continue;
+        input->offers++;
+        SMI_TRY(sm_compilation_allow_sharing(state->compilation, output->index, input->input));
+    }
+    return SM_OK;
+}
+
+static sm_status share_at(sharer *state, uint32_t number) {
+    const smi_command *command = &state->plan->commands[number];
+    SMI_TRY(smi_overwrites_find(state->plan, command, &state->found));
+    for (uint32_t argument = 0; argument < command->argument_count; argument++) {
+        const smi_slot *output = &state->plan->slots[command->arguments[argument].slot];
+        if (output->space != SMI_SPACE_OUTPUT ||
+            state->lifetimes[command->arguments[argument].slot].first != number)
+            continue;
+        for (size_t i = 0; i < state->found.pairs.count; i++) {
+            uint32_t read = command->arguments[state->found.pairs.items[i].read].slot;
+            const smi_slot *input = &state->plan->slots[read];
+            if (state->found.pairs.items[i].written != argument ||
+                input->space != SMI_SPACE_INPUT || state->lifetimes[read].last != number)
+                continue;
+            SMI_TRY(sm_compilation_allow_sharing(state->compilation, output->index, input->index));
+            /* It is spoken for: most likely it is the same tensor's old value. */
+            state->spent[rank_of(state, (spent_input){input->bytes, number, input->index})].offers =
+                MAX_OFFERS;
+        }
+        SMI_TRY(offer_spent_inputs(state, output, number));
+    }
+    return SM_OK;
+}
+
+static sm_status share_all(sharer *state) {
+    const smi_plan *plan = state->plan;
+    for (uint32_t slot = 0; slot < plan->slot_count; slot++)
+        if (plan->slots[slot].space == SMI_SPACE_INPUT)
+            state->spent[state->spent_count++] = (spent_input){
+                plan->slots[slot].bytes, state->lifetimes[slot].last, plan->slots[slot].index};
+    qsort(state->spent, state->spent_count, sizeof *state->spent, compare_spent);
+    for (uint32_t number = 0; number < plan->command_count; number++)
+        SMI_TRY(share_at(state, number));
+    return SM_OK;
+}
+
+sm_status smi_plan_share(const smi_plan *plan, sm_compilation *compilation) {
+    sharer state = {plan, compilation, smi_plan_lifetimes(plan)};
+    state.spent = smi_allocate(plan->slot_count, sizeof *state.spent);
+    sm_status status = state.lifetimes && state.spent ? share_all(&state) : SM_ERROR_MEMORY;
+    smi_free(state.lifetimes);
+    smi_free(state.spent);
+    smi_overwrites_free(&state.found);
+    return status;
+}

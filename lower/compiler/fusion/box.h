@@ -1,0 +1,90 @@
+/* The index arithmetic of fusion: a box of points, and affine accesses from it into values. */
+#ifndef SMI_LOWER_COMPILER_FUSION_BOX_H
+#define SMI_LOWER_COMPILER_FUSION_BOX_H
+
+#include "base/error.h"
+#include "ir/graph.h"
+#include "lower/compiler/loop.h"
+
+/* Takes an element of one shape to offset + the sum of coordinate * stride. Every view is one. */
+typedef struct {
+    int rank;
+    int64_t dims[SM_MAX_RANK];
+    int64_t strides[SM_MAX_RANK];
+    int64_t offset;
+} smi_map;
+
+/* Each element of `type` to its row-major position in `within`, which has the same rank and is the
+ * same along any axis where its length is 1. */
+smi_map smi_map_into(smi_type type, smi_type within);
+
+/* The same for a slice of `within`, given the op's starts and steps. */
+smi_map smi_map_of_slice(smi_type type, smi_type within, const int64_t *attributes);
+
+smi_map smi_map_of_view(const smi_graph *graph, const smi_graph_node *view);
+
+typedef struct {
+    int rank;
+    int64_t extents[SMI_LOOP_MAX_RANK];
+    smi_axes row_axes;
+} smi_frame;
+
+int64_t smi_frame_size(const smi_frame *frame);
+
+/* Each point to its own row-major number. */
+smi_access smi_frame_identity(const smi_frame *frame);
+
+/* The axes along which an access moves. */
+smi_axes smi_access_axes(const smi_access *access);
+
+/* Unused strides are zero, so accesses of one frame compare whole. */
+bool smi_access_equal(const smi_access *a, const smi_access *b);
+
+/* How an access covers a value. */
+typedef struct {
+    smi_axes still; /* the axes along which it does not move */
+    int64_t points; /* in the other axes */
+    bool exact;     /* those points are the value's elements, each once */
+} smi_coverage;
+
+smi_coverage smi_access_coverage(const smi_frame *frame, const smi_access *access, int64_t size);
+
+/* An access followed by a map, and the frame in which that is affine. */
+typedef struct {
+    smi_frame frame;
+    smi_access access;
+    int split_count;
+    struct {
+        int axis;
+        int64_t inner;
+    } splits[SMI_LOOP_MAX_RANK];
+} smi_composition;
+
+/* Applies `map` to the row-major positions that `access` yields. False if no splitting of the
+ * frame's axes makes the result affine. */
+bool smi_compose(const smi_frame *frame, const smi_access *access, const smi_map *map,
+                 smi_composition *composition);
+
+/* A frame with no axis of length 1, and distinct accesses that follow it as its axes change. */
+typedef struct {
+    smi_frame frame;
+    SMI_VECTOR(smi_access) accesses;
+} smi_box;
+
+/* Starts as one axis, to be split only where a view needs it. Access 0 is the identity. */
+sm_status smi_box_create(int64_t size, smi_box *box);
+
+/* Finds or adds an access. */
+sm_status smi_box_intern(smi_box *box, const smi_access *access, uint32_t *index);
+
+/* Takes on a composition that was made from the box's frame. Axes that the composition's frame has
+ * gained at its end are taken on too; no earlier access moves along them. */
+sm_status smi_box_adopt(smi_box *box, const smi_composition *composition, uint32_t *index);
+
+/* Reorders the axes of a box so that this access's strides descend. */
+void smi_box_order_by(smi_box *box, uint32_t index);
+
+/* Merges the neighbouring axes that no access tells apart. */
+void smi_box_coalesce(smi_box *box);
+
+#endif

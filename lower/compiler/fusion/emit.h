@@ -1,0 +1,11 @@
+/* Writes groups out as commands. */
+#ifndef SMI_LOWER_COMPILER_FUSION_EMIT_H
+#define SMI_LOWER_COMPILER_FUSION_EMIT_H
+
+#include "lower/compiler/fusion/groups.h"
+#include "lower/compiler/plan.h"
+
+/* Every use must be settled. Fills `plan` as smi_fuse describes. */
+sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan);
+
+#endif

@@ -1,0 +1,355 @@
+/* Decides which kernel computes each node, in one pass from the last node to the first.
+ *
+ * When a node's turn comes, each of its consumers is in a group and has left a demand on it. The
+ * node is then, in order of preference,
+ *   1. computed again wherever it is used, if that is free or cheaper than a load;
+ *   2. computed in the first of those groups to run, which stores it for any others;
+ *   3. the root of a new group, which runs before all that exist.
+ * In each case a value is made no later than its first use, so no cycle can form and none is
+ * searched for.
+ *
+ * Two kinds of node take their turn late, which is sound for any node whose operands wait too. A
+ * family with shared members waits for its head, so that all demands on it are known and it can
+ * become one group. Constants and scalars wait for the end.
+ */
+#include "lower/compiler/fusion/fuse.h"
+
+#include "lower/compiler/fusion/emit.h"
+
+/* A node's demands, summed up. */
+typedef struct {
+    uint32_t position;
+    int64_t size;
+    uint32_t earliest; /* the use in the first group to run, or SMI_NONE */
+    bool contested;    /* that group, or one before it, needs the node in another way too */
+    bool shared;       /* more than that one use reads it */
+    bool needs_buffer; /* whatever becomes of its uses */
+} census;
+
+static census take_census(const smi_grouping *grouping, uint32_t position) {
+    smi_demands demands = grouping->demands[position];
+    const smi_use *uses = grouping->uses.items;
+    bool has_reader = demands.buffer_reader != SMI_NONE;
+    census node = {.position = position,
+                   .size = smi_type_size(smi_graph_type(grouping->graph, position)),
+                   .earliest = demands.first_use,
+                   .shared = has_reader,
+                   .needs_buffer = has_reader || grouping->traits[position].output != SMI_NO_NODE};
+    if (node.earliest == SMI_NONE)
+        return node;
+    for (uint32_t use = uses[node.earliest].next_of_node; use != SMI_NONE;
+         use = uses[use].next_of_node) {
+        node.shared = true;
+        if (uses[use].group < uses[node.earliest].group)
+            continue;
+        node.contested = uses[use].group == uses[node.earliest].group;
+        node.earliest = use;
+    }
+    if (has_reader && demands.buffer_reader >= uses[node.earliest].group)
+        node.contested = true;
+    return node;
+}
+
+static bool is_demanded(const census *node) {
+    return node->earliest != SMI_NONE || node->needs_buffer;
+}
+
+static void mark_stored(smi_grouping *grouping, uint32_t use) {
+    grouping->uses.items[use].stored = true;
+    grouping->groups.items[grouping->uses.items[use].group].buffer_count++;
+}
+
+static void load_open_uses(smi_grouping *grouping, uint32_t position) {
+    for (uint32_t use = grouping->demands[position].first_use; use != SMI_NONE;
+         use = grouping->uses.items[use].next_of_node)
+        if (!grouping->uses.items[use].computed)
+            smi_use_settle(grouping, use);
+}
+
+/* Whether a node of one element can be put beside others that it has nothing to do with, as an
+ * optimizer's bias corrections are. Each would cost a launch otherwise. */
+static bool can_join_scalars(const smi_grouping *grouping, const census *node) {
+    uint32_t group = grouping->scalar_group;
+    smi_graph_node own = smi_graph_at(grouping->graph, node->position);
+    uint32_t reader = grouping->demands[node->position].buffer_reader;
+    bool is_uniform = grouping->traits[node->position].uniform != SMI_NO_NODE;
+    if (group == SMI_NONE || (smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE && !is_uniform))
+        return false;
+    const smi_group *scalars = &grouping->groups.items[group];
+    return scalars->box.frame.rank == 0 && scalars->operation == SMI_NO_NODE &&
+           smi_group_has_room(grouping, group, own.operand_count + 1) &&
+           (reader == SMI_NONE || reader < group) &&
+           (node->earliest == SMI_NONE || grouping->uses.items[node->earliest].group < group);
+}
+
+static sm_status root_group(smi_grouping *grouping, const census *node) {
+    uint32_t group = grouping->scalar_group;
+    if (node->size > 1 || !can_join_scalars(grouping, node))
+        SMI_TRY(smi_group_add(grouping, node->size, &group));
+    if (node->size == 1)
+        grouping->scalar_group = group;
+    uint32_t use = 0;
+    SMI_TRY(smi_use_add(grouping, node->position, group, 0, &use));
+    mark_stored(grouping, use);
+    bool computed = false;
+    SMI_TRY(smi_use_compute(grouping, use, &computed));
+    return computed ? SM_OK : smi_fail(SM_ERROR_INTERNAL, "fusion found no kernel for a node");
+}
+
+/* Computes a node in each group that can, and stores it from a group of its own if need be. */
+static sm_status compute_everywhere(smi_grouping *grouping, const census *node) {
+    bool stored = node->needs_buffer;
+    for (uint32_t use = grouping->demands[node->position].first_use; use != SMI_NONE;
+         use = grouping->uses.items[use].next_of_node) {
+        bool computed = false;
+        if (smi_use_fits(grouping, use, false))
+            SMI_TRY(smi_use_compute(grouping, use, &computed));
+        stored = stored || !computed;
+    }
+    load_open_uses(grouping, node->position);
+    return stored ? root_group(grouping, node) : SM_OK;
+}
+
+static bool fits_everywhere(const smi_grouping *grouping, uint32_t position) {
+    for (uint32_t use = grouping->demands[position].first_use; use != SMI_NONE;
+         use = grouping->uses.items[use].next_of_node)
+        if (!smi_use_fits(grouping, use, false))
+            return false;
+    return true;
+}
+
+/* Whether the earliest consumer should compute a node. If that takes rows which the group does not
+ * have yet, they are returned in `rows`. */
+static bool should_join(const smi_grouping *grouping, const census *node, smi_axes *rows) {
+    bool stored = node->shared || node->needs_buffer;
+    if (node->earliest == SMI_NONE || node->contested ||
+        !smi_use_fits(grouping, node->earliest, stored))
+        return false;
+    const smi_use *use = &grouping->uses.items[node->earliest];
+    const smi_group *group = &grouping->groups.items[use->group];
+    const smi_traits *traits = &grouping->traits[node->position];
+    const smi_frame *frame = &group->box.frame;
+    bool is_map = frame->row_axes == 0 && group->operation == SMI_NO_NODE;
+    /* Here both it and the product would be stored; in an epilogue of its own, only it is. */
+    if (stored && traits->follows_product && !is_map)
+        return false;
+
+    smi_coverage coverage =
+        smi_access_coverage(frame, &group->box.accesses.items[use->access], node->size);
+    if (coverage.still == 0 || coverage.still == frame->row_axes) {
+        /* A gather runs whole, so that its faults do not depend on which elements are used. */
+        bool whole = stored || grouping->graph->heads[node->position].op == SMI_OP_GATHER;
+        return coverage.exact || (!whole && coverage.points <= node->size);
+    }
+    /* Back ends compute it once, but other kernels should not wait for a large one to yield it. */
+    if (node->size == 1)
+        return !node->shared;
+    *rows = coverage.still;
+    return is_map && traits->reduction != SMI_NO_NODE &&
+           smi_use_spans_rows(grouping, node->earliest, traits->reduction);
+}
+
+static sm_status compute_once(smi_grouping *grouping, const census *node) {
+    bool joined = false;
+    smi_axes rows = 0;
+    if (should_join(grouping, node, &rows)) {
+        uint32_t group = grouping->uses.items[node->earliest].group;
+        grouping->groups.items[group].box.frame.row_axes |= rows;
+        SMI_TRY(smi_use_compute(grouping, node->earliest, &joined));
+    }
+    if (joined && (node->shared || node->needs_buffer))
+        mark_stored(grouping, node->earliest);
+    load_open_uses(grouping, node->position);
+    return joined ? SM_OK : root_group(grouping, node);
+}
+
+/* Adds a group that writes `value` to the region of `target` that `map` describes. */
+static sm_status add_part(smi_grouping *grouping, uint32_t target, uint32_t value,
+                          const smi_map *map, bool store_first) {
+    uint32_t number = 0;
+    SMI_TRY(
+        smi_group_add(grouping, smi_type_size(smi_graph_type(grouping->graph, value)), &number));
+    smi_group *group = &grouping->groups.items[number];
+    group->part.node = target;
+    group->buffer_count++;
+    smi_composition region;
+    if (!smi_compose(&group->box.frame, &group->box.accesses.items[0], map, &region))
+        return smi_fail(SM_ERROR_INTERNAL, "fusion found no access for a region");
+    SMI_TRY(smi_box_adopt(&group->box, &region, &group->part.access));
+    if (!store_first)
+        return smi_use_demand(grouping, value, number, 0, &group->part.use);
+    SMI_TRY(smi_use_add(grouping, value, number, 0, &group->part.use));
+    smi_use_settle(grouping, group->part.use);
+    smi_demand_buffer(grouping, value, number);
+    return SM_OK;
+}
+
+static sm_status place_concatenation(smi_grouping *grouping, uint32_t position) {
+    smi_graph_node node = smi_graph_at(grouping->graph, position);
+    int64_t axis = node.attributes[0];
+    int64_t start = node.type.dims[axis];
+    for (uint32_t i = node.operand_count; i-- > 0;) {
+        smi_map map = smi_map_into(smi_graph_type(grouping->graph, node.operands[i]), node.type);
+        start -= map.dims[axis];
+        map.offset = start * map.strides[axis];
+        SMI_TRY(add_part(grouping, position, node.operands[i], &map, false));
+    }
+    return SM_OK;
+}
+
+/* An update that read its base while writing would keep the two from sharing a buffer, and so cost
+ * a copy of the whole base. */
+static bool update_may_read_base(const smi_grouping *grouping, const smi_graph_node *node) {
+    const smi_traits *traits = grouping->traits;
+    uint32_t base = node->operands[0];
+    smi_graph_node view = smi_graph_at(grouping->graph, base);
+    if (traits[base].origin == SMI_NO_NODE || traits[node->operands[1]].uniform != SMI_NO_NODE)
+        return false;
+    return traits[base].consumers > 1 ||
+           (view.op == SMI_OP_RESHAPE && traits[view.operands[0]].consumers > 1);
+}
+
+static sm_status place_opaque(smi_grouping *grouping, uint32_t position, uint32_t first_operand) {
+    uint32_t group = 0;
+    SMI_TRY(smi_group_add(grouping, 0, &group));
+    smi_group_set_operation(grouping, group, position, first_operand);
+    return SM_OK;
+}
+
+/* One group puts the base into the result, and the next changes it there. */
+static sm_status place_update(smi_grouping *grouping, uint32_t position) {
+    smi_graph_node node = smi_graph_at(grouping->graph, position);
+    if (node.op == SMI_OP_UPDATE_SLICE) {
+        smi_type update = smi_graph_type(grouping->graph, node.operands[1]);
+        smi_map region = smi_map_of_slice(update, node.type, node.attributes);
+        SMI_TRY(add_part(grouping, position, node.operands[1], &region,
+                         update_may_read_base(grouping, &node)));
+    } else {
+        SMI_TRY(place_opaque(grouping, position, 1));
+    }
+    smi_map whole = smi_map_into(node.type, node.type);
+    return add_part(grouping, position, node.operands[0], &whole, false);
+}
+
+/* Places a node that no loop can compute for its consumers. */
+static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op op) {
+    load_open_uses(grouping, position);
+    if (op == SMI_OP_INPUT)
+        return SM_OK;
+    if (op == SMI_OP_CONCATENATE)
+        return place_concatenation(grouping, position);
+    return smi_ops[op].op_class == SMI_CLASS_MOVE ? place_update(grouping, position)
+                                                  : place_opaque(grouping, position, 0);
+}
+
+static sm_status place(smi_grouping *grouping, uint32_t position) {
+    census node = take_census(grouping, position);
+    if (node.size == 0 || !is_demanded(&node))
+        return SM_OK;
+    smi_op op = (smi_op)grouping->graph->heads[position].op;
+    bool everywhere = false;
+    switch (smi_ops[op].op_class) {
+    case SMI_CLASS_LEAF:
+        if (op == SMI_OP_INPUT)
+            return place_unfused(grouping, position, op);
+        everywhere = true;
+        break;
+    case SMI_CLASS_VIEW: everywhere = !node.needs_buffer || op == SMI_OP_BROADCAST; break;
+    case SMI_CLASS_ELEMENTWISE:
+        everywhere = !node.needs_buffer && grouping->traits[position].origin != position &&
+                     fits_everywhere(grouping, position);
+        break;
+    case SMI_CLASS_REDUCE: break;
+    case SMI_CLASS_MOVE:
+    case SMI_CLASS_ALONG_AXIS:
+    case SMI_CLASS_CONTRACTION:
+    case SMI_CLASS_COMPOSITE:
+    case SMI_CLASS_CUSTOM:
+    case SMI_CLASS_TRACE_ONLY:
+        if (op != SMI_OP_GATHER && !smi_is_contraction(op))
+            return place_unfused(grouping, position, op);
+        break;
+    }
+    return everywhere ? compute_everywhere(grouping, &node) : compute_once(grouping, &node);
+}
+
+/* Whether a member is demanded, and would be loaded or computed once for that. */
+static bool leaves_family(const smi_grouping *grouping, const census *node) {
+    return node->needs_buffer || (node->earliest != SMI_NONE &&
+                                  grouping->traits[node->position].origin == node->position);
+}
+
+/* Kernels that each compute a part of a family need its head and its shared members stored. One
+ * kernel for the whole stores only what leaves it: an activation and its slope, say, and not the
+ * activation, its input and its gate. */
+static bool should_unite(const smi_grouping *grouping, uint32_t head) {
+    const smi_traits *traits = grouping->traits;
+    uint32_t united = 0, apart = 1 + traits[head].shared_members, reader = SMI_NONE;
+    bool one_reader = true;
+    for (uint32_t member = head; member != SMI_NO_NODE; member = traits[member].next_member) {
+        census node = take_census(grouping, member);
+        if (node.size == 1 ||
+            !(member == head ? is_demanded(&node) : leaves_family(grouping, &node)))
+            continue;
+        united++;
+        apart += node.needs_buffer && member != head && !smi_is_shared_member(traits, member);
+        uint32_t group = node.needs_buffer ? SMI_NONE : grouping->uses.items[node.earliest].group;
+        one_reader = one_reader && group != SMI_NONE && (united == 1 || group == reader);
+        reader = group;
+    }
+    return united > 1 && united < apart && !one_reader;
+}
+
+/* Computes a member in the latest group, if that is its family's, and else in a new one. */
+static sm_status unite(smi_grouping *grouping, census node, uint32_t *group) {
+    uint32_t buffers = grouping->graph->heads[node.position].operand_count + 2;
+    if ((size_t)*group + 1 != grouping->groups.count ||
+        !smi_group_has_room(grouping, *group, buffers)) {
+        *group = (uint32_t)grouping->groups.count;
+        load_open_uses(grouping, node.position);
+        return root_group(grouping, &node);
+    }
+    uint32_t use = 0;
+    SMI_TRY(smi_use_demand(grouping, node.position, *group, 0, &use));
+    node = take_census(grouping, node.position);
+    return compute_once(grouping, &node);
+}
+
+static sm_status place_family(smi_grouping *grouping, uint32_t head) {
+    bool united = should_unite(grouping, head);
+    uint32_t group = SMI_NONE;
+    for (uint32_t member = grouping->traits[head].next_member; member != SMI_NO_NODE;
+         member = grouping->traits[member].next_member) {
+        census node = take_census(grouping, member);
+        SMI_TRY(united && leaves_family(grouping, &node) ? unite(grouping, node, &group)
+                                                         : place(grouping, member));
+    }
+    return SM_OK;
+}
+
+static sm_status place_all(smi_grouping *grouping) {
+    const smi_traits *traits = grouping->traits;
+    for (uint32_t position = grouping->graph->node_count; position-- > 0;) {
+        uint32_t head = traits[position].head;
+        bool waits_for_head = traits[head].shared_members > 0;
+        if (waits_for_head && head == position)
+            SMI_TRY(place_family(grouping, head));
+        if (traits[position].uniform == SMI_NO_NODE && (!waits_for_head || head == position))
+            SMI_TRY(place(grouping, position));
+    }
+    for (uint32_t position = grouping->graph->node_count; position-- > 0;)
+        if (traits[position].uniform != SMI_NO_NODE)
+            SMI_TRY(place(grouping, position));
+    return SM_OK;
+}
+
+sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, smi_plan *plan) {
+    smi_grouping grouping;
+    sm_status status = smi_grouping_begin(&grouping, graph, max_arguments);
+    if (status == SM_OK)
+        status = place_all(&grouping);
+    if (status == SM_OK)
+        status = smi_emit(&grouping, plan);
+    smi_grouping_free(&grouping);
+    return status;
+}

@@ -1,0 +1,298 @@
+/* The mechanics of putting a node into a group. Whether to is for fuse.c to say. */
+#include "lower/compiler/fusion/groups.h"
+
+enum {
+    /* Bounds the work that a back end's compiler is given at once. */
+    MAX_USES = 2048,
+    /* Bounds the search of a group's accesses, and the addresses that a kernel steps along. */
+    MAX_ACCESSES = 128,
+    /* Views cost no instruction, and a full group should not have to store its broadcasts. */
+    VIEW_ALLOWANCE = 2,
+};
+
+sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uint32_t max_buffers) {
+    *grouping = (smi_grouping){.graph = graph,
+                               .max_buffers = max_buffers ? max_buffers : UINT32_MAX,
+                               .traits = smi_traits_find(graph),
+                               .scalar_group = SMI_NONE};
+    grouping->demands = smi_allocate(graph->node_count, sizeof *grouping->demands);
+    if (!grouping->traits || !grouping->demands)
+        return SM_ERROR_MEMORY;
+    for (uint32_t position = 0; position < graph->node_count; position++)
+        grouping->demands[position] = (smi_demands){SMI_NONE, SMI_NONE};
+    return SM_OK;
+}
+
+void smi_grouping_free(smi_grouping *grouping) {
+    for (size_t i = 0; i < grouping->groups.count; i++)
+        smi_vector_free(&grouping->groups.items[i].box.accesses);
+    smi_vector_free(&grouping->groups);
+    smi_vector_free(&grouping->uses);
+    smi_vector_free(&grouping->links);
+    smi_index_table_free(&grouping->known_uses);
+    smi_free(grouping->traits);
+    smi_free(grouping->demands);
+}
+
+sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group) {
+    *group = (uint32_t)grouping->groups.count;
+    smi_group empty = {.operation = SMI_NO_NODE, .first_use = SMI_NONE, .part.node = SMI_NO_NODE};
+    if (!smi_vector_push(&grouping->groups, empty))
+        return SM_ERROR_MEMORY;
+    return size ? smi_box_create(size, &grouping->groups.items[*group].box) : SM_OK;
+}
+
+bool smi_group_has_room(const smi_grouping *grouping, uint32_t group, uint32_t buffers) {
+    const smi_group *own = &grouping->groups.items[group];
+    return own->use_count < MAX_USES && own->buffer_count + buffers <= grouping->max_buffers;
+}
+
+static bool may_need_buffer(const smi_grouping *grouping, uint32_t node) {
+    return grouping->traits[node].uniform == SMI_NO_NODE;
+}
+
+sm_status smi_use_add(smi_grouping *grouping, uint32_t node, uint32_t group, uint32_t access,
+                      uint32_t *use) {
+    *use = (uint32_t)grouping->uses.count;
+    smi_use open = {.node = node, .group = group, .access = access, .next_of_node = SMI_NONE};
+    if (!smi_vector_push(&grouping->uses, open))
+        return SM_ERROR_MEMORY;
+    grouping->groups.items[group].use_count++;
+    grouping->groups.items[group].buffer_count += may_need_buffer(grouping, node);
+    return SM_OK;
+}
+
+static bool is_use(const smi_use *use, uint32_t node, uint32_t group, uint32_t access) {
+    return use->node == node && use->group == group && use->access == access;
+}
+
+static uint32_t hash_use(uint32_t node, uint32_t group, uint32_t access) {
+    return smi_hash_mix(smi_hash_mix(smi_hash_mix(0, node), group), access);
+}
+
+/* Most nodes have one use, so the table holds only those that are no longer their node's latest. */
+sm_status smi_use_demand(smi_grouping *grouping, uint32_t node, uint32_t group, uint32_t access,
+                         uint32_t *use) {
+    if (!may_need_buffer(grouping, node)) {
+        node = grouping->traits[node].uniform;
+        access = 0;
+    }
+    uint32_t latest = grouping->demands[node].first_use;
+    if (latest != SMI_NONE) {
+        const smi_use *uses = grouping->uses.items;
+        *use = latest;
+        size_t probes = 0;
+        do {
+            if (is_use(&uses[*use], node, group, access))
+                return SM_OK;
+        } while (smi_index_table_next(&grouping->known_uses, hash_use(node, group, access), &probes,
+                                      use));
+        SMI_TRY(smi_index_table_add(&grouping->known_uses,
+                                    hash_use(node, uses[latest].group, uses[latest].access),
+                                    latest));
+    }
+    SMI_TRY(smi_use_add(grouping, node, group, access, use));
+    grouping->uses.items[*use].next_of_node = latest;
+    grouping->demands[node].first_use = *use;
+    return SM_OK;
+}
+
+void smi_demand_buffer(smi_grouping *grouping, uint32_t node, uint32_t group) {
+    uint32_t *reader = &grouping->demands[node].buffer_reader;
+    if (*reader == SMI_NONE || group > *reader)
+        *reader = group;
+}
+
+void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t node,
+                             uint32_t first) {
+    smi_graph_node operation = smi_graph_at(grouping->graph, node);
+    for (uint32_t i = first; i < operation.operand_count; i++) {
+        smi_map map;
+        smi_demand_buffer(
+            grouping, smi_look_through_views(grouping->graph, operation.operands[i], &map), group);
+        grouping->groups.items[group].buffer_count++;
+    }
+    grouping->groups.items[group].operation = node;
+}
+
+bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored) {
+    uint32_t position = grouping->uses.items[use].node;
+    const smi_group *group = &grouping->groups.items[grouping->uses.items[use].group];
+    smi_graph_node node = smi_graph_at(grouping->graph, position);
+    smi_op_class op_class = smi_ops[node.op].op_class;
+    if (!stored && (op_class == SMI_CLASS_LEAF || !may_need_buffer(grouping, position)))
+        return true;
+    uint32_t buffers = group->buffer_count + stored - may_need_buffer(grouping, position);
+    for (uint32_t i = 0; i < node.operand_count; i++)
+        buffers += may_need_buffer(grouping, node.operands[i]) || smi_is_contraction(node.op) ||
+                   node.op == SMI_OP_GATHER;
+    size_t allowance = op_class == SMI_CLASS_VIEW ? VIEW_ALLOWANCE : 1;
+    return buffers <= SMI_MAX(grouping->max_buffers, group->buffer_count) &&
+           group->use_count < allowance * MAX_USES &&
+           group->box.accesses.count < allowance * MAX_ACCESSES;
+}
+
+void smi_use_settle(smi_grouping *grouping, uint32_t use) {
+    smi_group *group = &grouping->groups.items[grouping->uses.items[use].group];
+    grouping->uses.items[use].next_of_group = group->first_use;
+    group->first_use = use;
+}
+
+bool smi_use_spans_rows(const smi_grouping *grouping, uint32_t use, uint32_t reduction) {
+    const smi_use *own = &grouping->uses.items[use];
+    const smi_box *box = &grouping->groups.items[own->group].box;
+    smi_graph_node node = smi_graph_at(grouping->graph, reduction);
+    smi_type operand = smi_graph_type(grouping->graph, node.operands[0]);
+    if (smi_frame_size(&box->frame) != smi_type_size(operand))
+        return false;
+    smi_map rows = smi_map_into(operand, node.type);
+    smi_access identity = smi_frame_identity(&box->frame);
+    smi_composition composition;
+    return smi_compose(&box->frame, &identity, &rows, &composition) &&
+           composition.split_count == 0 &&
+           smi_access_equal(&composition.access, &box->accesses.items[own->access]);
+}
+
+/* A use that is being computed. The functions below make its group's box suit one kind of op, and
+ * set `access` to how the operands are read. They leave `suited` false if they cannot. */
+typedef struct {
+    smi_grouping *grouping;
+    uint32_t use;
+    smi_graph_node node;
+    smi_group *group;
+    uint32_t access;
+    bool suited;
+} attempt;
+
+static smi_access *access_of(const attempt *at) {
+    return &at->group->box.accesses.items[at->access];
+}
+
+static sm_status follow_map(attempt *at, const smi_map *map, uint32_t *access) {
+    smi_composition composition;
+    at->suited = smi_compose(&at->group->box.frame, access_of(at), map, &composition);
+    return at->suited ? smi_box_adopt(&at->group->box, &composition, access) : SM_OK;
+}
+
+/* Whether the group is a plain map whose points are the node's elements, with no axis reversed. */
+static bool is_plain_map_of_node(const attempt *at) {
+    const smi_frame *frame = &at->group->box.frame;
+    smi_coverage coverage = smi_access_coverage(frame, access_of(at), smi_type_size(at->node.type));
+    return at->group->operation == SMI_NO_NODE && frame->row_axes == 0 && coverage.exact &&
+           coverage.still == 0 && access_of(at)->offset == 0;
+}
+
+/* Makes each point of a map into a row, by giving the box the axes that a reduction folds. */
+static sm_status grow_rows(attempt *at, smi_type operand) {
+    smi_box *box = &at->group->box;
+    smi_map starts = smi_map_into(at->node.type, operand);
+    smi_composition grown;
+    if (!smi_compose(&box->frame, access_of(at), &starts, &grown))
+        return SM_OK;
+    for (int axis = 0; axis < operand.rank; axis++) {
+        if (operand.dims[axis] == at->node.type.dims[axis])
+            continue;
+        if (grown.frame.rank == SMI_LOOP_MAX_RANK)
+            return SM_OK;
+        grown.frame.row_axes |= 1U << grown.frame.rank;
+        grown.access.strides[grown.frame.rank] = starts.strides[axis];
+        grown.frame.extents[grown.frame.rank++] = operand.dims[axis];
+    }
+    SMI_TRY(smi_box_adopt(box, &grown, &at->access));
+    smi_box_order_by(box, at->access);
+    at->suited = true;
+    return SM_OK;
+}
+
+/* Either way the box ends up as the operand in row-major order, so the order of summation does not
+ * depend on what the reduction is fused with. */
+static sm_status suit_reduction(attempt *at) {
+    if (is_plain_map_of_node(at))
+        return grow_rows(at, smi_graph_type(at->grouping->graph, at->node.operands[0]));
+    smi_frame *frame = &at->group->box.frame;
+    smi_axes rows = ((1U << frame->rank) - 1) & ~smi_access_axes(access_of(at));
+    if (at->group->operation != SMI_NO_NODE || (frame->row_axes && frame->row_axes != rows) ||
+        !smi_use_spans_rows(at->grouping, at->use, at->grouping->uses.items[at->use].node))
+        return SM_OK;
+    frame->row_axes = rows;
+    at->suited = true;
+    smi_access identity = smi_frame_identity(frame);
+    return smi_box_intern(&at->group->box, &identity, &at->access);
+}
+
+/* The box takes the order of the product, unless that would scatter the innermost stores. */
+static sm_status suit_contraction(attempt *at) {
+    const smi_frame *frame = &at->group->box.frame;
+    if (!is_plain_map_of_node(at) ||
+        (frame->rank > 0 && access_of(at)->strides[frame->rank - 1] != 1))
+        return SM_OK;
+    int64_t columns = at->node.type.dims[at->node.type.rank - 1];
+    smi_map column = {2, {smi_type_size(at->node.type) / columns, columns}, {0, 1}, 0};
+    uint32_t column_access = 0;
+    SMI_TRY(follow_map(at, &column, &column_access));
+    if (at->suited) {
+        const smi_use *use = &at->grouping->uses.items[at->use];
+        smi_box_order_by(&at->group->box, at->access);
+        smi_group_set_operation(at->grouping, use->group, use->node, 0);
+    }
+    return SM_OK;
+}
+
+static sm_status suit_gather(attempt *at) {
+    smi_map map;
+    uint32_t source = smi_look_through_views(at->grouping->graph, at->node.operands[0], &map);
+    for (int axis = 0; axis < map.rank; axis++) {
+        map.dims[axis] = at->node.type.dims[axis];
+        if (smi_axes_has((smi_axes)at->node.attributes[0], axis))
+            map.strides[axis] = 0;
+    }
+    uint32_t access = 0;
+    SMI_TRY(follow_map(at, &map, &access));
+    if (!at->suited)
+        return SM_OK;
+    smi_demand_buffer(at->grouping, source, at->grouping->uses.items[at->use].group);
+    at->group->buffer_count++;
+    return smi_vector_push(&at->grouping->links, access) ? SM_OK : SM_ERROR_MEMORY;
+}
+
+static sm_status suit(attempt *at, bool uniform) {
+    smi_op op = at->node.op;
+    if (smi_ops[op].op_class == SMI_CLASS_REDUCE)
+        return suit_reduction(at);
+    if (smi_is_contraction(op))
+        return suit_contraction(at);
+    if (op == SMI_OP_GATHER)
+        return suit_gather(at);
+    if (smi_ops[op].op_class == SMI_CLASS_VIEW && op != SMI_OP_RESHAPE && !uniform) {
+        smi_map map = smi_map_of_view(at->grouping->graph, &at->node);
+        return follow_map(at, &map, &at->access);
+    }
+    at->suited = true;
+    return SM_OK;
+}
+
+sm_status smi_use_compute(smi_grouping *grouping, uint32_t use, bool *computed) {
+    smi_use open = grouping->uses.items[use];
+    uint32_t links = (uint32_t)grouping->links.count;
+    attempt at = {.grouping = grouping,
+                  .use = use,
+                  .node = smi_graph_at(grouping->graph, open.node),
+                  .group = &grouping->groups.items[open.group],
+                  .access = open.access};
+    SMI_TRY(suit(&at, !may_need_buffer(grouping, open.node)));
+    *computed = at.suited;
+    if (!at.suited)
+        return SM_OK;
+    uint32_t count = smi_is_contraction(at.node.op) ? 0 : at.node.operand_count;
+    for (uint32_t i = at.node.op == SMI_OP_GATHER; i < count; i++) {
+        uint32_t operand = 0;
+        SMI_TRY(smi_use_demand(grouping, at.node.operands[i], open.group, at.access, &operand));
+        if (!smi_vector_push(&grouping->links, operand))
+            return SM_ERROR_MEMORY;
+    }
+    at.group->buffer_count -= may_need_buffer(grouping, open.node);
+    grouping->uses.items[use].links = links;
+    grouping->uses.items[use].computed = true;
+    smi_use_settle(grouping, use);
+    return SM_OK;
+}

@@ -1,0 +1,96 @@
+/* Groups, the kernels to be, and the uses that they make of nodes.
+ *
+ * Groups are numbered as they are made, which is backward: each needs only groups of higher
+ * numbers, so they can run from the last to the first.
+ */
+#ifndef SMI_LOWER_COMPILER_FUSION_GROUPS_H
+#define SMI_LOWER_COMPILER_FUSION_GROUPS_H
+
+#include "lower/compiler/fusion/traits.h"
+#include "lower/compiler/passes/index_table.h"
+
+/* Of a use or a group. */
+#define SMI_NONE UINT32_MAX
+
+/* A group's need for a node's elements through one access. It is open until the node's turn comes,
+ * and is then settled as computed in the group or as loaded. */
+typedef struct {
+    uint32_t node, group, access;
+    uint32_t next_of_node, next_of_group;
+    /* If computed, where its entries in `links` start: the use of each operand. In place of its
+     * source, which is not read through a use, a gather has the access to it. */
+    uint32_t links;
+    bool computed;
+    bool stored; /* into its node's buffer, through the same access */
+} smi_use;
+
+typedef struct {
+    smi_box box;        /* has no access if the group is an opaque kernel */
+    uint32_t operation; /* its contraction or opaque node, or SMI_NO_NODE */
+    uint32_t first_use; /* the settled ones, operands first */
+    uint32_t use_count;
+    uint32_t buffer_count; /* at most, however the open uses are settled */
+    /* A group that fills part of a concatenation or an update stores `use` there. */
+    struct {
+        uint32_t node, use, access;
+    } part;
+} smi_group;
+
+/* What a node's consumers have asked of it. */
+typedef struct {
+    uint32_t first_use;
+    uint32_t buffer_reader; /* the first group to run that needs it stored, or SMI_NONE */
+} smi_demands;
+
+typedef struct {
+    const smi_graph *graph;
+    uint32_t max_buffers;
+    smi_traits *traits;
+    smi_demands *demands;
+    SMI_VECTOR(smi_group) groups;
+    SMI_VECTOR(smi_use) uses;
+    SMI_VECTOR(uint32_t) links;
+    smi_index_table known_uses;
+    uint32_t scalar_group; /* the latest to be made for a node of one element */
+} smi_grouping;
+
+/* `grouping` is to be freed either way. */
+sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uint32_t max_buffers);
+void smi_grouping_free(smi_grouping *grouping);
+
+/* Adds a group over `size` points, or an opaque one if that is 0. */
+sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group);
+
+/* Whether a group can take another node, and this many more buffers. */
+bool smi_group_has_room(const smi_grouping *grouping, uint32_t group, uint32_t buffers);
+
+/* Adds an open use that its node is not told of, for the caller to settle. */
+sm_status smi_use_add(smi_grouping *grouping, uint32_t node, uint32_t group, uint32_t access,
+                      uint32_t *use);
+
+/* Finds or adds an open use among the node's demands. */
+sm_status smi_use_demand(smi_grouping *grouping, uint32_t node, uint32_t group, uint32_t access,
+                         uint32_t *use);
+
+/* Asks that a node be stored before `group` runs. */
+void smi_demand_buffer(smi_grouping *grouping, uint32_t node, uint32_t group);
+
+/* Whether a use's group has room to compute it. */
+bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored);
+
+/* Enters a use in its group: as a load, unless it is marked as computed. */
+void smi_use_settle(smi_grouping *grouping, uint32_t use);
+
+/* Settles a use as computed, if its group's box can be made to suit the op, and demands its
+ * operands. That always succeeds for a leaf or an elementwise op, and in a group made for the node.
+ */
+sm_status smi_use_compute(smi_grouping *grouping, uint32_t use, bool *computed);
+
+/* Whether a use's access gives each point the element of `reduction` that its row folds into, in a
+ * box that is the reduction's operand. */
+bool smi_use_spans_rows(const smi_grouping *grouping, uint32_t use, uint32_t reduction);
+
+/* Demands the operands of an opaque kernel or a contraction, from number `first` on. */
+void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t node, uint32_t first);
+
+#endif

@@ -1,0 +1,162 @@
+/* The forward analysis behind fusion's choices. */
+#include "lower/compiler/fusion/traits.h"
+
+enum {
+    /* About as many simple ops as run in the time that storing and loading an element takes. */
+    MAX_RECOMPUTED_OPS = 6,
+    /* Simplification leaves longer chains of views only in contrived graphs. */
+    MAX_VIEW_DEPTH = 16,
+};
+
+bool smi_is_contraction(smi_op op) {
+    return op == SMI_OP_MATMUL || op == SMI_OP_CONVOLUTION ||
+           op == SMI_OP_CONVOLUTION_INPUT_GRADIENT || op == SMI_OP_CONVOLUTION_FILTER_GRADIENT;
+}
+
+/* Whether an elementwise op is about one machine instruction. */
+static bool is_cheap(smi_op op) {
+    static const bool cheap[SMI_OP_END] = {
+        [SMI_OP_CONVERT] = true,     [SMI_OP_BITCAST] = true,  [SMI_OP_NEGATE] = true,
+        [SMI_OP_ABS] = true,         [SMI_OP_NOT] = true,      [SMI_OP_ADD] = true,
+        [SMI_OP_SUBTRACT] = true,    [SMI_OP_MULTIPLY] = true, [SMI_OP_MAXIMUM] = true,
+        [SMI_OP_MINIMUM] = true,     [SMI_OP_AND] = true,      [SMI_OP_OR] = true,
+        [SMI_OP_XOR] = true,         [SMI_OP_EQUAL] = true,    [SMI_OP_LESS] = true,
+        [SMI_OP_LESS_EQUAL] = true,  [SMI_OP_SELECT] = true,   [SMI_OP_SHIFT_LEFT] = true,
+        [SMI_OP_SHIFT_RIGHT] = true, [SMI_OP_FMA] = true,
+    };
+    return cheap[op];
+}
+
+/* Computing a node again pays if its origin is no wider, and may well be stored anyway. */
+static bool is_worth_loading(const smi_graph *graph, const smi_traits *traits, uint32_t origin,
+                             sm_dtype instead) {
+    smi_graph_node node = smi_graph_at(graph, origin);
+    return sm_dtype_size(node.type.dtype) <= sm_dtype_size(instead) &&
+           (node.op == SMI_OP_INPUT || traits[origin].consumers > 1);
+}
+
+static void find_origin(const smi_graph *graph, const smi_graph_node *node,
+                        const smi_traits *traits, smi_traits *own) {
+    uint32_t origin = SMI_NO_NODE;
+    int cost = 1;
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        const smi_traits *operand = &traits[node->operands[i]];
+        cost += operand->cost;
+        if (operand->origin == SMI_NO_NODE)
+            continue;
+        if (origin != SMI_NO_NODE && origin != operand->origin)
+            return;
+        origin = operand->origin;
+    }
+    if (cost <= MAX_RECOMPUTED_OPS &&
+        (origin == SMI_NO_NODE || is_worth_loading(graph, traits, origin, node->type.dtype))) {
+        own->origin = origin;
+        own->cost = (uint8_t)cost;
+    }
+}
+
+static void trace_view(const smi_graph_node *view, const smi_traits *operand, smi_traits *own) {
+    own->uniform = operand->uniform;
+    bool same_elements = view->op != SMI_OP_SLICE && (operand->cost > 0 || own->consumers == 1);
+    if (view->op == SMI_OP_BROADCAST) {
+        own->origin = SMI_NO_NODE;
+    } else if (same_elements || operand->origin == SMI_NO_NODE) {
+        own->origin = operand->origin;
+        own->cost = operand->cost;
+    }
+}
+
+static void join_family(const smi_graph_node *node, uint32_t position, smi_traits *traits) {
+    uint32_t head = SMI_NO_NODE;
+    for (uint32_t i = 0; i < node->operand_count; i++) {
+        const smi_traits *operand = &traits[node->operands[i]];
+        if (operand->uniform != SMI_NO_NODE)
+            continue;
+        if (head != SMI_NO_NODE && head != operand->head)
+            return;
+        head = operand->head;
+    }
+    if (head == SMI_NO_NODE)
+        return;
+    smi_traits *own = &traits[position];
+    own->head = head;
+    own->next_member = traits[head].next_member;
+    traits[head].next_member = position;
+    traits[head].shared_members += smi_is_shared_member(traits, position);
+}
+
+static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits) {
+    smi_graph_node node = smi_graph_at(graph, position);
+    smi_op_class op_class = smi_ops[node.op].op_class;
+    smi_traits *own = &traits[position];
+    own->follows_product = smi_is_contraction(node.op);
+    if (op_class == SMI_CLASS_REDUCE)
+        own->reduction = position;
+    if (node.op == SMI_OP_CONSTANT || node.op == SMI_OP_SCALAR)
+        own->uniform = position;
+    if (op_class == SMI_CLASS_LEAF && node.op != SMI_OP_INPUT)
+        own->origin = SMI_NO_NODE;
+    if (op_class == SMI_CLASS_VIEW)
+        trace_view(&node, &traits[node.operands[0]], own);
+    if (is_cheap(node.op))
+        find_origin(graph, &node, traits, own);
+    if (op_class == SMI_CLASS_ELEMENTWISE)
+        join_family(&node, position, traits);
+    if (op_class != SMI_CLASS_ELEMENTWISE && node.op != SMI_OP_RESHAPE)
+        return;
+    for (uint32_t i = 0; i < node.operand_count; i++) {
+        const smi_traits *operand = &traits[node.operands[i]];
+        if (operand->reduction != SMI_NO_NODE)
+            own->reduction = operand->reduction;
+        if (operand->follows_product && operand->consumers == 1)
+            own->follows_product = true;
+    }
+}
+
+smi_traits *smi_traits_find(const smi_graph *graph) {
+    smi_traits *traits = smi_allocate(graph->node_count, sizeof *traits);
+    if (!traits)
+        return NULL;
+    for (uint32_t position = 0; position < graph->node_count; position++)
+        traits[position] = (smi_traits){.output = SMI_NO_NODE,
+                                        .uniform = SMI_NO_NODE,
+                                        .reduction = SMI_NO_NODE,
+                                        .origin = position,
+                                        .head = position,
+                                        .next_member = SMI_NO_NODE};
+    for (uint32_t i = 0; i < graph->operand_count; i++)
+        traits[graph->operands[i]].consumers++;
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        traits[graph->outputs[i]].output = i;
+    for (uint32_t position = 0; position < graph->node_count; position++)
+        trace(graph, position, traits);
+    return traits;
+}
+
+uint32_t smi_look_through_views(const smi_graph *graph, uint32_t position, smi_map *map) {
+    smi_type type = smi_graph_type(graph, position);
+    smi_frame frame = {.rank = type.rank};
+    for (int axis = 0; axis < type.rank; axis++)
+        frame.extents[axis] = type.dims[axis];
+    smi_access access = smi_frame_identity(&frame);
+    for (int depth = 0; depth < MAX_VIEW_DEPTH; depth++) {
+        smi_graph_node view = smi_graph_at(graph, position);
+        if (smi_ops[view.op].op_class != SMI_CLASS_VIEW)
+            break;
+        smi_map step = smi_map_of_view(graph, &view);
+        smi_composition composition;
+        if (!smi_compose(&frame, &access, &step, &composition) || composition.split_count > 0)
+            break;
+        access = composition.access;
+        position = view.operands[0];
+    }
+    /* An axis of length 1 keeps its row-major stride, so that a contiguous operand looks it. */
+    *map = (smi_map){.rank = type.rank, .offset = access.offset};
+    smi_type_strides(type, map->strides);
+    for (int axis = 0; axis < type.rank; axis++) {
+        map->dims[axis] = type.dims[axis];
+        if (type.dims[axis] > 1)
+            map->strides[axis] = access.strides[axis];
+    }
+    return position;
+}

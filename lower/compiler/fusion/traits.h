@@ -1,0 +1,41 @@
+/* What fusion, which walks a graph backward, needs to know of what lies behind each node. */
+#ifndef SMI_LOWER_COMPILER_FUSION_TRAITS_H
+#define SMI_LOWER_COMPILER_FUSION_TRAITS_H
+
+#include "lower/compiler/fusion/box.h"
+
+typedef struct {
+    uint32_t consumers; /* operand positions that name it */
+    uint32_t output;    /* its number as an output, or SMI_NO_NODE */
+    uint32_t uniform;   /* the constant or scalar that it is or views, or SMI_NO_NODE */
+    /* A reduction from which it follows element by element, or SMI_NO_NODE. */
+    uint32_t reduction;
+    /* What a kernel would load in order to compute it again: itself, or if that is cheap one other
+     * value of its size, or SMI_NO_NODE for nothing of its size. `cost` counts the ops. */
+    uint32_t origin;
+    uint8_t cost;
+    /* A family is a node, its head, and all that follow from it alone by elementwise ops, as an
+     * activation and its slope do. `next_member` leads from the head to the last member, and from
+     * there back to the first. */
+    uint32_t head, next_member;
+    uint32_t shared_members; /* of a head */
+    bool follows_product; /* it could be in the epilogue of a contraction that nothing else uses */
+} smi_traits;
+
+/* Whether a member has several readers and is not computed again for them. */
+static inline bool smi_is_shared_member(const smi_traits *traits, uint32_t position) {
+    return traits[position].origin == position && traits[position].consumers > 1;
+}
+
+/* An entry for each node of a simplified graph, to be freed by smi_free; NULL if memory runs out.
+ */
+smi_traits *smi_traits_find(const smi_graph *graph);
+
+/* Whether an op is a matmul or a convolution, which can take an epilogue. */
+bool smi_is_contraction(smi_op op);
+
+/* Looks through as many views as strides can express. Returns the node beneath them, and sets `map`
+ * to where the elements of `position` lie in it. */
+uint32_t smi_look_through_views(const smi_graph *graph, uint32_t position, smi_map *map);
+
+#endif

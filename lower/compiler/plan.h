@@ -1,0 +1,102 @@
+/* A lowered graph: kernels, the buffers between them, and the list of commands that runs them. */
+#ifndef SMI_LOWER_COMPILER_PLAN_H
+#define SMI_LOWER_COMPILER_PLAN_H
+
+#include "base/text.h"
+#include "lower/backend/custom.h"
+#include "lower/compiler/loop.h"
+
+typedef enum { SMI_SPACE_INPUT, SMI_SPACE_OUTPUT, SMI_SPACE_WORKSPACE } smi_space;
+
+/* A buffer slot: where one value lies during a run. */
+typedef struct {
+    smi_space space;
+    uint32_t index; /* of the input or output */
+    size_t offset;  /* in the workspace */
+    size_t bytes;
+} smi_slot;
+
+/* An operand that a kernel reads where it lies. Strides are in elements, and of any sign. */
+typedef struct {
+    uint32_t argument;
+    sm_dtype dtype;
+    int rank;
+    int64_t dims[SM_MAX_RANK];
+    int64_t strides[SM_MAX_RANK];
+    int64_t offset;
+} smi_strided;
+
+typedef enum {
+    /* Argument 0 to argument 1, whole; nothing to do if both are bound to the same memory. It comes
+     * before a kernel that overwrites part of a value. */
+    SMI_KERNEL_COPY,
+    /* `loop`: a map kernel if it has no row axes, and otherwise a row kernel. */
+    SMI_KERNEL_LOOP,
+    /* `op`, a matmul or a convolution, on `operands`. Its result goes nowhere but into `loop`, the
+     * epilogue, whose points are that result's elements in row-major order. The epilogue has no
+     * reduction, and may be no more than a store. */
+    SMI_KERNEL_CONTRACTION,
+    /* Any other `op`, on `operands`, writing the whole of `result`, which is contiguous. A scatter
+     * finds its base in `result` already, and its operands begin with the updates. */
+    SMI_KERNEL_OPAQUE,
+} smi_kernel_kind;
+
+/* Updates, and an index for each axis. */
+enum { SMI_KERNEL_MAX_OPERANDS = SM_MAX_RANK + 1 };
+
+/* No kernel has an empty operand or result. */
+typedef struct {
+    smi_kernel_kind kind;
+    smi_loop loop;
+    smi_op op;
+    uint32_t node; /* the node of `op`, in the graph given to smi_lower */
+    int attribute_count;
+    int64_t attributes[SMI_MAX_ATTRIBUTES];
+    int operand_count;
+    smi_strided *operands;
+    smi_strided result; /* of a contraction, only its dtype and lengths */
+} smi_kernel;
+
+static inline sm_effect smi_kernel_effect(const smi_kernel *kernel) {
+    return kernel->kind == SMI_KERNEL_OPAQUE ? smi_effect_of(kernel->op, kernel->attributes)
+                                             : SM_EFFECT_NONE;
+}
+
+typedef struct {
+    uint32_t slot;
+    bool reads, writes;
+} smi_argument;
+
+typedef struct {
+    smi_kernel kernel;
+    uint32_t argument_count;
+    smi_argument *arguments; /* each slot once */
+    /* Earlier commands that must end before this one starts, whichever sharings are taken up. An
+     * order that follows from the others may be left out. */
+    uint32_t dependency_count;
+    uint32_t *dependencies;
+    uint32_t kernel_number; /* among the kernels described to the library; not for a copy */
+} smi_command;
+
+typedef struct {
+    uint32_t slot_count, command_count;
+    smi_slot *slots;
+    smi_command *commands; /* in an order in which they can run */
+    size_t workspace_bytes;
+} smi_plan;
+
+typedef struct {
+    size_t alignment;       /* of offsets in the workspace */
+    uint32_t max_arguments; /* of a fused loop; 0 for no limit */
+} smi_lower_options;
+
+/* Simplifies, fuses, schedules and plans a graph, and checks the result. Tells `compilation` of the
+ * workspace, the kernels and the sharings. */
+sm_status smi_lower(const smi_graph *graph, const smi_lower_options *options,
+                    sm_compilation *compilation, smi_plan **plan);
+
+void smi_plan_free(smi_plan *plan); /* ignores NULL */
+
+void smi_plan_print(smi_text *text, const smi_plan *plan);
+
+#endif

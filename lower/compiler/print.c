@@ -1,0 +1,108 @@
+/* A plan as text. docs/compiler.md explains the notation. */
+#include "lower/compiler/plan.h"
+
+#include <inttypes.h>
+
+static void print_list(smi_text *text, int count, const int64_t *values, smi_axes starred) {
+    smi_text_append(text, "[");
+    for (int i = 0; i < count; i++)
+        smi_text_format(text, "%s%" PRId64 "%s", i ? "," : "", values[i],
+                        smi_axes_has(starred, i) ? "*" : "");
+    smi_text_append(text, "]");
+}
+
+static void print_slot(smi_text *text, const smi_plan *plan, uint32_t number) {
+    const smi_slot *slot = &plan->slots[number];
+    switch (slot->space) {
+    case SMI_SPACE_INPUT: smi_text_format(text, " in%u", slot->index); break;
+    case SMI_SPACE_OUTPUT: smi_text_format(text, " out%u", slot->index); break;
+    case SMI_SPACE_WORKSPACE: smi_text_format(text, " work%u@%zu", number, slot->offset); break;
+    }
+}
+
+static void print_strides(smi_text *text, int rank, const int64_t *strides, int64_t offset) {
+    smi_text_append(text, " ");
+    print_list(text, rank, strides, 0);
+    if (offset)
+        smi_text_format(text, "+%" PRId64, offset);
+}
+
+static void print_strided(smi_text *text, const smi_plan *plan, const smi_command *command,
+                          const char *role, const smi_strided *view) {
+    smi_text_format(text, "  %s %s", role,
+                    smi_type_name((smi_type){view->dtype, view->rank, view->dims}).text);
+    print_slot(text, plan, command->arguments[view->argument].slot);
+    print_strides(text, view->rank, view->strides, view->offset);
+    smi_text_append(text, "\n");
+}
+
+static void print_opcode(smi_text *text, const smi_instruction *own) {
+    switch (own->kind) {
+    case SMI_LOOP_CONSTANT: smi_text_format(text, "constant 0x%" PRIx64, own->bits); break;
+    case SMI_LOOP_SCALAR: smi_text_format(text, "scalar %u", own->argument); break;
+    case SMI_LOOP_INDEX: smi_text_append(text, "index"); break;
+    case SMI_LOOP_LOAD: smi_text_append(text, "load"); break;
+    case SMI_LOOP_GATHER: smi_text_append(text, "gather"); break;
+    case SMI_LOOP_COMPUTE: smi_text_append(text, smi_ops[own->op].name); break;
+    case SMI_LOOP_REDUCE: smi_text_format(text, "reduce %s", smi_ops[own->op].name); break;
+    case SMI_LOOP_PRODUCT: smi_text_append(text, "product"); break;
+    case SMI_LOOP_STORE: smi_text_append(text, "store"); break;
+    }
+}
+
+static void print_instruction(smi_text *text, const smi_plan *plan, const smi_command *command,
+                              uint32_t number) {
+    const smi_loop *loop = &command->kernel.loop;
+    const smi_instruction *own = &loop->instructions[number];
+    smi_text_append(text, "  ");
+    if (own->kind != SMI_LOOP_STORE)
+        smi_text_format(text, "%%%u %s = ", number, sm_dtype_name(own->dtype));
+    print_opcode(text, own);
+    for (int i = 0; i < own->operand_count; i++)
+        smi_text_format(text, " %%%u", own->operands[i]);
+    if (smi_instruction_has_access(own)) {
+        if (own->kind != SMI_LOOP_INDEX)
+            print_slot(text, plan, command->arguments[own->argument].slot);
+        const smi_access *access = &loop->accesses[own->access];
+        print_strides(text, loop->rank, access->strides, access->offset);
+    }
+    smi_text_append(text, "\n");
+}
+
+static void print_heading(smi_text *text, const smi_plan *plan, const smi_command *command) {
+    const smi_kernel *kernel = &command->kernel;
+    switch (kernel->kind) {
+    case SMI_KERNEL_COPY:
+        smi_text_append(text, "copy");
+        print_slot(text, plan, command->arguments[0].slot);
+        smi_text_append(text, " to");
+        print_slot(text, plan, command->arguments[1].slot);
+        break;
+    case SMI_KERNEL_LOOP: smi_text_append(text, kernel->loop.row_axes ? "rows" : "map"); break;
+    case SMI_KERNEL_CONTRACTION:
+    case SMI_KERNEL_OPAQUE: smi_text_append(text, smi_ops[kernel->op].name); break;
+    }
+    if (kernel->loop.instruction_count > 0) {
+        smi_text_append(text, " ");
+        print_list(text, kernel->loop.rank, kernel->loop.extents, kernel->loop.row_axes);
+    }
+    for (uint32_t i = 0; i < command->dependency_count; i++)
+        smi_text_format(text, "%s #%u", i ? "" : " after", command->dependencies[i]);
+    smi_text_append(text, "\n");
+}
+
+void smi_plan_print(smi_text *text, const smi_plan *plan) {
+    smi_text_format(text, "workspace %zu\n", plan->workspace_bytes);
+    for (uint32_t number = 0; number < plan->command_count; number++) {
+        const smi_command *command = &plan->commands[number];
+        const smi_kernel *kernel = &command->kernel;
+        smi_text_format(text, "#%u ", number);
+        print_heading(text, plan, command);
+        for (int i = 0; i < kernel->operand_count; i++)
+            print_strided(text, plan, command, "operand", &kernel->operands[i]);
+        if (kernel->kind == SMI_KERNEL_OPAQUE)
+            print_strided(text, plan, command, "result", &kernel->result);
+        for (uint32_t i = 0; i < kernel->loop.instruction_count; i++)
+            print_instruction(text, plan, command, i);
+    }
+}

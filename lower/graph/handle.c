@@ -1,0 +1,178 @@
+/* Graph handles, and the public calls that read them. */
+#include "lower/graph/handle.h"
+
+#include "base/sized.h"
+#include "ir/flatten.h"
+#include "lower/backend/backend.h"
+#include "lower/graph/timings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, sm_graph **handle) {
+    smi_origin **copy = origins ? smi_allocate(flat->node_count, sizeof(smi_origin *)) : NULL;
+    *handle = copy || !origins ? smi_allocate(1, sizeof **handle) : NULL;
+    if (!*handle) {
+        smi_free(copy);
+        return SM_ERROR_MEMORY;
+    }
+    for (uint32_t i = 0; origins && i < flat->node_count; i++)
+        copy[i] = smi_origin_retain(origins[i]);
+    **handle = (sm_graph){.flat = smi_graph_retain(flat), .origins = copy, .references = 1};
+    return SM_OK;
+}
+
+sm_graph *sm_graph_retain(sm_graph *graph) {
+    if (graph && graph->references > 0)
+        atomic_fetch_add_explicit(&graph->references, 1, memory_order_relaxed);
+    return graph;
+}
+
+void smi_graph_handle_release(sm_graph *handle) {
+    if (!handle || handle->references == 0 || atomic_fetch_sub(&handle->references, 1) != 1)
+        return;
+    smi_origins_free(handle->origins, handle->flat->node_count);
+    smi_graph_record_release(handle->record);
+    smi_graph_release(handle->flat);
+    smi_free(handle);
+}
+
+void sm_graph_release(sm_graph *graph) {
+    /* A back end may release its graphs, which have no origins, with the device's lock held. */
+    bool has_origins = graph && graph->origins;
+    smi_graph_handle_release(graph);
+    if (has_origins)
+        smi_origin_run_destructors();
+}
+
+static int compare_positions(const void *a, const void *b) {
+    uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+    return (left > right) - (left < right);
+}
+
+/* The nodes of a decomposition all stand for one traced node, which is then listed once. */
+static void name_traced_nodes(sm_kernel_info *kernel, const smi_graph *graph) {
+    uint32_t *nodes = (uint32_t *)kernel->nodes;
+    for (size_t i = 0; i < kernel->node_count; i++)
+        nodes[i] = smi_graph_source(graph, nodes[i]);
+    qsort(nodes, kernel->node_count, sizeof *nodes, compare_positions);
+    size_t kept = 0;
+    for (size_t i = 0; i < kernel->node_count; i++)
+        if (kept == 0 || nodes[i] != nodes[kept - 1])
+            nodes[kept++] = nodes[i];
+    kernel->node_count = kept;
+}
+
+smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first) {
+    smi_graph_record *record = smi_allocate(1, sizeof *record);
+    if (!record)
+        return NULL;
+    *record = (smi_graph_record){
+        .references = 1,
+        .kernel_count = compilation->kernels.count,
+        .kernels = compilation->kernels.items,
+        .planned_bytes = compilation->workspace_bytes,
+        .first = first ? smi_graph_record_retain(smi_graph_record_tally(first)) : NULL};
+    memset(&compilation->kernels, 0, sizeof compilation->kernels);
+    for (size_t i = 0; i < record->kernel_count; i++) {
+        name_traced_nodes(&record->kernels[i], compilation->graph);
+        record->flops += record->kernels[i].flops;
+    }
+    return record;
+}
+
+smi_graph_record *smi_graph_record_retain(smi_graph_record *record) {
+    atomic_fetch_add_explicit(&record->references, 1, memory_order_relaxed);
+    return record;
+}
+
+void smi_graph_record_release(smi_graph_record *record) {
+    while (record && atomic_fetch_sub(&record->references, 1) == 1) {
+        smi_graph_record *first = record->first;
+        for (size_t i = 0; i < record->kernel_count; i++)
+            smi_free((void *)record->kernels[i].nodes);
+        smi_free(record->kernels);
+        smi_timings_free(record->timings);
+        smi_free(record);
+        record = first;
+    }
+}
+
+sm_hash sm_graph_hash(const sm_graph *graph) {
+    return graph ? smi_graph_hash(graph->flat) : (sm_hash){0, 0};
+}
+
+static sm_status check_index(const sm_graph *graph, const char *what, size_t index, size_t count) {
+    if (!graph)
+        return smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
+    if (what && index >= count)
+        return smi_fail(SM_ERROR_ARGUMENT, "got %s %zu of a graph that has %zu", what, index,
+                        count);
+    return SM_OK;
+}
+
+sm_status sm_graph_describe(const sm_graph *graph, sm_graph_info *info) {
+    SMI_TRY(smi_report("graph_describe", check_index(graph, NULL, 0, 0)));
+    sm_graph_info full = {.node_count = graph->flat->node_count,
+                          .input_count = graph->flat->input_count,
+                          .scalar_count = graph->flat->scalar_count,
+                          .output_count = graph->flat->output_count};
+    if (graph->record) {
+        full.kernel_count = graph->record->kernel_count;
+        full.flops = graph->record->flops;
+        full.planned_bytes = graph->record->planned_bytes;
+        full.run_count = smi_graph_record_tally(graph->record)->run_count;
+        full.cause = smi_graph_record_tally(graph->record)->cause;
+    }
+    return smi_report("graph_describe", smi_sized_write(info, &full, sizeof full));
+}
+
+sm_status sm_graph_node(const sm_graph *graph, size_t node, sm_node_info *info) {
+    SMI_TRY(smi_report("graph_node",
+                       check_index(graph, "node", node, graph ? graph->flat->node_count : 0)));
+    smi_graph_node found = smi_graph_at(graph->flat, (uint32_t)node);
+    const smi_origin *origin = graph->origins ? graph->origins[node] : NULL;
+    sm_node_info full = {.op = smi_ops[found.op].name,
+                         .dtype = found.type.dtype,
+                         .shape = {(size_t)found.type.rank, found.type.dims},
+                         .operand_count = found.operand_count,
+                         .operands = found.operands,
+                         .attributes = {(size_t)found.attribute_count, found.attributes},
+                         .scope = origin ? origin->scope : "",
+                         .file = origin ? origin->file : "",
+                         .line = origin ? origin->line : 0};
+    return smi_report("graph_node", smi_sized_write(info, &full, sizeof full));
+}
+
+sm_status sm_graph_kernel(const sm_graph *graph, size_t kernel, sm_kernel_info *info) {
+    size_t count = graph && graph->record ? graph->record->kernel_count : 0;
+    SMI_TRY(smi_report("graph_kernel", check_index(graph, "kernel", kernel, count)));
+    return smi_report("graph_kernel",
+                      smi_sized_write(info, &graph->record->kernels[kernel], sizeof *info));
+}
+
+static size_t find_leaf(const sm_graph *graph, smi_op op, size_t index) {
+    for (uint32_t position = 0; graph && position < graph->flat->node_count; position++)
+        if (graph->flat->heads[position].op == op &&
+            (size_t)smi_graph_at(graph->flat, position).attributes[0] == index)
+            return position;
+    return SIZE_MAX;
+}
+
+size_t sm_graph_input(const sm_graph *graph, size_t index) {
+    return find_leaf(graph, SMI_OP_INPUT, index);
+}
+
+size_t sm_graph_scalar(const sm_graph *graph, size_t index) {
+    return find_leaf(graph, SMI_OP_SCALAR, index);
+}
+
+size_t sm_graph_output(const sm_graph *graph, size_t index) {
+    return graph && index < graph->flat->output_count ? graph->flat->outputs[index] : SIZE_MAX;
+}
+
+void *sm_graph_metadata(const sm_graph *graph, size_t node, const char *key) {
+    if (!graph || !graph->origins || node >= graph->flat->node_count || !key)
+        return NULL;
+    return smi_origin_metadata(graph->origins[node], key);
+}

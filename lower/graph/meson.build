@@ -1,0 +1,5 @@
+sources += files(
+  'export.c',
+  'handle.c',
+  'timings.c',
+)

@@ -1,0 +1,90 @@
+/* Fitting a graph to a back end's claims. The decompositions' values are checked against the direct
+ * loops of `ref` by tests/properties/graphs_test.c. */
+#include "lower/backend/decompose.h"
+
+#include "tests/support/runner.h"
+
+#include <criterion/criterion.h>
+
+static test_trace trace;
+static smi_graph *graph;
+
+/* tanh of a convolution of an input with itself. */
+static void setup(void) {
+    smi_builder *builder = test_trace_begin(&trace);
+    smi_node *x = smi_input(builder, (smi_type){SM_F32, 4, (int64_t[]){1, 2, 2, 1}});
+    smi_node *y = smi_build(builder, SMI_OP_CONVOLUTION,
+                            (smi_type){SM_F32, 4, (int64_t[]){1, 1, 1, 1}}, 2, (smi_node *[]){x, x},
+                            SMI_CONVOLUTION_ATTRIBUTES, (int64_t[]){1, 1, 0, 0, 0, 0, 1, 1, 1});
+    graph = test_trace_graph(&trace, 1, (smi_node *[]){smi_unary(builder, SMI_OP_TANH, y)});
+}
+
+static void teardown(void) {
+    smi_graph_release(graph);
+    test_trace_end(&trace);
+}
+
+TestSuite(decompose, .init = setup, .fini = teardown);
+
+Test(decompose, leaves_a_claimed_graph_alone) {
+    smi_graph *result;
+    cr_assert_eq(smi_graph_decompose(&smi_ref_backend, NULL, graph, &result), SM_OK);
+    cr_expect_eq(result, graph);
+    smi_graph_release(result);
+}
+
+Test(decompose, traces_each_new_node_to_its_composite) {
+    smi_graph *result;
+    cr_assert_eq(smi_graph_decompose(test_backend_decomposing().backend, NULL, graph, &result),
+                 SM_OK);
+    cr_expect_eq(smi_graph_verify(result), SM_OK);
+    cr_expect_eq(result->input_count, 1);
+    for (uint32_t position = 0; position < result->node_count; position++) {
+        cr_expect_neq(smi_ops[result->heads[position].op].op_class, SMI_CLASS_COMPOSITE);
+        cr_expect_eq(result->sources[position],
+                     (position > 0) + (position == result->node_count - 1));
+    }
+    smi_graph_release(result);
+}
+
+/* Declines the convolution, and the op that `device` points at. */
+static bool claims_but(void *device, const sm_graph *asked, size_t node) {
+    smi_op op = (smi_op)asked->flat->heads[node].op;
+    return op != SMI_OP_CONVOLUTION && op != *(smi_op *)device;
+}
+
+Test(decompose, names_a_declined_primitive_even_inside_a_decomposition) {
+    sm_backend picky = {.name = "picky", .claims = claims_but};
+    smi_op declined[] = {SMI_OP_TANH, SMI_OP_MATMUL};
+    const char *messages[] = {"the back end \"picky\" cannot run tanh for f32[1,1,1,1]",
+                              "the back end \"picky\" cannot run matmul for f32[1,1,1]"};
+    for (size_t index = 0; index < SMI_COUNT(declined); index++) {
+        smi_graph *result;
+        cr_expect_eq(smi_graph_decompose(&picky, &declined[index], graph, &result),
+                     SM_ERROR_UNSUPPORTED);
+        cr_expect_null(result);
+        cr_expect_str_eq(smi_error_text(), messages[index]);
+    }
+}
+
+static int allocations_left;
+
+static bool allow_until_none_left(size_t bytes) {
+    (void)bytes;
+    return allocations_left-- != 0;
+}
+
+Test(decompose, survives_the_failure_of_any_allocation) {
+    sm_status status = SM_ERROR_MEMORY;
+    int failures = -1;
+    smi_graph *result = NULL;
+    smi_memory_set_gate(allow_until_none_left);
+    while (status == SM_ERROR_MEMORY) {
+        allocations_left = ++failures;
+        status = smi_graph_decompose(test_backend_decomposing().backend, NULL, graph, &result);
+    }
+    smi_memory_set_gate(NULL);
+    cr_assert_eq(status, SM_OK);
+    cr_expect(failures > 0 && allocations_left >= 0);
+    smi_graph_release(result);
+}
