@@ -21,4 +21,10 @@ extension_sources = files(
   'extension/tensor.c',
   'extension/training.c',
 )
+extension_sources += custom_target(
+  input: ['bind_ops.py', 'stepmark/_ops.pyi', 'stepmark/_nn_ops.pyi'],
+  output: 'listed.c',
+  command: [interpreter, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@'],
+)
+extension_include = include_directories('extension')
 subdir('stepmark')

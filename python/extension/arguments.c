@@ -1,5 +1,5 @@
 /* From Python objects to C arguments, by the letters that binding.h lists. */
-#include "binding.h"
+#include "elementwise.h"
 
 #include <string.h>
 
@@ -103,23 +103,47 @@ static bool parse_capsule(PyObject *object, const char *kind, smi_py_argument *a
     return argument->pointer != NULL;
 }
 
+static bool parse_operand(smi_py_call *call, const char *name, PyObject *object, PyObject *partner,
+                          smi_py_argument *argument) {
+    PyObject *operand = own(call, smi_py_operand(object, partner));
+    return operand && (smi_py_unwrap(operand, &argument->tensor) ||
+                       refuse(name, object, "a Tensor, an array or a number"));
+}
+
+/* The package knows which devices are open, and which is the default. */
+static bool parse_device(smi_py_call *call, PyObject *object, smi_py_argument *argument) {
+    static PyObject *handle_of;
+    if (!handle_of) {
+        PyObject *devices = PyImport_ImportModule("stepmark._devices");
+        handle_of = devices ? PyObject_GetAttrString(devices, "handle_of") : NULL;
+        Py_XDECREF(devices);
+    }
+    PyObject *handle = handle_of ? PyObject_CallFunctionObjArgs(handle_of, object, NULL) : NULL;
+    return own(call, handle) && parse_capsule(handle, SMI_PY_DEVICE, argument);
+}
+
 static bool parse(smi_py_call *call, const char *name, char letter, PyObject *object,
-                  smi_py_argument *argument) {
+                  PyObject *first, smi_py_argument *argument) {
     *argument = (smi_py_argument){0};
     switch (letter) {
     case 't': return parse_tensor(name, object, &argument->tensor, 0);
     case 'o': return object == Py_None || parse_tensor(name, object, &argument->tensor, 0);
+    case 'w': return parse_operand(call, name, object, first, argument);
     case 'T': return parse_array(call, name, PySequence_Tuple(object), parse_tensor, argument);
     case 'd': return parse_dims(call, name, object, argument);
     case 'a':
         argument->count = SM_ALL_AXES.count;
         return object == Py_None || parse_dims(call, name, object, argument);
     case 'y': return parse_dtype(name, object, argument);
+    case 'Y':
+        argument->integer = SM_F32;
+        return object == Py_None || parse_dtype(name, object, argument);
     case 'i': return parse_integer(name, object, &argument->integer, 0);
     case 's': return parse_string(name, object, (void *)&argument->pointer, 0);
     case 'S': return parse_array(call, name, PySequence_Tuple(object), parse_string, argument);
     case 'p': return parse_path(call, object, argument);
     case 'v': return parse_capsule(object, SMI_PY_DEVICE, argument);
+    case 'V': return parse_device(call, object, argument);
     case 'g': return parse_capsule(object, SMI_PY_GRAPH, argument);
     case 'z': return parse_capsule(object, SMI_PY_OPTIMIZER, argument);
     case 'c': return parse_capsule(object, SMI_PY_REPLAY, argument);
@@ -143,7 +167,8 @@ bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signatur
         return false;
     }
     for (Py_ssize_t i = 0; i < count; i++)
-        if (!parse(call, name, signature[i], objects[i], &call->arguments[i]))
+        if (objects[i] &&
+            !parse(call, name, signature[i], objects[i], objects[0], &call->arguments[i]))
             return false;
     return smi_py_note_source();
 }

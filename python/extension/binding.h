@@ -13,6 +13,10 @@
  *   y  a dtype, Y(n)                z  an optimizer, P(n)         c  a replay, P(n)
  *   O  any object, OBJECT(n)                                      f  a profile, P(n)
  *
+ *   w  a tensor, or a number or an array that joins the first argument, T(n)
+ *   Y  a dtype, or None for float32, Y(n)
+ *   V  a Device, its name, or None for the default one, P(n)
+ *
  * Unless it says otherwise, a function that fails returns NULL or false with an exception set.
  * Those marked SM_API also serve stepmark._mpi.
  */
@@ -49,7 +53,7 @@ typedef struct {
     PyThreadState *thread; /* while the GIL is released */
 } smi_py_call;
 
-/* Whether or not this succeeds, smi_py_call_end must follow. */
+/* An object that is NULL is skipped. Whether or not this succeeds, smi_py_call_end must follow. */
 SM_API bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signature,
                               PyObject *const *objects, Py_ssize_t count);
 SM_API void smi_py_call_end(smi_py_call *call);
@@ -161,10 +165,10 @@ void smi_py_drop(void *object);
     ROWS(SMI_PY_FUNCTION)                                                                          \
     PyMethodDef table[] = {ROWS(SMI_PY_METHOD){0}}
 
-extern PyMethodDef smi_py_tensor_functions[], smi_py_elementwise_functions[], smi_py_op_functions[],
-    smi_py_training_functions[], smi_py_step_functions[], smi_py_graph_functions[],
-    smi_py_memory_functions[], smi_py_dlpack_functions[], smi_py_file_functions[],
-    smi_py_annotation_functions[], smi_py_capture_functions[], smi_py_profile_functions[];
+extern PyMethodDef smi_py_tensor_functions[], smi_py_op_functions[], smi_py_training_functions[],
+    smi_py_step_functions[], smi_py_graph_functions[], smi_py_memory_functions[],
+    smi_py_dlpack_functions[], smi_py_file_functions[], smi_py_annotation_functions[],
+    smi_py_capture_functions[], smi_py_profile_functions[];
 
 /* Each of these adds a type to the module. */
 bool smi_py_add_tensor_type(PyObject *module);

@@ -1,5 +1,4 @@
-/* Elementwise functions, and the weak promotion of Python numbers. These are the package's public
- * functions themselves, since a Python frame would cost more than tracing the op does. */
+/* Binary ops on Python operands, and the weak promotion of Python numbers. */
 #include "elementwise.h"
 
 PyObject *smi_py_convert_foreign;
@@ -71,7 +70,7 @@ PyObject *smi_py_binary(smi_py_binary_op *op, PyObject *a, PyObject *b) {
     return result;
 }
 
-static PyObject *binary_function(const char *name, smi_py_binary_op *op, PyObject *const *objects,
+PyObject *smi_py_binary_function(const char *name, smi_py_binary_op *op, PyObject *const *objects,
                                  Py_ssize_t count) {
     if (count != 2)
         return PyErr_Format(PyExc_TypeError, "%s: got %zd arguments; expected 2", name, count);
@@ -83,32 +82,3 @@ static PyObject *binary_function(const char *name, smi_py_binary_op *op, PyObjec
                         "%s: got %R and %R; expected a Tensor with a Tensor, an array or a number",
                         name, Py_TYPE(objects[0]), Py_TYPE(objects[1]));
 }
-
-/* clang-format off */
-#define UNARY(X)                                                                                   \
-    X(abs) X(acos) X(acosh) X(asin) X(asinh) X(atan) X(atanh) X(bitwise_invert) X(ceil) X(cos)     \
-    X(cosh) X(erf) X(exp) X(expm1) X(floor) X(isfinite) X(isinf) X(isnan) X(log) X(log10)          \
-    X(log1p) X(log2) X(logical_not) X(negative) X(positive) X(reciprocal) X(round) X(rsqrt)        \
-    X(sign) X(signbit) X(sin) X(sinh) X(sqrt) X(square) X(tan) X(tanh) X(trunc)                    \
-    X(matrix_transpose) X(stop_gradient) X(relu) X(sigmoid) X(silu) X(gelu) X(gelu_tanh)
-
-#define BINARY(X)                                                                                  \
-    X(add) X(atan2) X(bitwise_and) X(bitwise_left_shift) X(bitwise_or) X(bitwise_right_shift)      \
-    X(bitwise_xor) X(copysign) X(divide) X(equal) X(floor_divide) X(greater) X(greater_equal)      \
-    X(hypot) X(less) X(less_equal) X(logaddexp) X(logical_and) X(logical_or) X(logical_xor)        \
-    X(matmul) X(maximum) X(minimum) X(multiply) X(nextafter) X(not_equal) X(pow) X(remainder)      \
-    X(subtract)
-/* clang-format on */
-
-#define DEFINE_UNARY(name) SMI_PY_FUNCTION(name, "t", TENSOR(sm_##name(T(0))))
-#define DEFINE_BINARY(name)                                                                        \
-    static PyObject *bind_##name(PyObject *module, PyObject *const *objects, Py_ssize_t count) {   \
-        (void)module;                                                                              \
-        return binary_function(#name, sm_##name, objects, count);                                  \
-    }
-UNARY(DEFINE_UNARY)
-BINARY(DEFINE_BINARY)
-
-#define LIST_UNARY(name) SMI_PY_FASTCALL(name, #name "(x, /)\n--\n\nTraces sm_" #name ".")
-#define LIST_BINARY(name) SMI_PY_FASTCALL(name, #name "(x1, x2, /)\n--\n\nTraces sm_" #name ".")
-PyMethodDef smi_py_elementwise_functions[] = {UNARY(LIST_UNARY) BINARY(LIST_BINARY){0}};

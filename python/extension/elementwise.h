@@ -9,6 +9,10 @@ typedef sm_tensor smi_py_binary_op(sm_tensor a, sm_tensor b);
 /* NotImplemented unless one operand is a tensor and the other is of a kind that can join it. */
 PyObject *smi_py_binary(smi_py_binary_op *op, PyObject *a, PyObject *b);
 
+/* The same for a function, which raises TypeError instead. */
+PyObject *smi_py_binary_function(const char *name, smi_py_binary_op *op, PyObject *const *objects,
+                                 Py_ssize_t count);
+
 /* A Tensor of a number or a foreign array, as an operand beside `partner`; or NotImplemented. */
 PyObject *smi_py_operand(PyObject *value, PyObject *partner);
 

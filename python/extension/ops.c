@@ -1,9 +1,9 @@
-/* The ops, draws and layers that take more than tensors. */
+/* The ops, draws and layers to which the package adds Python code. The others are listed in
+ * _ops.pyi and _nn_ops.pyi. */
 #include "binding.h"
 
 /* A row for an op with one result. */
 #define OP(X, name, signature, ...) X(name, signature, TENSOR(sm_##name(__VA_ARGS__)))
-#define REDUCTION(X, name) OP(X, name, "tab", T(0), D(1), B(2))
 
 /* The library reads one of these tensors for each axis. */
 static const sm_tensor *per_axis(sm_dims axes, size_t count, const sm_tensor *tensors) {
@@ -12,20 +12,13 @@ static const sm_tensor *per_axis(sm_dims axes, size_t count, const sm_tensor *te
 #define PER_AXIS(axes, tensors) D(axes), per_axis(D(axes), COUNT(tensors), TS(tensors))
 
 #define CREATION(X)                                                                                \
-    OP(X, zeros, "vyd", P(0), Y(1), D(2))                                                          \
-    OP(X, ones, "vyd", P(0), Y(1), D(2))                                                           \
     OP(X, arange, "vyrrr", P(0), Y(1), R(2), R(3), R(4))                                           \
-    OP(X, linspace, "vyrrib", P(0), Y(1), R(2), R(3), I(4), B(5))                                  \
     OP(X, eye, "vyiii", P(0), Y(1), I(2), I(3), I(4))                                              \
-    OP(X, tril, "ti", T(0), I(1))                                                                  \
-    OP(X, triu, "ti", T(0), I(1))                                                                  \
     X(meshgrid, "Tb", RESULTS(sm_meshgrid(COUNT(0), TS(0), B(1), ROOM(COUNT(0)))))
 
 #define ELEMENTWISE(X)                                                                             \
     OP(X, astype, "ty", T(0), Y(1))                                                                \
-    OP(X, bitcast, "ty", T(0), Y(1))                                                               \
     OP(X, clip, "ttt", T(0), T(1), T(2))                                                           \
-    OP(X, fma, "ttt", T(0), T(1), T(2))                                                            \
     OP(X, where, "ttt", T(0), T(1), T(2))
 
 #define INDEXING(X)                                                                                \
@@ -34,56 +27,28 @@ static const sm_tensor *per_axis(sm_dims axes, size_t count, const sm_tensor *te
     OP(X, dynamic_slice, "tdTd", T(0), PER_AXIS(1, 2), D(3))                                       \
     OP(X, dynamic_update_slice, "ttdT", T(0), T(1), PER_AXIS(2, 3))                                \
     OP(X, take, "tti", T(0), T(1), I(2))                                                           \
-    OP(X, take_along_axis, "tti", T(0), T(1), I(2))                                                \
     OP(X, gather, "tdT", T(0), PER_AXIS(1, 2))                                                     \
     OP(X, scatter, "ttdT", T(0), T(1), PER_AXIS(2, 3))                                             \
     OP(X, scatter_add, "ttdT", T(0), T(1), PER_AXIS(2, 3))                                         \
-    OP(X, sort, "tib", T(0), I(1), B(2))                                                           \
-    OP(X, argsort, "tib", T(0), I(1), B(2))                                                        \
-    OP(X, searchsorted, "ttb", T(0), T(1), B(2))                                                   \
-    X(top_k, "tiib", top_k(T(0), I(1), I(2), B(3)))
-
-static PyObject *top_k(sm_tensor x, int64_t k, int64_t axis, bool largest) {
-    sm_tensor results[2];
-    return smi_py_wrap_all(sm_top_k(x, k, axis, largest, &results[0], &results[1]), 2, results);
-}
+    OP(X, searchsorted, "ttb", T(0), T(1), B(2))
 
 #define MANIPULATION(X)                                                                            \
-    OP(X, reshape, "td", T(0), D(1))                                                               \
     OP(X, expand_dims, "td", T(0), D(1))                                                           \
-    OP(X, squeeze, "td", T(0), D(1))                                                               \
-    OP(X, permute_dims, "td", T(0), D(1))                                                          \
-    OP(X, moveaxis, "tdd", T(0), D(1), D(2))                                                       \
-    OP(X, broadcast_to, "td", T(0), D(1))                                                          \
     OP(X, concat, "Ti", COUNT(0), TS(0), I(1))                                                     \
-    OP(X, stack, "Ti", COUNT(0), TS(0), I(1))                                                      \
-    OP(X, flip, "ta", T(0), D(1))                                                                  \
     OP(X, roll, "tdd", T(0), D(1), D(2))                                                           \
     OP(X, repeat, "tii", T(0), I(1), I(2))                                                         \
-    OP(X, tile, "td", T(0), D(1))                                                                  \
     OP(X, pad, "tdddr", T(0), D(1), D(2), D(3), R(4))                                              \
     X(broadcast_arrays, "T", RESULTS(sm_broadcast_arrays(COUNT(0), TS(0), ROOM(COUNT(0)))))        \
     X(split, "tdi", RESULTS(sm_split(T(0), D(1), I(2), ROOM(COUNT(1)))))                           \
     X(unstack, "tiu", RESULTS(sm_unstack(T(0), I(1), U(2), ROOM(U(2)))))
 
 #define REDUCTIONS(X)                                                                              \
-    REDUCTION(X, sum)                                                                              \
-    REDUCTION(X, prod)                                                                             \
-    REDUCTION(X, max)                                                                              \
-    REDUCTION(X, min)                                                                              \
-    REDUCTION(X, argmax)                                                                           \
-    REDUCTION(X, argmin)                                                                           \
-    REDUCTION(X, mean)                                                                             \
-    REDUCTION(X, all)                                                                              \
-    REDUCTION(X, any)                                                                              \
-    REDUCTION(X, count_nonzero)                                                                    \
-    OP(X, var, "tarb", T(0), D(1), R(2), B(3))                                                     \
-    OP(X, std, "tarb", T(0), D(1), R(2), B(3))                                                     \
+    OP(X, sum, "tab", T(0), D(1), B(2))                                                            \
+    OP(X, prod, "tab", T(0), D(1), B(2))                                                           \
     OP(X, cumulative_sum, "tib", T(0), I(1), B(2))                                                 \
     OP(X, cumulative_prod, "tib", T(0), I(1), B(2))                                                \
     OP(X, diff, "tii", T(0), I(1), I(2))                                                           \
-    OP(X, tensordot, "ttdd", T(0), T(1), D(2), D(3))                                               \
-    OP(X, vecdot, "tti", T(0), T(1), I(2))
+    OP(X, tensordot, "ttdd", T(0), T(1), D(2), D(3))
 
 #define DRAWS(X)                                                                                   \
     OP(X, random_uniform, "vydrr", P(0), Y(1), D(2), R(3), R(4))                                   \
@@ -114,11 +79,8 @@ static int64_t part(sm_dims pair, size_t index) {
     OP(X, name, "tddd", T(0), __VA_ARGS__, OPTIONS(sm_pool_options, {PAIR(2)}, {PAIR(3)}))
 
 #define LAYERS(X)                                                                                  \
-    OP(X, linear, "tto", T(0), T(1), T(2))                                                         \
-    OP(X, embedding, "tt", T(0), T(1))                                                             \
-    OP(X, softmax, "ti", T(0), I(1))                                                               \
-    OP(X, log_softmax, "ti", T(0), I(1))                                                           \
-    OP(X, dropout, "trb", T(0), R(1), B(2))                                                        \
+    OP(X, gelu, "t", T(0))                                                                         \
+    OP(X, gelu_tanh, "t", T(0))                                                                    \
     OP(X, cross_entropy, "ttibir", T(0), T(1),                                                     \
        OPTIONS(sm_cross_entropy_options, (sm_reduction)I(2), B(3), I(4), R(5)))                    \
     OP(X, layer_norm, "toor", T(0), T(1), T(2), OPTIONS(sm_norm_options, EXACTLY(3)))              \

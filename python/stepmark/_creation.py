@@ -5,27 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from . import _core, _dtypes
+from . import _core, _dtypes, _ops
 from ._devices import DeviceLike, handle_of
 from ._dtypes import DType, Number, float32
 from ._exchange import asarray
+from ._ops import ones, zeros
 from ._tensor import Tensor
 
 Shape = int | Sequence[int]
 
 
-def zeros(shape: Shape, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
-    return _core.zeros(handle_of(device), dtype or float32, shape)
-
-
-def ones(shape: Shape, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
-    return _core.ones(handle_of(device), dtype or float32, shape)
-
-
 def full(
     shape: Shape, fill_value: Number, *, dtype: DType | None = None, device: DeviceLike = None
 ) -> Tensor:
-    return _core.broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape)
+    return _ops.broadcast_to(asarray(fill_value, dtype=dtype, device=device), shape)
 
 
 def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
@@ -43,7 +36,6 @@ def full_like(
 
 
 # Zeros cost nothing until they are computed.
-empty = zeros
 empty_like = zeros_like
 
 
@@ -68,19 +60,6 @@ def arange(
     return _core.arange(handle_of(device), dtype, start, stop, step)
 
 
-def linspace(
-    start: float,
-    stop: float,
-    /,
-    num: int,
-    *,
-    dtype: DType | None = None,
-    device: DeviceLike = None,
-    endpoint: bool = True,
-) -> Tensor:
-    return _core.linspace(handle_of(device), dtype or float32, start, stop, num, endpoint)
-
-
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -92,14 +71,6 @@ def eye(
 ) -> Tensor:
     columns = n_rows if n_cols is None else n_cols
     return _core.eye(handle_of(device), dtype or float32, n_rows, columns, k)
-
-
-def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
-    return _core.tril(x, k)
-
-
-def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
-    return _core.triu(x, k)
 
 
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _core, _dtypes
+from . import _core, _dtypes, _ops
 from ._devices import DeviceLike, handle_of, resolve
 from ._dtypes import DType
 
@@ -44,7 +44,7 @@ def _tensors_in(nested: object) -> Iterator[Tensor]:
 
 def _stack(nested: object, dtype: DType | None, partner: Tensor) -> Tensor:
     if isinstance(nested, NESTED):
-        return _core.stack([_stack(part, dtype, partner) for part in nested], 0)
+        return _ops.stack([_stack(part, dtype, partner) for part in nested])
     if dtype is None:
         return operand(nested, partner)
     return asarray(nested, dtype=dtype, device=partner.device)

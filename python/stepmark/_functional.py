@@ -21,27 +21,10 @@ def per_axis(name: str, value: Pair, rank: int, least: int = 1) -> tuple[int, ..
     return values
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias."""
-    return _core.linear(x, weight, bias)
-
-
-def embedding(indices: Tensor, weight: Tensor) -> Tensor:
-    return _core.embedding(indices, weight)
-
-
 def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ValueError(f'gelu: got approximate={approximate!r}; expected "none" or "tanh"')
     return _core.gelu(x) if approximate == "none" else _core.gelu_tanh(x)
-
-
-def softmax(x: Tensor, /, *, axis: int = -1) -> Tensor:
-    return _core.softmax(x, axis)
-
-
-def log_softmax(x: Tensor, /, *, axis: int = -1) -> Tensor:
-    return _core.log_softmax(x, axis)
 
 
 def cross_entropy(
@@ -84,10 +67,6 @@ def batch_norm(
 ) -> Tensor:
     """Normalizes each channel of x [N, C, ...]. In training it assigns the running statistics."""
     return _core.batch_norm(x, running_mean, running_var, weight, bias, training, eps, momentum)
-
-
-def dropout(x: Tensor, p: float = 0.5, *, training: bool = True) -> Tensor:
-    return _core.dropout(x, p, training)
 
 
 def _spacing(rank: int, stride: Pair, padding: Pair, dilation: Pair, groups: int) -> list[Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _core, _dtypes
+from . import _core, _dtypes, _ops
 from ._exchange import NESTED, asarray, operand
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class _Selection:
         return _core.slice(x, *self.window) if self.window[0] else x
 
     def indices(self, x: Tensor) -> list[Tensor]:
-        zero = _core.zeros(x.device._handle, _dtypes.int64, ())
+        zero = _ops.zeros((), dtype=_dtypes.int64, device=x.device)
         indices = [zero if isinstance(pick, int) else pick for pick in self.picks.values()]
         try:
             _core.broadcast_arrays(indices)
@@ -158,17 +158,17 @@ def get(x: Tensor, key: Any) -> Tensor:
     selection = _Selection(x, _entries(x, key))
     part = selection.slice_of(x)
     if not selection.has_arrays:
-        return _core.reshape(part, selection.kept_shape)
+        return _ops.reshape(part, selection.kept_shape)
     indices = selection.indices(x)
-    part = _core.gather(_core.reshape(part, selection.view_shape), list(selection.picks), indices)
+    part = _core.gather(_ops.reshape(part, selection.view_shape), list(selection.picks), indices)
     move = selection.misplaced_axes(indices)
-    return _core.moveaxis(part, *move) if move else part
+    return _ops.moveaxis(part, *move) if move else part
 
 
 def _fit(value: Tensor, shape: Shape | list[int]) -> Tensor:
     """Broadcasts a value, which as in NumPy may have extra leading axes of length 1."""
     extra = value.ndim - len(shape)
-    return _core.broadcast_to(_core.squeeze(value, range(extra)) if extra > 0 else value, shape)
+    return _ops.broadcast_to(_ops.squeeze(value, range(extra)) if extra > 0 else value, shape)
 
 
 def _set_masked(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
@@ -177,7 +177,7 @@ def _set_masked(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     rest = x.shape[mask.ndim :]
     if any(length != 1 for length in value.shape[: max(value.ndim - len(rest), 0)]):
         raise IndexError("a value for each true element has a shape that depends on the data")
-    return _core.where(_core.reshape(mask, mask.shape + (1,) * len(rest)), _fit(value, rest), x)
+    return _core.where(_ops.reshape(mask, mask.shape + (1,) * len(rest)), _fit(value, rest), x)
 
 
 def updated(x: Tensor, key: Any, new: object) -> Tensor:
@@ -192,10 +192,10 @@ def updated(x: Tensor, key: Any, new: object) -> Tensor:
         indices = selection.indices(x)
         value = _fit(value, selection.result_shape(indices))
         if move := selection.misplaced_axes(indices):
-            value = _core.moveaxis(value, move[1], move[0])
-        view = _core.reshape(selection.slice_of(x), selection.view_shape)
+            value = _ops.moveaxis(value, move[1], move[0])
+        view = _ops.reshape(selection.slice_of(x), selection.view_shape)
         part = _core.scatter(view, value, list(selection.picks), indices)
     else:
         part = _fit(value, selection.kept_shape)
-    part = _core.reshape(part, selection.sliced_shape)
+    part = _ops.reshape(part, selection.sliced_shape)
     return _core.update_slice(x, part, *selection.window) if selection.window[0] else part

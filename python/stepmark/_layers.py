@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _functional as functional
-from . import random
-from ._creation import Shape, ones, zeros
+from . import _nn_ops, random
+from ._creation import Shape
 from ._functional import Pair, per_axis
 from ._module import Module, Parameter
+from ._ops import ones, zeros
 from ._tensor import Tensor
 
 
@@ -25,7 +26,7 @@ class Linear(Module):
         self.weight, self.bias = _weight_and_bias((out_features, in_features), bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weight, self.bias)
+        return _nn_ops.linear(x, self.weight, self.bias)
 
 
 class Embedding(Module):
@@ -33,7 +34,7 @@ class Embedding(Module):
         self.weight = Parameter(random.normal((count, width)))
 
     def forward(self, indices: Tensor) -> Tensor:
-        return functional.embedding(indices, self.weight)
+        return _nn_ops.embedding(indices, self.weight)
 
 
 class _Conv(Module):
@@ -115,7 +116,7 @@ class Dropout(Module):
         self.p = p
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.dropout(x, self.p, training=self.training)
+        return _nn_ops.dropout(x, self.p, training=self.training)
 
 
 class Sequential(Module):

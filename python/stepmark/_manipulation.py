@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Literal
 
-from . import _core
+from . import _core, _ops
 from ._devices import DeviceLike
 from ._dtypes import DType, Number, iinfo, is_integer, isdtype, result_type
 from ._exchange import asarray, operand, operands
+from ._ops import reshape, sort
 from ._tensor import Tensor
 
 Axes = int | Sequence[int]
@@ -25,11 +26,6 @@ def only_axis(function: str, x: Tensor, axis: int | None) -> int:
 
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
     return asarray(x, dtype=dtype, device=device, copy=copy or None)
-
-
-def bitcast(x: Tensor, dtype: DType, /) -> Tensor:
-    """The same bits, as another dtype of the same width."""
-    return _core.bitcast(x, dtype)
 
 
 def where(condition: Tensor, x1: Tensor | Number, x2: Tensor | Number, /) -> Tensor:
@@ -51,17 +47,7 @@ def _range_of(dtype: DType) -> tuple[float, float]:
     return -math.inf, math.inf
 
 
-def fma(x1: Tensor, x2: Tensor | Number, x3: Tensor | Number, /) -> Tensor:
-    """x1 * x2 + x3, rounded once."""
-    return _core.fma(x1, operand(x2, x1), operand(x3, x1))
-
-
 # ---- Shapes ----
-
-
-def reshape(x: Tensor, /, shape: Axes, *, copy: bool | None = None) -> Tensor:
-    """No data moves and nothing aliases, so `copy` makes no difference."""
-    return _core.reshape(x, shape)
 
 
 def expand_dims(x: Tensor, /, axis: Axes = 0) -> Tensor:
@@ -71,22 +57,6 @@ def expand_dims(x: Tensor, /, axis: Axes = 0) -> Tensor:
         if isinstance(axis, int) and not -x.ndim - 1 <= axis <= x.ndim:
             raise IndexError(f"expand_dims: axis {axis} is out of range for {x.shape}") from None
         raise
-
-
-def squeeze(x: Tensor, /, axis: Axes) -> Tensor:
-    return _core.squeeze(x, axis)
-
-
-def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
-    return _core.permute_dims(x, axes)
-
-
-def moveaxis(x: Tensor, source: Axes, destination: Axes, /) -> Tensor:
-    return _core.moveaxis(x, source, destination)
-
-
-def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
-    return _core.broadcast_to(x, shape)
 
 
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
@@ -109,10 +79,6 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
     return _core.concat(arrays, axis)
 
 
-def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
-    return _core.stack(arrays, axis)
-
-
 def _length(function: str, x: Tensor, axis: int) -> int:
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"{function}: axis {axis} is out of range for shape {x.shape}")
@@ -133,10 +99,6 @@ def split(x: Tensor, parts: Axes, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(_core.split(x, parts, axis))
 
 
-def flip(x: Tensor, /, *, axis: Axes | None = None) -> Tensor:
-    return _core.flip(x, axis)
-
-
 def roll(x: Tensor, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     if axis is None:
         return reshape(_core.roll(reshape(x, -1), shift, 0), x.shape)
@@ -146,10 +108,6 @@ def roll(x: Tensor, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
 def repeat(x: Tensor, repeats: int, /, *, axis: int | None = None) -> Tensor:
     """`repeats` is one integer, since an array of them makes the shape depend on the data."""
     return _core.repeat(reshape(x, -1) if axis is None else x, repeats, axis or 0)
-
-
-def tile(x: Tensor, repetitions: Sequence[int], /) -> Tensor:
-    return _core.tile(x, repetitions)
 
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], /, *, value: float = 0) -> Tensor:
@@ -167,10 +125,6 @@ def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
     return _core.take(x, indices, only_axis("take", x, axis))
 
 
-def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
-    return _core.take_along_axis(x, indices, axis)
-
-
 def dynamic_slice(x: Tensor, start: Tensor | int, length: int, /, *, axis: int = 0) -> Tensor:
     """`length` elements from `start`, which is an input: moving the window compiles nothing."""
     return _core.dynamic_slice(x, axis, [asarray(start, device=x.device)], length)
@@ -186,22 +140,6 @@ def dynamic_update_slice(
 def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, /, *, axis: int = 0) -> Tensor:
     """The value of `x` with `updates` added where `take` would read. Repeats add up."""
     return _core.scatter_add(x, updates, axis, [indices])
-
-
-def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    return _core.sort(x, axis, descending)
-
-
-def argsort(
-    x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True
-) -> Tensor:
-    return _core.argsort(x, axis, descending)
-
-
-def top_k(x: Tensor, k: int, /, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The `k` largest elements, or else the smallest, in order, and their positions."""
-    values, positions = _core.top_k(x, k, axis, largest)
-    return values, positions
 
 
 def searchsorted(
@@ -222,7 +160,7 @@ def isin(x1: Tensor | Number, x2: Tensor | Number, /, *, invert: bool = False) -
     """Whether each element of `x1` equals any of `x2`, by a sort and a binary search."""
     elements, members = operands(x1, x2)
     if members.size == 0:
-        return _core.broadcast_to(asarray(invert, device=elements.device), elements.shape)
+        return _ops.broadcast_to(asarray(invert, device=elements.device), elements.shape)
     ordered = sort(reshape(astype(members, result_type(elements, members)), -1))
-    nearest = take(ordered, _core.minimum(searchsorted(ordered, elements), members.size - 1))
+    nearest = take(ordered, _ops.minimum(searchsorted(ordered, elements), members.size - 1))
     return nearest != elements if invert else nearest == elements

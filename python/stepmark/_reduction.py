@@ -56,50 +56,6 @@ def cumulative_prod(
     return _accumulate(_core.cumulative_prod, x, dtype, axis, include_initial)
 
 
-def max(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    return _core.max(x, axis, keepdims)
-
-
-def min(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    return _core.min(x, axis, keepdims)
-
-
-def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return _core.argmax(x, axis, keepdims)
-
-
-def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return _core.argmin(x, axis, keepdims)
-
-
-def mean(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    return _core.mean(x, axis, keepdims)
-
-
-def var(
-    x: Tensor, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False
-) -> Tensor:
-    return _core.var(x, axis, correction, keepdims)
-
-
-def std(
-    x: Tensor, /, *, axis: Axes | None = None, correction: float = 0, keepdims: bool = False
-) -> Tensor:
-    return _core.std(x, axis, correction, keepdims)
-
-
-def all(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    return _core.all(x, axis, keepdims)
-
-
-def any(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    return _core.any(x, axis, keepdims)
-
-
-def count_nonzero(x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    return _core.count_nonzero(x, axis, keepdims)
-
-
 def diff(
     x: Tensor,
     /,
@@ -121,7 +77,3 @@ def tensordot(
     if not 0 <= axes <= x1.ndim:
         raise ValueError(f"tensordot: got axes={axes} for shape {x1.shape}")
     return _core.tensordot(x1, x2, range(-axes, 0), range(axes))
-
-
-def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
-    return _core.vecdot(x1, x2, axis)

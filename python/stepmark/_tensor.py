@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from . import _core, _dtypes, _exchange, _indexing
+from . import _core, _dtypes, _exchange, _indexing, _ops
 from ._devices import Device, DeviceLike, handle_of
 from ._dtypes import DType
 
@@ -20,7 +20,7 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def _in_place(name: str) -> Callable[[Tensor, _core.Operand], Tensor]:
-    op = getattr(_core, name)
+    op = getattr(_ops, name)
 
     def update(self: Tensor, other: _core.Operand) -> Tensor:
         result = op(self, other)
@@ -80,7 +80,7 @@ class Tensor(_core.TensorBase):
 
     @property
     def mT(self) -> Tensor:
-        return _core.matrix_transpose(self)
+        return _ops.matrix_transpose(self)
 
     def __repr__(self) -> str:
         """Never computes or waits, and so shows no elements."""
@@ -156,7 +156,7 @@ class Tensor(_core.TensorBase):
     # ---- Reads: each syncs what it needs, and waits ----
 
     def __contains__(self, value: _core.Operand, /) -> bool:
-        return bool(_core.any(_core.equal(self, value), None, False))
+        return bool(_ops.any(_ops.equal(self, value)))
 
     def item(self) -> Any:
         """The only element, as a Python bool, int or float."""

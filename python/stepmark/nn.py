@@ -1,6 +1,6 @@
 """Neural networks: modules, layers, and the same layers as functions."""
 
-from ._core import relu, sigmoid, silu
+from . import _nn_ops
 from ._functional import (
     attention,
     avg_pool1d,
@@ -9,16 +9,11 @@ from ._functional import (
     conv1d,
     conv2d,
     cross_entropy,
-    dropout,
-    embedding,
     gelu,
     layer_norm,
-    linear,
-    log_softmax,
     max_pool1d,
     max_pool2d,
     rms_norm,
-    softmax,
 )
 from ._layers import (
     BatchNorm,
@@ -32,6 +27,7 @@ from ._layers import (
     Sequential,
 )
 from ._module import Module, Parameter
+from ._nn_ops import *  # noqa: F403
 
 __all__ = [
     "BatchNorm",
@@ -52,17 +48,10 @@ __all__ = [
     "conv1d",
     "conv2d",
     "cross_entropy",
-    "dropout",
-    "embedding",
     "gelu",
     "layer_norm",
-    "linear",
-    "log_softmax",
     "max_pool1d",
     "max_pool2d",
-    "relu",
     "rms_norm",
-    "sigmoid",
-    "silu",
-    "softmax",
 ]
+__all__ += [name for name in vars(_nn_ops) if not name.startswith("_")]

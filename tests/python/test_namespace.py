@@ -2,6 +2,8 @@
 
 import inspect
 import operator
+import pickle
+from pathlib import Path
 
 import array_api_strict as strict
 import numpy as np
@@ -276,3 +278,37 @@ def test_functions_beyond_the_standard():
     assert sm.fma(x, 2, x).tolist() == [9, 3, 12, 4.5]
     assert sm.bitcast(x, sm.uint32)[1].item() == 0x3F800000
     assert sm.where(x > 2, 1, 0.5).tolist() == [1, 0.5, 1, 0.5]
+
+
+def test_a_listed_op_has_the_signature_and_docstring_of_its_line():
+    package = Path(sm.__file__).parent
+    for stub, namespace in (("_ops.pyi", sm), ("_nn_ops.pyi", sm.nn)):
+        declared = {"__package__": "stepmark"}
+        source = (package / stub).read_text().replace("from ._core import Operand", "")
+        exec("from __future__ import annotations\n" + source, declared)
+        for name, line in declared.items():
+            if inspect.isfunction(line):
+                line.__annotations__.clear()
+                bound = getattr(namespace, name)
+                assert name in namespace.__all__
+                assert inspect.signature(bound) == inspect.signature(line)
+                assert bound.__doc__ == (line.__doc__ or f"Traces sm_{name}.")
+                assert pickle.loads(pickle.dumps(bound)) is bound
+
+
+def test_a_listed_op_takes_its_arguments_as_a_python_function_would():
+    x = sm.asarray([[3.0, 1.0], [0.0, 2.0]])
+    assert sm.top_k(x, 1, axis=0, largest=False)[0].tolist() == [[0, 1]]
+    assert sm.nn.linear(weight=x, x=x).tolist() == (x @ x.T).tolist()
+    assert sm.ones(shape=1, device="ref").device is sm.Device("ref")
+    for call in (
+        lambda: sm.tril(x, 1),
+        lambda: sm.tril(x=x),
+        lambda: sm.tril(x, diagonal=1),
+        lambda: sm.reshape(x, 4, shape=4),
+        lambda: sm.reshape(x),
+        lambda: sm.fma(x, "1", 2),
+        lambda: sm.zeros(1, dtype="float32"),
+    ):
+        with pytest.raises(TypeError):
+            call()
