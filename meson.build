@@ -35,12 +35,13 @@ else
   uthash = dependency('uthash')
 endif
 libm = cc.find_library('m', required: false)
+libdl = cc.find_library('dl', required: false)
 xxhash = dependency('libxxhash', version: '>= 0.8')
 jansson = dependency('jansson', version: '>= 2.12')
 library_dependencies = [
   libm,
   dependency('threads'),
-  cc.find_library('dl', required: false),
+  libdl,
   xxhash,
   jansson,
   uthash,

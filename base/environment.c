@@ -2,13 +2,14 @@
 #include "base/environment.h"
 
 #include "base/error.h"
+#include "base/os.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 const char *smi_environment_string(const char *name) {
-    const char *value = secure_getenv(name);
+    const char *value = smi_os_is_privileged() ? NULL : getenv(name);
     return value && *value ? value : NULL;
 }
 

@@ -2,13 +2,11 @@
 #include "base/memory.h"
 
 #include "base/error.h"
+#include "base/os.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-
-enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 static bool (*_Atomic gate)(size_t bytes);
 
@@ -41,26 +39,13 @@ void *smi_allocate_zeroed(size_t count, size_t size) {
     return checked(bytes ? calloc(1, bytes) : NULL, count, size);
 }
 
-/* One fault then maps what would take 512, and a strided walk stays within the TLB. Only the pages
- * that lie wholly inside are asked for, so the process holds no more than it did. */
-static void ask_for_huge_pages(char *memory, size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    size_t skipped = (0 - (uintptr_t)memory) % HUGE_PAGE_BYTES;
-    if (bytes >= skipped + HUGE_PAGE_BYTES)
-        madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
-                MADV_HUGEPAGE);
-#else
-    (void)memory, (void)bytes;
-#endif
-}
-
 void *smi_allocate_aligned(size_t bytes) {
     size_t admitted = admit(bytes, 1);
     void *memory = NULL;
     if (admitted && posix_memalign(&memory, SMI_ALIGNMENT, admitted) != 0)
         memory = NULL;
     if (memory)
-        ask_for_huge_pages(memory, admitted);
+        smi_os_prefer_huge_pages(memory, admitted);
     return checked(memory, bytes, 1);
 }
 
@@ -77,4 +62,17 @@ char *smi_duplicate_string(const char *text) {
 
 void smi_free(void *memory) {
     free(memory);
+}
+
+void *smi_allocate_pages(size_t bytes) {
+    size_t admitted = admit(bytes, 1);
+    void *memory = admitted ? smi_os_map(admitted) : NULL;
+    if (memory)
+        smi_os_prefer_huge_pages(memory, admitted);
+    return checked(memory, bytes, 1);
+}
+
+void smi_free_pages(void *memory, size_t bytes) {
+    if (memory)
+        smi_os_unmap(memory, SMI_MAX(bytes, 1));
 }

@@ -17,6 +17,11 @@ void *smi_reallocate(void *memory, size_t count, size_t size); /* keeps `memory`
 char *smi_duplicate_string(const char *text);
 void smi_free(void *memory);
 
+/* Zeroed pages from the system, or NULL as above. They go straight back to it when they are freed,
+ * with the same size, so large blocks of ever new sizes leave no holes in the heap. */
+void *smi_allocate_pages(size_t bytes);
+void smi_free_pages(void *memory, size_t bytes);
+
 /* Installs a function that is asked before each allocation and may refuse it; NULL removes it. */
 void smi_memory_set_gate(bool (*allow)(size_t bytes));
 

@@ -1,3 +1,6 @@
+os_sources = files('os/cgroup.c', 'os/files.c', 'os/pages.c', 'os/processes.c', 'os/threads.c')
+
+sources += os_sources
 sources += files(
   'counters.c',
   'disk_cache.c',
@@ -5,7 +8,6 @@ sources += files(
   'error.c',
   'file.c',
   'events.c',
-  'host_memory.c',
   'memory.c',
   'process.c',
   'registry.c',

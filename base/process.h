@@ -2,7 +2,7 @@
 #ifndef SMI_BASE_PROCESS_H
 #define SMI_BASE_PROCESS_H
 
-#include <stdbool.h>
+#include "base/os.h"
 
 /* Marks a function that sets fork handlers as the library is loaded. On first use would be too
  * late: another thread could fork between the taking of a lock and the setting of its handler. */
@@ -13,9 +13,6 @@
 void smi_process_lock(void);
 void smi_process_unlock(void);
 
-/* Has `function` called when the main thread exits, ahead of every atexit handler and static
- * destructor. An atexit handler would come after those that are registered later, as a driver's are
- * in the middle of a run. False on any other thread, and with a C library that cannot do this. */
-bool smi_process_before_exit_handlers(void (*function)(void *unused));
+#define smi_process_before_exit_handlers smi_os_before_exit_handlers
 
 #endif

@@ -13,18 +13,16 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/os.h"
 #include "base/process.h"
 
 #include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stepmark/device.h>
-#include <time.h>
-#include <unistd.h>
 
 enum {
     /* Processors fetch cache lines in pairs, so this keeps two threads' data apart. */
@@ -73,12 +71,6 @@ static bool relax(unsigned *polls) {
     return false;
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static int64_t within_limit(int64_t count) {
     size_t limit = atomic_load_explicit(&pool.limit, memory_order_relaxed);
     return limit > 0 && limit < (size_t)count ? (int64_t)limit : count;
@@ -116,8 +108,8 @@ static void await_call(lane *own) {
         if (!relax(&polls))
             continue;
         if (deadline == 0)
-            deadline = nanoseconds() + AWAKE_NANOSECONDS;
-        if (nanoseconds() < deadline)
+            deadline = smi_os_now() + AWAKE_NANOSECONDS;
+        if (smi_os_now() < deadline)
             continue;
         atomic_store(&own->asleep, true);
         if (!is_called(own) || !atomic_exchange(&own->asleep, false))
@@ -142,22 +134,18 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Starts as many workers as the system allows. They inherit a mask that blocks every signal. */
+/* Starts as many workers as the system allows. */
 static void start_workers(void) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (pool.lane_count = 1; pool.lane_count < pool.thread_count; pool.lane_count++) {
         lane *worker = &lanes[pool.lane_count];
         atomic_store(&worker->asleep, false);
         if (sem_init(&worker->wake, 0, 0) != 0)
             break;
-        if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+        if (!smi_os_thread_start(&worker->thread, work, worker)) {
             sem_destroy(&worker->wake);
             break;
         }
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 static void stop_workers(void) {
@@ -193,19 +181,12 @@ SMI_ON_LOAD static void handle_forks(void) {
     pthread_atfork(lock_pool, unlock_pool, reset_after_fork);
 }
 
-static int64_t usable_processors(void) {
-    cpu_set_t mask;
-    if (sched_getaffinity(0, sizeof mask, &mask) == 0)
-        return CPU_COUNT(&mask);
-    return sysconf(_SC_NPROCESSORS_ONLN);
-}
-
 size_t sm_limit_threads(size_t most) {
     return atomic_exchange(&pool.limit, most);
 }
 
 static sm_status open_pool(void) {
-    int64_t count = usable_processors();
+    int64_t count = smi_os_cpu_count();
     SMI_TRY(smi_environment_integer("STEPMARK_THREADS", 1, SMI_MAX_THREADS, &count));
     atomic_store(&pool.thread_count,
                  (int)SMI_MAX(1, within_limit(SMI_MIN(count, SMI_MAX_THREADS))));

@@ -4,7 +4,7 @@
 
 #include <stepmark/core.h>
 
-/* Counted. The pool has a thread for each CPU in the affinity mask, the caller included, or
+/* Counted. The pool has a thread for each CPU that the process may use, the caller included, or
  * STEPMARK_THREADS of them. That number is fixed until the last release, which joins them. */
 sm_status smi_thread_pool_acquire(int *thread_count);
 void smi_thread_pool_release(void);

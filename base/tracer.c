@@ -1,17 +1,15 @@
 /* The event tracer. */
 #include "base/tracer.h"
 
+#include "base/os.h"
 #include "base/sized.h"
 
 #include <string.h>
-#include <time.h>
 
 static const uint64_t STILL_OPEN = UINT64_MAX;
 
 uint64_t sm_tracer_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return (uint64_t)smi_os_now();
 }
 
 /* Needs the lock. */

@@ -1,11 +1,11 @@
 /* The stages of an exchange, and the polling that takes it through them. */
 #include "channel.h"
 
+#include "base/os.h"
 #include "message.h"
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <stepmark/tracer.h>
 #include <string.h>
@@ -262,12 +262,9 @@ static sm_status connect_channel(smi_mpi_channel *channel, MPI_Comm communicator
     SMI_MPI_TRY(duplicate(communicator, &channel->for_requests));
     SMI_MPI_TRY(duplicate(communicator, &channel->for_data));
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_rank(communicator, &channel->rank)));
-    sigset_t all, callers; /* the process's signals are not this thread's to take */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int refusal = pthread_create(&channel->thread, NULL, serve, channel);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return refusal ? smi_mpi_fail(SM_ERROR_MEMORY, "cannot start a thread") : SM_OK;
+    if (!smi_os_thread_start(&channel->thread, serve, channel))
+        return smi_mpi_fail(SM_ERROR_MEMORY, "cannot start a thread");
+    return SM_OK;
 }
 
 static void free_exchanges(exchange *list) {

@@ -1,4 +1,5 @@
-# A library of its own, on the public API alone, so that the core never links MPI.
+# A library of its own, on the public API alone, so that the core never links MPI. It has its
+# own copy of base/os/.
 mpi_include = include_directories('include')
 mpi_sources = files(
   'buckets.c',
@@ -14,8 +15,9 @@ mpi_sources = files(
 stepmark_mpi = shared_library(
   'stepmark-mpi',
   mpi_sources,
-  dependencies: [stepmark_dep, mpi, dependency('threads')],
-  include_directories: mpi_include,
+  os_sources,
+  dependencies: [stepmark_dep, mpi, libm, libdl, dependency('threads')],
+  include_directories: [mpi_include, private_include],
   gnu_symbol_visibility: 'hidden',
   # The core keeps the ops that it registers.
   link_args: cc.get_supported_link_arguments('-Wl,-z,nodelete'),

@@ -1,6 +1,7 @@
 # The tests link the static library, so that they can reach each layer's own interface.
 test_sources = files(
   'base/disk_cache_test.c',
+  'base/os_test.c',
   'base/thread_pool_test.c',
   'conformance/array.c',
   'conformance/cases.c',

@@ -26,11 +26,5 @@ smi_file_excerpt smi_file_excerpt_of(const char *text) {
 }
 
 void smi_file_set_errno_message(const char *action) {
-    char buffer[128];
-#ifdef __GLIBC__
-    const char *cause = strerror_r(errno, buffer, sizeof buffer);
-#else
-    const char *cause = strerror_r(errno, buffer, sizeof buffer) == 0 ? buffer : "unknown error";
-#endif
-    smi_error_set("cannot %s: %s", action, cause);
+    smi_error_set("cannot %s: %s", action, strerror(errno));
 }

@@ -4,6 +4,7 @@
 #include "tensor/files/writer.h"
 
 #include "base/file.h"
+#include "base/os.h"
 #include "tensor/call.h"
 #include "tensor/files/message.h"
 #include "tensor/transfer.h"
@@ -33,7 +34,7 @@ static sm_status step_to(smi_writer *writer, char *path) {
     memcpy(writer->name, name, strlen(name) + 1);
     if (slash)
         slash[1] = '\0';
-    int folder = openat(writer->folder, slash ? path : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int folder = smi_os_open_folder(writer->folder, slash ? path : ".");
     if (folder < 0)
         return smi_file_fail_errno("open the folder");
     if (writer->folder >= 0)
@@ -61,19 +62,15 @@ static sm_status find_target(smi_writer *writer, const char *path) {
 /* Gives the draft an unused name, and creates it under that name unless it is open already. */
 static sm_status name_draft(smi_writer *writer, mode_t mode) {
     static atomic_uint drafts;
-    char open_draft[32];
-    snprintf(open_draft, sizeof open_draft, "/proc/self/fd/%d", writer->descriptor);
     for (int tries = 0; tries < MAX_DRAFT_NAMES; tries++) {
         snprintf(writer->draft_name, sizeof writer->draft_name, ".stepmark-%ld-%u.tmp",
                  (long)getpid(), atomic_fetch_add(&drafts, 1));
-        int result;
-        if (writer->descriptor >= 0)
-            result =
-                linkat(AT_FDCWD, open_draft, writer->folder, writer->draft_name, AT_SYMLINK_FOLLOW);
-        else
-            result = writer->descriptor = openat(writer->folder, writer->draft_name,
-                                                 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-        if (result >= 0)
+        bool is_open = writer->descriptor >= 0;
+        if (!is_open)
+            writer->descriptor = openat(writer->folder, writer->draft_name,
+                                        O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        if (is_open ? smi_os_name_file(writer->descriptor, writer->folder, writer->draft_name)
+                    : writer->descriptor >= 0)
             return SM_OK;
         if (errno != EEXIST)
             break;
@@ -83,8 +80,7 @@ static sm_status name_draft(smi_writer *writer, mode_t mode) {
 }
 
 static sm_status create_draft(smi_writer *writer, mode_t mode) {
-    if (access("/proc/self/fd", X_OK) == 0)
-        writer->descriptor = openat(writer->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    writer->descriptor = smi_os_create_unnamed(writer->folder, mode);
     return writer->descriptor >= 0 ? SM_OK : name_draft(writer, mode);
 }
 

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* Declares the C library's function, and begins the definition of what the library calls. */
@@ -56,11 +57,14 @@ static bool is_granted(void) {
     return false;
 }
 
+static void count_block(size_t size, int64_t sign) {
+    blocks += sign;
+    bytes += sign * (int64_t)size;
+}
+
 static void *counted(void *memory, int64_t sign) {
-    if (memory) {
-        blocks += sign;
-        bytes += sign * (int64_t)malloc_usable_size(memory);
-    }
+    if (memory)
+        count_block(malloc_usable_size(memory), sign);
     return memory;
 }
 
@@ -89,6 +93,20 @@ WRAP(int, posix_memalign, void **memory, size_t alignment, size_t size) {
 
 WRAP(void, free, void *memory) {
     __real_free(counted(memory, -1));
+}
+
+WRAP(void *, mmap64, void *address, size_t size, int protection, int flags, int file,
+     off_t offset) {
+    void *memory =
+        is_granted() ? __real_mmap64(address, size, protection, flags, file, offset) : MAP_FAILED;
+    if (memory != MAP_FAILED)
+        count_block(size, 1);
+    return memory;
+}
+
+WRAP(int, munmap, void *memory, size_t size) {
+    count_block(size, -1);
+    return __real_munmap(memory, size);
 }
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes,

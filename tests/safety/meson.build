@@ -1,7 +1,7 @@
 # Tests that take resources away from the library, or count them. The linker sends these calls of the
 # static library through interposer.c, which is why they are a program of their own.
 interposed = [
-  'calloc', 'free', 'malloc', 'posix_memalign', 'pthread_create', 'realloc',
+  'calloc', 'free', 'malloc', 'mmap64', 'munmap', 'posix_memalign', 'pthread_create', 'realloc',
   'fsync', 'linkat', 'renameat', 'write',
 ]
 wraps = []

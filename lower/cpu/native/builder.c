@@ -10,10 +10,10 @@
 #include "lower/cpu/native/builder.h"
 
 #include "base/limits.h"
+#include "base/os.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <time.h>
 
 /* Roughly what gcc takes: for a batch, for each kernel, and for each unit of a kernel's weight. */
 #define BATCH_SECONDS 30e-3
@@ -31,9 +31,7 @@ enum {
 };
 
 static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+    return (double)smi_os_now() * 1e-9;
 }
 
 sm_status smi_native_builder_configure(smi_native_builder *builder) {

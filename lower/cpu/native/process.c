@@ -6,25 +6,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 enum {
     OUTPUT_FILE = 3,
-    LEAST_NICE = 19,
     GRACE_MILLISECONDS = 100, /* for a linker to remove its temporary files */
 };
 
 /* Above the descriptors that a child's are moved to, which the host may have closed. */
 int smi_memory_file(const void *data, size_t bytes) {
-    int low = memfd_create("stepmark", MFD_CLOEXEC);
+    int low = smi_os_create_in_memory();
     if (low < 0)
         return -1;
     int file = fcntl(low, F_DUPFD_CLOEXEC, OUTPUT_FILE + 1);
@@ -35,50 +30,21 @@ int smi_memory_file(const void *data, size_t bytes) {
     return -1;
 }
 
-/* Returns an error number. */
-static int spawn(smi_process *process, const char *const *arguments, char *const *environment,
-                 int input) {
-    posix_spawn_file_actions_t files;
-    posix_spawnattr_t attributes;
-    sigset_t all, none;
-    sigfillset(&all);
-    sigemptyset(&none);
-    posix_spawn_file_actions_init(&files);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF |
-                                              POSIX_SPAWN_SETSIGMASK);
-    const int sources[] = {input, process->messages, process->messages, process->output};
-    int error = 0;
-    for (int target = 0; target <= OUTPUT_FILE && !error; target++)
-        error = posix_spawn_file_actions_adddup2(&files, sources[target], target);
-#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
-    if (!error) /* or it would hold the host's pipes and sockets open */
-        error = posix_spawn_file_actions_addclosefrom_np(&files, OUTPUT_FILE + 1);
-#endif
-    if (!error)
-        error = posix_spawn(&process->id, arguments[0], &files, &attributes,
-                            (char *const *)arguments, environment);
-    posix_spawn_file_actions_destroy(&files);
-    posix_spawnattr_destroy(&attributes);
-    return error;
-}
-
 sm_status smi_process_start(smi_process *process, const char *const *arguments,
                             char *const *environment, int input, bool idle) {
     *process = (smi_process){0, smi_memory_file(NULL, 0), smi_memory_file(NULL, 0)};
     bool ready = process->output >= 0 && process->messages >= 0 && lseek(input, 0, SEEK_SET) == 0;
-    int error = ready ? spawn(process, arguments, environment, input) : errno;
-    if (error) {
+    const int files[OUTPUT_FILE + 1] = {input, process->messages, process->messages,
+                                        process->output};
+    process->id = ready ? smi_os_spawn(arguments, environment, files, SMI_COUNT(files)) : -1;
+    if (process->id < 0) {
+        int error = errno;
         process->id = 0;
         smi_process_close(process);
         return smi_fail(SM_ERROR_IO, "it could not be started: %s", strerror(error));
     }
-    if (idle) {
-        sched_setscheduler(process->id, SCHED_IDLE, &(struct sched_param){0});
-        setpriority(PRIO_PGRP, (id_t)process->id, LEAST_NICE); /* for children it has already */
-    }
+    if (idle)
+        smi_os_make_idle(process->id);
     return SM_OK;
 }
 

@@ -2,12 +2,13 @@
 #ifndef SMI_LOWER_CPU_NATIVE_PROCESS_H
 #define SMI_LOWER_CPU_NATIVE_PROCESS_H
 
+#include "base/os.h"
+
 #include <stepmark/core.h>
-#include <sys/types.h>
 
 /* The child finds its input as standard input, and its output as descriptor 3. */
-#define SMI_PROCESS_INPUT "/proc/self/fd/0"
-#define SMI_PROCESS_OUTPUT "/proc/self/fd/3"
+#define SMI_PROCESS_INPUT SMI_OS_DESCRIPTOR_PATH(0)
+#define SMI_PROCESS_OUTPUT SMI_OS_DESCRIPTOR_PATH(3)
 
 typedef struct {
     pid_t id;             /* 0 if it does not run */

@@ -5,12 +5,12 @@
 
 #include "base/file.h"
 #include "base/limits.h"
+#include "base/os.h"
 #include "lower/cpu/native/process.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -24,24 +24,9 @@ static sm_hash hash_of(const void *data, size_t bytes, uint64_t seed) {
     return (sm_hash){hash.low64, hash.high64};
 }
 
-/* The loader takes a path that it has seen for the library that it got there, and descriptors are
- * used again. So each path spells out a serial number, in steps that lead nowhere. It has the
- * process's number, since to a debugger "self" is the debugger. */
-static void *open_file(int file) {
-    static atomic_uint serial;
-    char self[16] = {0}, path[128];
-    if (readlink("/proc/self", self, sizeof self - 1) < 0)
-        return NULL;
-    int length = snprintf(path, sizeof path, "/proc/%s/fd/", self);
-    for (unsigned rest = atomic_fetch_add(&serial, 1) + 1; rest; rest /= 2)
-        length += snprintf(path + length, sizeof path - (size_t)length, rest % 2 ? "./" : "/");
-    snprintf(path + length, sizeof path - (size_t)length, "%d", file);
-    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
-}
-
 static void *load_library(smi_native_store *store, sm_hash key, const void *data, size_t bytes) {
     int file = smi_vector_reserve(&store->libraries, 1) ? smi_memory_file(data, bytes) : -1;
-    void *handle = file < 0 ? NULL : open_file(file);
+    void *handle = file < 0 ? NULL : smi_os_load_library(file);
     if (handle) {
         store->libraries.items[store->libraries.count++] = (smi_native_library){key, handle};
     } else {

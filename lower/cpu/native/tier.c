@@ -7,16 +7,15 @@
 #include "lower/cpu/native/builder.h"
 
 #include "base/environment.h"
+#include "base/os.h"
 #include "base/process.h"
 #include "base/sized.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/auxv.h>
 
 enum {
     POLL_NANOSECONDS = 2 * 1000 * 1000,
@@ -72,12 +71,8 @@ static void rest(void) {
         sem_wait(&tier.wake);
         return;
     }
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += tier.builder->job.idle ? IDLE_POLL_NANOSECONDS : POLL_NANOSECONDS;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
-    sem_timedwait(&tier.wake, &until);
+    int64_t pause = tier.builder->job.idle ? IDLE_POLL_NANOSECONDS : POLL_NANOSECONDS;
+    smi_os_semaphore_wait_until(&tier.wake, smi_os_now() + pause);
 }
 
 static void *work(void *unused) {
@@ -106,17 +101,13 @@ static void *work(void *unused) {
     return unused;
 }
 
-/* Called with the lock. The thread inherits a mask that blocks every signal. */
+/* Called with the lock. */
 static bool wake_thread(void) {
     if (!tier.builder || tier.stopping)
         return false;
     if (!tier.started) {
-        sigset_t all, previous;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &previous);
         sem_init(&tier.wake, 0, 0);
-        tier.started = pthread_create(&tier.thread, NULL, work, NULL) == 0;
-        pthread_sigmask(SIG_SETMASK, &previous, NULL);
+        tier.started = smi_os_thread_start(&tier.thread, work, NULL);
     }
     sem_post(&tier.wake);
     return tier.started;
@@ -182,7 +173,7 @@ static const char *reason_to_stay_off(void) {
     const char *name = smi_environment_string("STEPMARK_CC");
     if (name && strcmp(name, "off") == 0)
         return "STEPMARK_CC is off";
-    return getauxval(AT_SECURE) ? "the process has more privileges than its user" : NULL;
+    return smi_os_is_privileged() ? "the process has more privileges than its user" : NULL;
 }
 
 static sm_status open_tier(void) {
