@@ -66,6 +66,7 @@ test_sources = files(
   'tensor/node_test.c',
   'tensor/ops/structure_test.c',
   'tensor/optimizer/optimizer_test.c',
+  'tensor/options_test.c',
   'tensor/random/draw_test.c',
   'tensor/replay_test.c',
 )

@@ -72,10 +72,24 @@ template <typename... Values> sm_dims_storage<sizeof...(Values)> sm_dims_store(V
 #define SM_NO_TENSOR ((sm_tensor){0})
 #endif
 
-/* An option struct starts with its size, a zeroed field means the default, and NULL means every
- * default. Where a number's default is not zero, this value, the least normal double, asks for
- * zero. */
-#define SM_OPTION_ZERO 2.2250738585072014e-308
+/* An option struct starts with its size. What is left out has its default, and NULL gives every
+ * default. C cannot tell a field that is left out from one that is 0, so a number that may be 0 but
+ * has another default is a setting, and is written with SM_SET:
+ *
+ *     sm_adamw_options options = {sizeof options, .weight_decay = 0.1, .SM_SET(beta1, 0)};
+ *     options.SM_SET(beta2, 0.99);
+ *
+ * C++ takes the second form. A count that cannot be 0, such as a stride, is a plain field. */
+typedef struct {
+    const char *name; /* NULL unless it is set */
+    double value;
+} sm_setting;
+
+#ifdef __cplusplus
+#define SM_SET(name, number) settings.name = (sm_setting{#name, static_cast<double>(number)})
+#else
+#define SM_SET(name, number) settings.name = ((sm_setting){#name, (double)(number)})
+#endif
 
 /* Zero is no dtype, so that it can mean "the default" in an option struct. An SM_BOOL element is
  * one byte, 0 or 1. */

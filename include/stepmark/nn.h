@@ -15,21 +15,26 @@ typedef enum { SM_REDUCTION_MEAN = 0, SM_REDUCTION_SUM = 1, SM_REDUCTION_NONE = 
 typedef struct {
     size_t size;
     sm_reduction reduction;
-    bool has_ignore_index; /* labels equal to `ignore_index` add no loss and count in no mean */
-    int64_t ignore_index;
+    struct {
+        sm_setting ignore_index; /* none; rows with this label are left out of the loss */
+    } settings;
     double label_smoothing; /* the share of each target that is spread over all classes */
 } sm_cross_entropy_options;
 
 typedef struct {
     size_t size;
-    double epsilon;    /* 1e-5 */
+    struct {
+        sm_setting epsilon; /* 1e-5 */
+    } settings;
     size_t axis_count; /* last axes to normalize over: the weight's rank, or with no weight 1 */
 } sm_norm_options;
 
 typedef struct {
     size_t size;
-    double epsilon;  /* 1e-5 */
-    double momentum; /* 0.1: the batch's share in the new running statistics */
+    struct {
+        sm_setting epsilon;  /* 1e-5 */
+        sm_setting momentum; /* 0.1: the batch's share in the new running statistics */
+    } settings;
 } sm_batch_norm_options;
 
 /* In these two, a pair is (height, width), and a 1-D layer reads only the first of each. */
@@ -53,7 +58,9 @@ typedef struct {
     /* Broadcast to [B, H, L, S]. SM_BOOL: true where a key is seen. A float: added to the scores.
      */
     sm_tensor mask;
-    double scale; /* 1 / sqrt(D) */
+    struct {
+        sm_setting scale; /* 1 / sqrt(D) */
+    } settings;
 } sm_attention_options;
 
 SM_BEGIN_DECLARATIONS

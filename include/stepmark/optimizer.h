@@ -20,9 +20,11 @@ typedef struct {
 
 typedef struct {
     size_t size;
-    double beta1;        /* 0.9, or SM_OPTION_ZERO for zero */
-    double beta2;        /* 0.999, likewise */
-    double epsilon;      /* 1e-8, likewise */
+    struct {
+        sm_setting beta1;   /* 0.9 */
+        sm_setting beta2;   /* 0.999 */
+        sm_setting epsilon; /* 1e-8 */
+    } settings;
     double weight_decay; /* none, so that 0 means 0: PyTorch's default is 0.01 */
 } sm_adamw_options;
 

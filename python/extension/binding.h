@@ -81,7 +81,6 @@ sm_tensor *smi_py_room(smi_py_call *call, size_t count);
 #define SS(n) ((const char *const *)P(n))
 #define TS(n) ((sm_tensor *)P(n))
 #define OBJECT(n) (objects[n])
-#define EXACTLY(n) (R(n) == 0 ? SM_OPTION_ZERO : R(n)) /* an option whose default is not zero */
 #define OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 
 /* ---- Results ---- */

@@ -82,13 +82,15 @@ static int64_t part(sm_dims pair, size_t index) {
     OP(X, gelu, "t", T(0))                                                                         \
     OP(X, gelu_tanh, "t", T(0))                                                                    \
     OP(X, cross_entropy, "ttibir", T(0), T(1),                                                     \
-       OPTIONS(sm_cross_entropy_options, (sm_reduction)I(2), B(3), I(4), R(5)))                    \
-    OP(X, layer_norm, "toor", T(0), T(1), T(2), OPTIONS(sm_norm_options, EXACTLY(3)))              \
-    OP(X, rms_norm, "tor", T(0), T(1), OPTIONS(sm_norm_options, EXACTLY(2)))                       \
+       B(3) ? OPTIONS(sm_cross_entropy_options, (sm_reduction)I(2), .label_smoothing = R(5),       \
+                      .SM_SET(ignore_index, I(4)))                                                 \
+            : OPTIONS(sm_cross_entropy_options, (sm_reduction)I(2), .label_smoothing = R(5)))      \
+    OP(X, layer_norm, "toor", T(0), T(1), T(2), OPTIONS(sm_norm_options, .SM_SET(epsilon, R(3))))  \
+    OP(X, rms_norm, "tor", T(0), T(1), OPTIONS(sm_norm_options, .SM_SET(epsilon, R(2))))           \
     OP(X, batch_norm, "toooobrr", T(0), T(1), T(2), T(3), T(4), B(5),                              \
-       OPTIONS(sm_batch_norm_options, EXACTLY(6), EXACTLY(7)))                                     \
+       OPTIONS(sm_batch_norm_options, .SM_SET(epsilon, R(6)), .SM_SET(momentum, R(7))))            \
     OP(X, attention, "tttbor", T(0), T(1), T(2),                                                   \
-       OPTIONS(sm_attention_options, B(3), T(4), EXACTLY(5)))                                      \
+       OPTIONS(sm_attention_options, B(3), T(4), .SM_SET(scale, R(5))))                            \
     CONVOLUTION(X, conv1d)                                                                         \
     CONVOLUTION(X, conv2d)                                                                         \
     POOLING(X, max_pool1d, part(D(1), 0))                                                          \

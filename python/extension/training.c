@@ -98,7 +98,8 @@ static PyObject *clip_grad_norm(size_t count, sm_tensor *gradients, double max_n
     X(sgd_create, "Trrb", create_sgd(COUNT(0), TS(0), OPTIONS(sm_sgd_options, R(1), R(2), B(3))))  \
     X(adamw_create, "Trrrr",                                                                       \
       create_adamw(COUNT(0), TS(0),                                                                \
-                   OPTIONS(sm_adamw_options, EXACTLY(1), EXACTLY(2), EXACTLY(3), R(4))))           \
+                   OPTIONS(sm_adamw_options, .SM_SET(beta1, R(1)), .SM_SET(beta2, R(2)),           \
+                           .SM_SET(epsilon, R(3)), .weight_decay = R(4))))                         \
     X(optimizer_step, "zTt", STATUS(sm_optimizer_step(P(0), COUNT(1), TS(1), T(2))))               \
     X(optimizer_state, "z", optimizer_state(P(0)))                                                 \
     X(clip_grad_norm, "Tr", clip_grad_norm(COUNT(0), TS(0), R(1)))                                 \

@@ -269,9 +269,12 @@ static void propagate(reversal *pass) {
             apply_rule(&backward);
     }
     for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
-        smi_node *leaf = pass->leaves[index];
-        smi_node *total = smi_tape_total(&pass->tape, smi_tape_find(&pass->tape, leaf));
-        pass->results[index] = total ? total : smi_constant_like(builder, leaf, 0);
+        smi_tape_entry *entry = smi_tape_find(&pass->tape, pass->leaves[index]);
+        smi_node *total = smi_tape_total(&pass->tape, entry);
+        pass->results[index] = total ? total : smi_constant_like(builder, entry->node, 0);
+        /* An optimizer leaves such an input alone, where a gradient of zeros would decay it. */
+        if (!entry->reached && pass->results[index])
+            pass->results[index]->flags |= SMI_NODE_UNREACHED;
     }
 }
 

@@ -44,7 +44,8 @@ static smi_node *attend(smi_call *call, smi_node *query, smi_node *key, smi_node
             smi_type_name(smi_node_type(query)).text, smi_type_name(smi_node_type(key)).text,
             smi_type_name(smi_node_type(value)).text);
     const int64_t *q = smi_node_dims(query);
-    double scale = smi_option_number(options->scale, 1 / sqrt((double)SMI_MAX(q[WIDTH], 1)));
+    double scale =
+        smi_setting(builder, options->settings.scale, 1 / sqrt((double)SMI_MAX(q[WIDTH], 1)));
     if (!isfinite(scale))
         return smi_build_fail(builder, SM_ERROR_ARGUMENT, "the scale must be finite, got %g",
                               scale);

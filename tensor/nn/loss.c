@@ -2,6 +2,9 @@
  * loss and its gradient are maps and reductions over the same rows, and fuse. */
 #include "tensor/nn/layer.h"
 
+#include <float.h>
+#include <math.h>
+
 static int class_axis(const smi_node *logits) {
     return logits->rank > 1;
 }
@@ -44,17 +47,25 @@ static smi_node *row_losses(smi_builder *builder, smi_node *logits, smi_node *la
     return smi_subtract(builder, smi_unary(builder, SMI_OP_LOG, total), target);
 }
 
+/* NULL if no label is to be ignored. */
+static smi_node *ignored_rows(smi_builder *builder, smi_node *labels, sm_setting ignore_index) {
+    double index = smi_setting(builder, ignore_index, 0);
+    if (!ignore_index.name)
+        return NULL;
+    /* Past this a double may have rounded the index to another label. */
+    if (fabs(index) >= ldexp(1, DBL_MANT_DIG))
+        return smi_build_fail(builder, SM_ERROR_ARGUMENT,
+                              "ignore_index is %g; expected a magnitude below 2^53", index);
+    return smi_binary(builder, SMI_OP_EQUAL, labels, smi_number(builder, SM_I64, index));
+}
+
 static smi_node *cross_entropy(smi_builder *builder, smi_node *logits, smi_node *labels,
                                const sm_cross_entropy_options *options) {
     smi_axes classes = 1U << class_axis(logits), all = (1U << logits->rank) - 1;
     labels = smi_expand(builder, smi_convert(builder, labels, SM_I64), classes);
-    smi_node *ignored = NULL;
-    if (options->has_ignore_index) {
-        smi_node *index =
-            smi_scalar(builder, SM_I64, (uint64_t)options->ignore_index, SMI_ROLE_USER);
-        ignored = smi_binary(builder, SMI_OP_EQUAL, labels, index);
-        labels = smi_select(builder, ignored, smi_constant_like(builder, labels, 0), labels);
-    }
+    smi_node *ignored = ignored_rows(builder, labels, options->settings.ignore_index);
+    if (ignored)
+        labels = smi_replace_where(builder, ignored, 0, labels);
     smi_node *losses = row_losses(builder, logits, labels, options->label_smoothing);
     if (ignored)
         losses = smi_select(builder, ignored, smi_constant_like(builder, losses, 0), losses);

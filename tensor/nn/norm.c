@@ -71,11 +71,11 @@ static sm_tensor row_norm(const char *name, bool centered, sm_tensor x, sm_tenso
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, name);
     smi_node *input = smi_layer_input(&call, x);
-    sm_norm_options settings;
-    smi_options_read(builder, &settings, sizeof settings, options);
-    double epsilon = smi_option_number(settings.epsilon, DEFAULT_EPSILON);
+    sm_norm_options given;
+    smi_options_read(builder, &given, sizeof given, options);
+    double epsilon = smi_setting(builder, given.settings.epsilon, DEFAULT_EPSILON);
     int rank = smi_option_check(builder, "epsilon", epsilon, INFINITY)
-                   ? normalized_rank(&call, input, weight, settings.axis_count)
+                   ? normalized_rank(&call, input, weight, given.axis_count)
                    : 0;
     if (rank == 0)
         return smi_call_return(&call, NULL);
@@ -100,6 +100,10 @@ sm_tensor sm_rms_norm(sm_tensor x, sm_tensor weight, const sm_norm_options *opti
 
 enum { RUNNING_MEAN, RUNNING_VARIANCE, RUNNING_COUNT };
 
+typedef struct {
+    double epsilon, momentum;
+} batch_settings;
+
 /* (1 - momentum) running + momentum correction observed, as a constant to gradients. */
 static smi_node *blend(smi_builder *builder, smi_node *running, smi_node *observed, double momentum,
                        double correction) {
@@ -118,7 +122,7 @@ static smi_node *blend(smi_builder *builder, smi_node *running, smi_node *observ
 
 /* Normalizes x [..., C] by its own statistics, and replaces any `running` by their next values. */
 static smi_node *normalize_batch(smi_builder *builder, smi_node *x, smi_node **running,
-                                 const sm_batch_norm_options *settings) {
+                                 const batch_settings *settings) {
     int last = x->rank - 1;
     double count = (double)smi_type_size((smi_type){SM_NO_DTYPE, last, smi_node_dims(x)});
     if (count < 2)
@@ -144,15 +148,15 @@ static smi_node *normalize_by(smi_builder *builder, smi_node *x, smi_node *const
 
 /* Checks what needs no parameter, and fills in the defaults. False after a failure. */
 static bool check_batch_norm(smi_builder *builder, const smi_node *x,
-                             const sm_batch_norm_options *options,
-                             sm_batch_norm_options *settings) {
-    if (!smi_options_read(builder, settings, sizeof *settings, options))
+                             const sm_batch_norm_options *options, batch_settings *settings) {
+    sm_batch_norm_options given;
+    if (!smi_options_read(builder, &given, sizeof given, options))
         return false;
     if (x->rank < 2)
         return smi_build_fail(builder, SM_ERROR_SHAPE, "expected x [N, C, ...], got %s",
                               smi_type_name(smi_node_type(x)).text);
-    settings->epsilon = smi_option_number(settings->epsilon, DEFAULT_EPSILON);
-    settings->momentum = smi_option_number(settings->momentum, DEFAULT_MOMENTUM);
+    settings->epsilon = smi_setting(builder, given.settings.epsilon, DEFAULT_EPSILON);
+    settings->momentum = smi_setting(builder, given.settings.momentum, DEFAULT_MOMENTUM);
     return smi_option_check(builder, "epsilon", settings->epsilon, INFINITY) &&
            smi_option_check(builder, "momentum", settings->momentum, 1);
 }
@@ -163,7 +167,7 @@ sm_tensor sm_batch_norm(sm_tensor x, sm_tensor running_mean, sm_tensor running_v
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "batch_norm");
     smi_node *input = smi_layer_input(&call, x);
-    sm_batch_norm_options settings;
+    batch_settings settings;
     if (!check_batch_norm(builder, input, options, &settings))
         return smi_call_return(&call, NULL);
     const int64_t *channels = smi_node_dims(input) + 1;

@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-static const sm_adamw_options DEFAULTS = {.beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8};
+static const smi_adamw_options DEFAULTS = {.beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8};
 
 enum { STEP_SIZE, EPSILON, DECAY, BETA1, BETA1_COMPLEMENT, BETA2, BETA2_COMPLEMENT };
 enum { AVERAGE, AVERAGE_SQUARE, MOMENT_COUNT };
@@ -26,7 +26,7 @@ static smi_node *negated_correction(smi_builder *builder, smi_node *steps, sm_dt
 
 static void prepare(smi_builder *builder, const smi_optimizer_options *options, smi_node *rate,
                     smi_node *step, smi_node **factors) {
-    const sm_adamw_options *adamw = &options->adamw;
+    const smi_adamw_options *adamw = &options->adamw;
     sm_dtype dtype = (sm_dtype)rate->dtype;
     smi_node *steps = smi_convert(builder, step, dtype);
     smi_node *second = negated_correction(builder, steps, dtype, adamw->beta2);
@@ -64,8 +64,9 @@ static const smi_update_rule ADAMW = {.moment_count = MOMENT_COUNT,
                                       .prepare = prepare,
                                       .update = apply};
 
-static double checked_beta(smi_builder *builder, const char *name, double given, double fallback) {
-    double beta = smi_option_number(given, fallback);
+static double checked_beta(smi_builder *builder, const char *name, sm_setting given,
+                           double fallback) {
+    double beta = smi_setting(builder, given, fallback);
     if (!(beta >= 0 && beta < 1))
         smi_build_fail(builder, SM_ERROR_ARGUMENT, "%s must lie in [0, 1), got %g", name, beta);
     return beta;
@@ -75,11 +76,12 @@ sm_status sm_adamw_create(size_t count, const sm_tensor *parameters,
                           const sm_adamw_options *options, sm_optimizer **optimizer) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "adamw_create");
-    sm_adamw_options adamw;
-    smi_options_read(builder, &adamw, sizeof adamw, options);
-    adamw.beta1 = checked_beta(builder, "beta1", adamw.beta1, DEFAULTS.beta1);
-    adamw.beta2 = checked_beta(builder, "beta2", adamw.beta2, DEFAULTS.beta2);
-    adamw.epsilon = smi_option_number(adamw.epsilon, DEFAULTS.epsilon);
+    sm_adamw_options given;
+    smi_options_read(builder, &given, sizeof given, options);
+    smi_adamw_options adamw = {.weight_decay = given.weight_decay};
+    adamw.beta1 = checked_beta(builder, "beta1", given.settings.beta1, DEFAULTS.beta1);
+    adamw.beta2 = checked_beta(builder, "beta2", given.settings.beta2, DEFAULTS.beta2);
+    adamw.epsilon = smi_setting(builder, given.settings.epsilon, DEFAULTS.epsilon);
     smi_option_check(builder, "epsilon", adamw.epsilon, INFINITY);
     smi_option_check(builder, "weight_decay", adamw.weight_decay, INFINITY);
     return smi_optimizer_create(&call, &ADAMW, &(smi_optimizer_options){.adamw = adamw}, count,

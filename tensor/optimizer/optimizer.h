@@ -8,9 +8,13 @@
 
 enum { SMI_MAX_MOMENTS = 2, SMI_MAX_FACTORS = 8 };
 
+typedef struct {
+    double beta1, beta2, epsilon, weight_decay;
+} smi_adamw_options;
+
 typedef union {
     sm_sgd_options sgd;
-    sm_adamw_options adamw;
+    smi_adamw_options adamw;
 } smi_optimizer_options;
 
 /* One parameter's update, in f32 or f64. The rule replaces the parameter and its moments. */

@@ -39,8 +39,6 @@ sm_status sm_sgd_create(size_t count, const sm_tensor *parameters, const sm_sgd_
     smi_builder *builder = smi_call_begin(&call, "sgd_create");
     sm_sgd_options sgd;
     smi_options_read(builder, &sgd, sizeof sgd, options);
-    sgd.momentum = smi_option_number(sgd.momentum, 0);
-    sgd.weight_decay = smi_option_number(sgd.weight_decay, 0);
     smi_option_check(builder, "momentum", sgd.momentum, INFINITY);
     smi_option_check(builder, "weight_decay", sgd.weight_decay, INFINITY);
     if (sgd.nesterov && sgd.momentum == 0)

@@ -135,6 +135,8 @@ static sm_tensor draw_rounding(fuzz_script *script) {
     }
 }
 
+#define SETTING(number) ((sm_setting){FLAG ? "set" : NULL, (double)(number)})
+
 static sm_tensor draw_layer(fuzz_script *script) {
     switch (fuzz_draw(script, 10)) {
     case 0: return sm_linear(TENSOR, TENSOR, OPTIONAL);
@@ -142,14 +144,17 @@ static sm_tensor draw_layer(fuzz_script *script) {
     case 2:
         return sm_cross_entropy(TENSOR, TENSOR,
                                 OPTIONS(sm_cross_entropy_options,
-                                        (sm_reduction)fuzz_draw(script, 4), FLAG, INTEGER, REAL));
+                                        (sm_reduction)fuzz_draw(script, 4), {SETTING(INTEGER)},
+                                        REAL));
     case 3:
         return sm_layer_norm(TENSOR, OPTIONAL, OPTIONAL,
-                             OPTIONS(sm_norm_options, REAL, (size_t)INTEGER));
-    case 4: return sm_rms_norm(TENSOR, OPTIONAL, OPTIONS(sm_norm_options, REAL, (size_t)INTEGER));
+                             OPTIONS(sm_norm_options, {SETTING(REAL)}, (size_t)INTEGER));
+    case 4:
+        return sm_rms_norm(TENSOR, OPTIONAL,
+                           OPTIONS(sm_norm_options, {SETTING(REAL)}, (size_t)INTEGER));
     case 5:
         return sm_batch_norm(TENSOR, OPTIONAL, OPTIONAL, OPTIONAL, OPTIONAL, FLAG,
-                             OPTIONS(sm_batch_norm_options, REAL, REAL));
+                             OPTIONS(sm_batch_norm_options, {SETTING(REAL), SETTING(REAL)}));
     case 6:
         return (FLAG ? sm_conv1d : sm_conv2d)(TENSOR, TENSOR, OPTIONAL,
                                               OPTIONS(sm_conv_options, PAIR, PAIR, PAIR, INTEGER));
@@ -161,7 +166,7 @@ static sm_tensor draw_layer(fuzz_script *script) {
                                                       OPTIONS(sm_pool_options, PAIR, PAIR));
     default:
         return sm_attention(TENSOR, TENSOR, TENSOR,
-                            OPTIONS(sm_attention_options, FLAG, OPTIONAL, REAL));
+                            OPTIONS(sm_attention_options, FLAG, OPTIONAL, {SETTING(REAL)}));
     }
 }
 

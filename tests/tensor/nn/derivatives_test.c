@@ -17,13 +17,13 @@ LAYER(log_softmax, sm_log_softmax(x[0], -1), SM_DIMS(2, 3))
 LAYER(cross_entropy, sm_cross_entropy(x[0], LABELS(SM_DIMS(2), 2, 0), NULL), SM_DIMS(2, 3))
 LAYER(smoothed_cross_entropy,
       sm_cross_entropy(x[0], LABELS(SM_DIMS(2, 2), 2, -1, 0, 1),
-                       OPTIONS(sm_cross_entropy_options, .has_ignore_index = true,
-                               .ignore_index = -1, .label_smoothing = 0.2)),
+                       OPTIONS(sm_cross_entropy_options, .SM_SET(ignore_index, -1),
+                               .label_smoothing = 0.2)),
       SM_DIMS(2, 3, 2))
 LAYER(layer_norm, sm_layer_norm(x[0], x[1], x[2], NULL), SM_DIMS(2, 2, 2), SM_DIMS(2, 2),
       SM_DIMS(2, 2))
-LAYER(rms_norm, sm_rms_norm(x[0], x[1], OPTIONS(sm_norm_options, .epsilon = 0.1)), SM_DIMS(2, 3),
-      SM_DIMS(3))
+LAYER(rms_norm, sm_rms_norm(x[0], x[1], OPTIONS(sm_norm_options, .SM_SET(epsilon, 0.1))),
+      SM_DIMS(2, 3), SM_DIMS(3))
 LAYER(batch_norm, sm_batch_norm(x[0], SM_NO_TENSOR, SM_NO_TENSOR, x[1], x[2], true, NULL),
       SM_DIMS(2, 2, 3), SM_DIMS(2), SM_DIMS(2))
 LAYER(frozen_batch_norm, sm_batch_norm(x[0], x[1], sm_exp(x[2]), x[3], SM_NO_TENSOR, false, NULL),
@@ -52,5 +52,6 @@ LAYER(attention_with_a_blind_query,
                            .mask = TENSOR(device, SM_BOOL, SM_DIMS(2, 3), 1, 0, 1, 0, 0, 0))),
       SM_DIMS(2, 1, 2, 2), SM_DIMS(2, 1, 3, 2), SM_DIMS(2, 1, 3, 2))
 LAYER(attention_with_a_learned_bias,
-      sm_attention(x[0], x[1], x[2], OPTIONS(sm_attention_options, .mask = x[3], .scale = 0.3)),
+      sm_attention(x[0], x[1], x[2],
+                   OPTIONS(sm_attention_options, .mask = x[3], .SM_SET(scale, 0.3))),
       SM_DIMS(1, 2, 2, 2), SM_DIMS(1, 2, 3, 2), SM_DIMS(1, 2, 3, 2), SM_DIMS(2, 3))

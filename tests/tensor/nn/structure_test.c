@@ -80,8 +80,8 @@ Test(nn, new_fractions_compile_nothing) {
     FOR_EACH_DEVICE(device) {
         sm_tensor x = noise(device, SM_DIMS(1, 1, 2, 4));
         for (int step = 1; step <= 4; step++) {
-            sm_norm_options norm = {sizeof norm, .epsilon = step / 4.0};
-            sm_attention_options attention = {sizeof attention, .scale = step / 4.0};
+            sm_norm_options norm = {sizeof norm, .SM_SET(epsilon, step / 4.0)};
+            sm_attention_options attention = {sizeof attention, .SM_SET(scale, step / 4.0)};
             sm_tensor y = sm_dropout(sm_rms_norm(x, SM_NO_TENSOR, &norm), step / 4.0, true);
             kernels_for(1, (sm_tensor[]){sm_attention(y, x, x, &attention)});
         }

@@ -83,10 +83,12 @@ Test(optimizer, adamw_follows_its_rule_and_compiles_once) {
     expect_adamw(NULL, SM_F64, usual, 1e-13);
     expect_adamw(NULL, SM_F32, usual, 1e-6);
     expect_adamw(NULL, SM_F16, usual, 3e-3);
-    expect_adamw(&(sm_adamw_options){sizeof(sm_adamw_options), 0.5, 0.8, 0.1, 0.3}, SM_F64,
-                 textbook_adamw(0.5, 0.8, 0.1, 0.3), 1e-13);
-    expect_adamw(&(sm_adamw_options){sizeof(sm_adamw_options), SM_OPTION_ZERO, SM_OPTION_ZERO,
-                                     SM_OPTION_ZERO},
+    expect_adamw(&(sm_adamw_options){sizeof(sm_adamw_options), .SM_SET(beta1, 0.5),
+                                     .SM_SET(beta2, 0.8), .SM_SET(epsilon, 0.1),
+                                     .weight_decay = 0.3},
+                 SM_F64, textbook_adamw(0.5, 0.8, 0.1, 0.3), 1e-13);
+    expect_adamw(&(sm_adamw_options){sizeof(sm_adamw_options), .SM_SET(beta1, 0), .SM_SET(beta2, 0),
+                                     .SM_SET(epsilon, 0)},
                  SM_F64, textbook_adamw(0, 0, 0, 0), 1e-13);
 }
 
@@ -156,7 +158,7 @@ Test(optimizer, refuses_bad_parameters_and_options) {
         struct {
             sm_adamw_options known;
             double later;
-        } adamw = {{sizeof adamw, .beta2 = 1}};
+        } adamw = {{sizeof adamw, .SM_SET(beta2, 1)}};
         EXPECT_STATUS(sm_adamw_create(1, &w, &adamw.known, &made), SM_ERROR_ARGUMENT, "beta2");
         adamw.later = 1;
         EXPECT_STATUS(sm_adamw_create(1, &w, &adamw.known, &made), SM_ERROR_UNSUPPORTED, "release");
