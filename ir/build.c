@@ -23,50 +23,119 @@ smi_node *smi_build_fail(smi_builder *builder, sm_status status, const char *for
     return NULL;
 }
 
-/* Makes a node that is known to keep its rule. */
-static smi_node *make(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
-                      smi_node *const *operands, int attribute_count, const int64_t *attributes) {
-    if (SMI_UNLIKELY(builder->status != SM_OK))
-        return NULL;
-    smi_node *node = smi_node_create(builder->pool, op, type, operand_count, operands,
-                                     attribute_count, attributes);
+/* Takes over a new node, which is NULL if memory ran out. */
+static inline smi_node *adopt(smi_builder *builder, smi_node *node) {
     if (SMI_UNLIKELY(!node)) {
         builder->status = SM_ERROR_MEMORY;
         return NULL;
     }
     if (builder->no_gradient)
         node->flags = SMI_NODE_BARRIER;
-    else if (smi_dtype_in(type.dtype, SMI_FLOAT))
-        for (size_t i = 0; i < operand_count; i++)
-            node->flags |= operands[i]->flags & SMI_NODE_TRACKED;
+    else if (smi_dtype_in((sm_dtype)node->dtype, SMI_FLOAT) || node->dtype == SMI_TUPLE)
+        for (size_t i = 0; i < node->operand_count; i++)
+            node->flags |= smi_node_operands(node)[i]->flags & SMI_NODE_TRACKED;
     node->origin = smi_origin_retain(builder->origin);
     node->next = builder->made;
     builder->made = node;
     return node;
 }
 
-smi_node *smi_build(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
-                    smi_node *const *operands, int attribute_count, const int64_t *attributes) {
-    for (size_t i = 0; i < operand_count; i++)
+/* Makes a node that is known to keep its rule. */
+static smi_node *make(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
+                      smi_node *const *operands, int attribute_count, const int64_t *attributes) {
+    if (SMI_UNLIKELY(builder->status != SM_OK))
+        return NULL;
+    return adopt(builder, smi_node_create(builder->pool, op, type, operand_count, operands,
+                                          attribute_count, attributes));
+}
+
+/* Checks a use of an op, with the types of `operands`. True if the builder is still sound. */
+static inline bool check(smi_builder *builder, smi_signature use, smi_node *const *operands) {
+    for (size_t i = 0; i < use.operand_count; i++)
         if (!operands[i])
             return smi_build_fail(builder, SM_ERROR_INTERNAL, "an operand is missing");
     if (builder->status != SM_OK)
-        return NULL;
+        return false;
 
     smi_type few[SM_MAX_RANK + 2];
     smi_type *types =
-        operand_count <= SMI_COUNT(few) ? few : smi_allocate(operand_count, sizeof *types);
-    if (!types) {
-        builder->status = SM_ERROR_MEMORY;
-        return NULL;
-    }
-    for (size_t i = 0; i < operand_count; i++)
+        use.operand_count <= SMI_COUNT(few) ? few : smi_allocate(use.operand_count, sizeof *types);
+    if (!types)
+        return smi_build_try(builder, SM_ERROR_MEMORY);
+    for (size_t i = 0; i < use.operand_count; i++)
         types[i] = smi_node_type(operands[i]);
-    builder->status = smi_rules_check(
-        &(smi_signature){op, type, operand_count, types, attribute_count, attributes});
+    use.operands = types;
+    builder->status = smi_rules_check(&use);
     if (types != few)
         smi_free(types);
+    return builder->status == SM_OK;
+}
+
+smi_node *smi_build(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
+                    smi_node *const *operands, int attribute_count, const int64_t *attributes) {
+    if (!check(builder, (smi_signature){op, type, operand_count, NULL, attribute_count, attributes},
+               operands))
+        return NULL;
     return make(builder, op, type, operand_count, operands, attribute_count, attributes);
+}
+
+/* `held`, if given, is a second operand that flat graphs leave out. */
+static smi_node *make_result(smi_builder *builder, smi_node *tuple, uint32_t index,
+                             smi_node *held) {
+    smi_node *result = make(builder, SMI_OP_RESULT, smi_node_result_type(tuple, index),
+                            held ? 2 : 1, (smi_node *[]){tuple, held}, 1, &(int64_t){index});
+    if (!result)
+        return NULL;
+    /* Whether gradients flow was settled when the op was traced. */
+    bool is_float = smi_dtype_in((sm_dtype)result->dtype, SMI_FLOAT);
+    result->flags = tuple->flags & (SMI_NODE_BARRIER | (is_float ? SMI_NODE_TRACKED : 0));
+    return smi_node_result_slots(tuple)[index].node = result;
+}
+
+smi_node *smi_build_tuple(smi_builder *builder, smi_op op, size_t result_count,
+                          const smi_type *results, size_t operand_count, smi_node *const *operands,
+                          int attribute_count, const int64_t *attributes) {
+    int64_t length = (int64_t)result_count;
+    smi_signature use = {
+        op, smi_tuple_type(&length), operand_count, NULL, attribute_count, attributes, results};
+    if (!check(builder, use, operands))
+        return NULL;
+    smi_node *tuple =
+        adopt(builder, smi_node_create_tuple(builder->pool, op, result_count, results,
+                                             operand_count, operands, attribute_count, attributes));
+    /* What an op saves for its gradient comes last among its results. Each result of a tracked op
+     * holds the next, so that a read in mid-step finds a node in which to keep what was saved. */
+    smi_node *next = NULL;
+    for (uint32_t index = (uint32_t)result_count; tuple && index-- > 0;)
+        next = make_result(builder, tuple, index, tuple->flags & SMI_NODE_TRACKED ? next : NULL);
+    return next ? tuple : NULL;
+}
+
+smi_node *smi_result(smi_builder *builder, smi_node *tuple, uint32_t index) {
+    if (!tuple)
+        return NULL;
+    smi_node *result = smi_node_result_slots(tuple)[index].node;
+    return result ? result : make_result(builder, tuple, index, NULL);
+}
+
+smi_node *smi_build_from_graph(smi_builder *builder, const smi_graph *graph, uint32_t position,
+                               smi_node *const *operands) {
+    smi_graph_node node = smi_graph_at(graph, position);
+    if (node.op == SMI_OP_RESULT)
+        return smi_result(builder, operands[0], (uint32_t)node.attributes[0]);
+    uint32_t count = smi_tuple_length(node.type);
+    if (count == 0)
+        return smi_build(builder, node.op, node.type, node.operand_count, operands,
+                         node.attribute_count, node.attributes);
+    smi_type *results = smi_build_allocate(builder, count, sizeof *results);
+    if (!results)
+        return NULL;
+    for (uint32_t index = 0; index < count; index++)
+        results[index] = smi_graph_type(graph, smi_graph_result(position, index));
+    smi_node *tuple = smi_build_tuple(builder, node.op, count, results, node.operand_count,
+                                      operands, node.attribute_count, node.attributes);
+    smi_free(results);
+    return tuple;
 }
 
 static smi_node *make_leaf(smi_builder *builder, smi_op op, smi_type type, int attribute_count,

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "ir/graph.h"
 #include "ir/node.h"
 
 typedef struct {
@@ -45,6 +46,18 @@ static inline void *smi_build_allocate(smi_builder *builder, size_t count, size_
 /* Any op of the table, checked against its rule. The calls below are shorthands for this. */
 smi_node *smi_build(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
                     smi_node *const *operands, int attribute_count, const int64_t *attributes);
+
+/* The same for an op with several results, of these types. It gives the tuple. */
+smi_node *smi_build_tuple(smi_builder *builder, smi_op op, size_t result_count,
+                          const smi_type *results, size_t operand_count, smi_node *const *operands,
+                          int attribute_count, const int64_t *attributes);
+
+/* One result of a tuple. It is the same node each time, for as long as anything holds that. */
+smi_node *smi_result(smi_builder *builder, smi_node *tuple, uint32_t index);
+
+/* Traces a node of a flat graph again, on these operands. It is not an input or a scalar. */
+smi_node *smi_build_from_graph(smi_builder *builder, const smi_graph *graph, uint32_t position,
+                               smi_node *const *operands);
 
 /* An input with no value yet, and no attribute: flattening numbers it. */
 smi_node *smi_input(smi_builder *builder, smi_type type);

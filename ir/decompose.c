@@ -198,14 +198,28 @@ static smi_node *attention_gradient(smi_builder *builder, const smi_node *node) 
     return smi_concatenate(builder, 3, gradients, 0);
 }
 
-smi_node *smi_decompose(smi_builder *builder, const smi_node *composite) {
+static void top_k(smi_builder *builder, const smi_node *node, smi_node **values) {
+    smi_node *x = smi_node_operands(node)[0];
+    const int64_t *attributes = smi_node_attributes(node);
+    int axis = (int)attributes[0];
+    smi_node *order =
+        smi_build(builder, SMI_OP_ARGSORT, (smi_type){SM_I64, x->rank, smi_node_dims(x)}, 1, &x, 2,
+                  attributes);
+    values[1] = smi_slice_axis(builder, order, axis, 0, attributes[2]);
+    values[0] = smi_gather(builder, x, 1U << axis, &values[1]);
+}
+
+void smi_decompose(smi_builder *builder, const smi_node *composite, smi_node **values) {
     if (!composite)
-        return NULL;
+        return;
     if (smi_node_size(composite) == 0)
-        return smi_constant_like(builder, composite, 0);
-    if (composite->op == SMI_OP_ATTENTION)
-        return attention(builder, composite);
-    if (composite->op == SMI_OP_ATTENTION_GRADIENT)
-        return attention_gradient(builder, composite);
-    return convolution(builder, composite);
+        *values = smi_constant_like(builder, composite, 0);
+    else if (composite->op == SMI_OP_TOP_K)
+        top_k(builder, composite, values);
+    else if (composite->op == SMI_OP_ATTENTION)
+        *values = attention(builder, composite);
+    else if (composite->op == SMI_OP_ATTENTION_GRADIENT)
+        *values = attention_gradient(builder, composite);
+    else
+        *values = convolution(builder, composite);
 }

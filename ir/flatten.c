@@ -15,7 +15,7 @@ void smi_flatten_begin(smi_flattener *flattener, smi_node_pool *pool) {
 static uint32_t needed_operands(const smi_node *node) {
     if (node->value)
         return 0;
-    return node->op == SMI_OP_ALIAS ? 1 : node->operand_count;
+    return node->op == SMI_OP_ALIAS || node->op == SMI_OP_RESULT ? 1 : node->operand_count;
 }
 
 static uint32_t out_of_memory(smi_flattener *flattener) {
@@ -54,12 +54,37 @@ static uint32_t write_input(smi_flattener *flattener, smi_node *node) {
     return position;
 }
 
+static uint32_t write_tuple(smi_flattener *flattener, smi_node *tuple) {
+    uint32_t position = write_node(flattener, tuple, (smi_op)tuple->op, tuple->attribute_count,
+                                   smi_node_attributes(tuple));
+    for (uint32_t index = 0; index < smi_node_result_count(tuple); index++) {
+        smi_graph_node written = {
+            SMI_OP_RESULT, smi_node_result_type(tuple, index), 1, &position, 1, &(int64_t){index}};
+        if (smi_graph_write(&flattener->writer, &written, SMI_NO_NODE) == SMI_NO_NODE)
+            return SMI_NO_NODE;
+        smi_node *result = smi_node_result_slots(tuple)[index].node;
+        bool is_pending = result && !result->value;
+        if (!smi_vector_push(&flattener->nodes, is_pending ? result : tuple))
+            return out_of_memory(flattener);
+        if (is_pending) {
+            result->visit = flattener->visit;
+            result->position = smi_graph_result(position, index);
+            flattener->has_origins |= result->origin != NULL;
+        }
+    }
+    return position;
+}
+
 /* Gives a position to a node whose operands have theirs. */
 static uint32_t place_node(smi_flattener *flattener, smi_node *node) {
     if (node->value || node->op == SMI_OP_INPUT)
         return write_input(flattener, node);
     if (node->op == SMI_OP_ALIAS)
         return smi_node_operands(node)[0]->position;
+    if (node->op == SMI_OP_RESULT)
+        return node->position; /* it came with its tuple */
+    if (node->dtype == SMI_TUPLE)
+        return write_tuple(flattener, node);
     if (node->op != SMI_OP_SCALAR)
         return write_node(flattener, node, (smi_op)node->op, node->attribute_count,
                           smi_node_attributes(node));

@@ -3,6 +3,8 @@
  * Nodes are numbered by a depth-first walk from the roots, operands left to right, so the graph
  * does not depend on the order in which they were made. Aliases vanish. A node with a value, or an
  * input node without one, becomes an input; nodes that share a value become the same input.
+ *
+ * A tuple brings all of its results with it, whether or not the roots need them.
  */
 #ifndef SMI_IR_FLATTEN_H
 #define SMI_IR_FLATTEN_H
@@ -27,7 +29,9 @@ typedef struct {
     smi_graph_writer writer;
     uint64_t visit;
     SMI_VECTOR(smi_flatten_frame) stack;
-    SMI_VECTOR(smi_node *) nodes;   /* by position */
+    /* By position. A tuple, which can never be given a value, also stands in for those of its
+     * results that have no node, or whose node has a value already. */
+    SMI_VECTOR(smi_node *) nodes;
     SMI_VECTOR(smi_node *) inputs;  /* by input number */
     SMI_VECTOR(smi_node *) scalars; /* by scalar number */
     bool has_origins;

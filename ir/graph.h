@@ -64,6 +64,27 @@ static inline smi_type smi_graph_type(const smi_graph *graph, uint32_t position)
     return smi_graph_at(graph, position).type;
 }
 
+/* 0 unless the node is a tuple. */
+static inline uint32_t smi_graph_result_count(const smi_graph *graph, uint32_t position) {
+    return smi_tuple_length(smi_graph_type(graph, position));
+}
+
+/* The position of one of a tuple's results. */
+static inline uint32_t smi_graph_result(uint32_t tuple, uint32_t index) {
+    return tuple + 1 + index;
+}
+
+/* Positions from `first` up to, but without, `end`. */
+typedef struct {
+    uint32_t first, end;
+} smi_graph_range;
+
+/* The nodes whose values an op computes: a tuple's results, or else its own. */
+static inline smi_graph_range smi_graph_values(const smi_graph *graph, uint32_t position) {
+    uint32_t count = smi_graph_result_count(graph, position);
+    return (smi_graph_range){position + (count > 0), smi_graph_result(position, count)};
+}
+
 /* The place of an input or a scalar node in a list of the inputs and then the scalars. */
 static inline size_t smi_graph_argument_number(const smi_graph *graph, const smi_graph_node *node) {
     return (size_t)node->attributes[0] + (node->op == SMI_OP_SCALAR ? graph->input_count : 0);

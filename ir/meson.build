@@ -11,6 +11,7 @@ sources += files(
   'op.c',
   'origin.c',
   'print.c',
+  'prune.c',
   'rules.c',
   'stablehlo/elementwise.c',
   'stablehlo/emitter.c',

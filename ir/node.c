@@ -54,11 +54,12 @@ static smi_node *allocate_node(smi_node_pool *pool, size_t size_class, size_t by
     return node;
 }
 
-smi_node *smi_node_create(smi_node_pool *pool, smi_op op, smi_type type, size_t operand_count,
-                          smi_node *const *operands, int attribute_count,
-                          const int64_t *attributes) {
+static inline smi_node *create(smi_node_pool *pool, smi_op op, smi_type type, size_t operand_count,
+                               smi_node *const *operands, int attribute_count,
+                               const int64_t *attributes, size_t trailing_bytes) {
     size_t word_count = (size_t)type.rank + (size_t)attribute_count;
-    size_t bytes = sizeof(smi_node) + (word_count + operand_count) * sizeof(int64_t);
+    size_t bytes =
+        sizeof(smi_node) + (word_count + operand_count) * sizeof(int64_t) + trailing_bytes;
     size_t size_class = (bytes + CLASS_BYTES - 1) / CLASS_BYTES;
     if (size_class >= POOLED_CLASSES)
         size_class = UNPOOLED;
@@ -84,11 +85,39 @@ smi_node *smi_node_create(smi_node_pool *pool, smi_op op, smi_type type, size_t 
     return node;
 }
 
+smi_node *smi_node_create(smi_node_pool *pool, smi_op op, smi_type type, size_t operand_count,
+                          smi_node *const *operands, int attribute_count,
+                          const int64_t *attributes) {
+    return create(pool, op, type, operand_count, operands, attribute_count, attributes, 0);
+}
+
+smi_node *smi_node_create_tuple(smi_node_pool *pool, smi_op op, size_t result_count,
+                                const smi_type *results, size_t operand_count,
+                                smi_node *const *operands, int attribute_count,
+                                const int64_t *attributes) {
+    smi_node *tuple =
+        create(pool, op, smi_tuple_type(&(int64_t){(int64_t)result_count}), operand_count, operands,
+               attribute_count, attributes, result_count * sizeof(smi_result_slot));
+    for (size_t i = 0; tuple && i < result_count; i++) {
+        smi_result_slot *slot = &smi_node_result_slots(tuple)[i];
+        *slot = (smi_result_slot){.dtype = results[i].dtype, .rank = results[i].rank};
+        smi_copy_words(slot->dims, results[i].dims, results[i].rank);
+    }
+    return tuple;
+}
+
+/* Ends the weak link to a node that is about to let go of its operands, if it is a result. */
+static void leave_tuple(const smi_node *node) {
+    if (node->op == SMI_OP_RESULT && node->operand_count > 0)
+        smi_node_result_slots(smi_node_operands(node)[0])[smi_node_attributes(node)[0]].node = NULL;
+}
+
 void smi_node_destroy(smi_node_pool *pool, smi_node *node) {
     /* A node without references is in no list, so its link can chain those still to be freed. */
     node->next = NULL;
     while (node) {
         smi_node *rest = node->next;
+        leave_tuple(node);
         smi_node *const *operands = smi_node_operands(node);
         for (uint32_t i = 0; i < node->operand_count; i++) {
             if (--operands[i]->references == 0) {
@@ -113,6 +142,7 @@ void smi_node_destroy(smi_node_pool *pool, smi_node *node) {
 
 void smi_node_drop_history(smi_node_pool *pool, smi_node *node) {
     uint32_t count = node->operand_count;
+    leave_tuple(node);
     node->operand_count = 0;
     for (uint32_t i = 0; i < count; i++)
         smi_node_release(pool, smi_node_operands(node)[i]);

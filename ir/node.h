@@ -82,6 +82,30 @@ static inline smi_node *const *smi_node_operands(const smi_node *node) {
     return (smi_node *const *)(node->words + node->rank + node->attribute_count);
 }
 
+/* What a tuple knows of one of its results. A result holds its tuple, so the link back is weak: it
+ * is NULL while no node stands for that result. */
+typedef struct {
+    smi_node *node;
+    sm_dtype dtype;
+    int rank;
+    int64_t dims[SM_MAX_RANK];
+} smi_result_slot;
+
+/* They lie after the operands, which a tuple never lets go of, since it never has a value. */
+static inline smi_result_slot *smi_node_result_slots(const smi_node *tuple) {
+    return (smi_result_slot *)(smi_node_operands(tuple) + tuple->operand_count);
+}
+
+static inline smi_type smi_node_result_type(const smi_node *tuple, uint32_t index) {
+    const smi_result_slot *slot = &smi_node_result_slots(tuple)[index];
+    return (smi_type){slot->dtype, slot->rank, slot->dims};
+}
+
+/* 0 unless the node is a tuple. */
+static inline uint32_t smi_node_result_count(const smi_node *node) {
+    return smi_tuple_length(smi_node_type(node));
+}
+
 /* The node that has or will compute this one's value: itself, unless it is an alias, which never
  * has a value of its own. */
 static inline smi_node *smi_node_resolve(smi_node *node) {
@@ -103,6 +127,12 @@ static inline smi_node *smi_node_skip_aliases(smi_node *node) {
 smi_node *smi_node_create(smi_node_pool *pool, smi_op op, smi_type type, size_t operand_count,
                           smi_node *const *operands, int attribute_count,
                           const int64_t *attributes);
+
+/* The same for a tuple, with results of these types and as yet no nodes for them. */
+smi_node *smi_node_create_tuple(smi_node_pool *pool, smi_op op, size_t result_count,
+                                const smi_type *results, size_t operand_count,
+                                smi_node *const *operands, int attribute_count,
+                                const int64_t *attributes);
 
 static inline smi_node *smi_node_retain(smi_node *node) {
     node->references++;

@@ -4,6 +4,9 @@
  * broadcast nor promote: front ends insert the broadcasts and conversions. Every node rounds to its
  * dtype, and arithmetic on a half type is done in f32. Integers wrap. A node with an empty result
  * is never run, and so reports no index.
+ *
+ * A node with several results is a tuple. It has no value of its own, and only `result` nodes use
+ * it. In a flat graph it is followed by one of those for each result, in order, used or not.
  */
 #ifndef SMI_IR_OP_H
 #define SMI_IR_OP_H
@@ -126,6 +129,11 @@
     /* (1 to 8 operands, empty only if the result is) [a name in 8 words, then up to 8 integers]:  \
      * an op that the user has registered under that name. */                                      \
     X(CUSTOM, 90, "custom", CUSTOM, SMI_ANY_DTYPE)                                                 \
+    /* (a tuple) [which result] */                                                                 \
+    X(RESULT, 91, "result", RESULT, SMI_ANY_DTYPE)                                                 \
+    /* [axis, descending, k] to a tuple: the first k elements in argsort's order, and their i64    \
+     * positions. */                                                                               \
+    X(TOP_K, 92, "top_k", COMPOSITE, SMI_ANY_DTYPE)                                                \
     /* Its first operand, under an identity of its own for gradients. Never in a flat graph. */    \
     X(ALIAS, 127, "alias", TRACE_ONLY, SMI_ANY_DTYPE)
 
@@ -152,6 +160,7 @@ typedef enum {
     SMI_CLASS_CONTRACTION,
     SMI_CLASS_COMPOSITE, /* has a decomposition, for back ends that do not claim it */
     SMI_CLASS_CUSTOM,
+    SMI_CLASS_RESULT, /* names a value that its tuple has computed */
     SMI_CLASS_TRACE_ONLY,
 } smi_op_class;
 
@@ -163,6 +172,14 @@ typedef struct {
 } smi_op_info;
 
 extern const smi_op_info smi_ops[SMI_OP_END];
+
+/* Ops come in numbered sets, so that a back end is never shown one that is newer than itself. An op
+ * of any set but the first has a decomposition into earlier ones. */
+enum { SMI_LATEST_OPSET = 1 };
+
+static inline uint32_t smi_op_opset(smi_op op) {
+    return op > SMI_OP_CUSTOM;
+}
 
 /* The attributes of the three convolution ops, in order. Each pair is (height, width). */
 typedef struct {
@@ -193,6 +210,10 @@ static inline const char *smi_op_label(smi_op op, const int64_t *attributes) {
 /* Whether a run binds the op's value. */
 static inline bool smi_op_is_argument(smi_op op) {
     return op == SMI_OP_INPUT || op == SMI_OP_SCALAR;
+}
+
+static inline bool smi_op_is_attention(smi_op op) {
+    return op == SMI_OP_ATTENTION || op == SMI_OP_ATTENTION_GRADIENT;
 }
 
 static inline bool smi_op_compares(smi_op op) {

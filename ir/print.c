@@ -32,7 +32,7 @@ static void print_list(smi_text *text, const char *lead, const int64_t *values, 
 
 void smi_print_title(smi_text *text, const smi_graph_node *node) {
     smi_text_append(text, smi_op_label(node->op, node->attributes));
-    if (smi_op_is_argument(node->op))
+    if (smi_op_is_argument(node->op) || node->op == SMI_OP_RESULT)
         print_list(text, " ", node->attributes, 1);
 }
 
@@ -66,6 +66,9 @@ void smi_print_settings(smi_text *text, const smi_graph_node *node) {
         print_list(text, "axis ", attributes, 1);
         if (op == SMI_OP_ARGSORT)
             smi_text_append(text, attributes[1] ? " descending" : " ascending");
+    } else if (op == SMI_OP_TOP_K) {
+        print_list(text, attributes[1] ? "the largest " : "the smallest ", attributes + 2, 1);
+        print_list(text, " along axis ", attributes, 1);
     } else if (op_class == SMI_CLASS_REDUCE || op_class == SMI_CLASS_MOVE) {
         print_axes(text, (smi_axes)attributes[0]);
     } else if (op == SMI_OP_ATTENTION || op == SMI_OP_ATTENTION_GRADIENT) {

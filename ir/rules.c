@@ -290,6 +290,36 @@ static sm_status check_attention(const smi_signature *use) {
                     : SM_OK;
 }
 
+static sm_status expect_tuple(const smi_signature *use, int64_t length) {
+    return expect_type("the result", use->result, smi_tuple_type(&length));
+}
+
+static sm_status check_top_k(const smi_signature *use) {
+    SMI_TRY(expect_counts(use, 1, 3));
+    SMI_TRY(expect_tuple(use, 2));
+    smi_type x = use->operands[0];
+    int64_t axis = use->attributes[0], k = use->attributes[2], dims[SM_MAX_RANK];
+    SMI_TRY(expect_axis(axis, x));
+    SMI_TRY(expect_flag(use->attributes[1]));
+    if (k < 0 || k > x.dims[axis])
+        return smi_fail(SM_ERROR_SHAPE,
+                        "k is %" PRId64 "; expected 0 to the length of axis %" PRId64 " of %s", k,
+                        axis, NAME(x));
+    smi_copy_words(dims, x.dims, x.rank);
+    dims[axis] = k;
+    SMI_TRY(expect_type("result 0", use->results[0], (smi_type){x.dtype, x.rank, dims}));
+    return expect_type("result 1", use->results[1], (smi_type){SM_I64, x.rank, dims});
+}
+
+/* A result's type is checked by the rule of its tuple. */
+static sm_status check_result(const smi_signature *use) {
+    SMI_TRY(expect_counts(use, 1, 1));
+    if (use->attributes[0] < 0 || use->attributes[0] >= smi_tuple_length(use->operands[0]))
+        return smi_fail(SM_ERROR_ARGUMENT, "%s has no result %" PRId64, NAME(use->operands[0]),
+                        use->attributes[0]);
+    return SM_OK;
+}
+
 /* The op's own rule is the user's, and is run when the op is traced and when it is run. */
 static sm_status check_custom(const smi_signature *use) {
     size_t operands = SMI_MIN(SMI_MAX(use->operand_count, 1), SM_MAX_CUSTOM_INPUTS);
@@ -307,12 +337,34 @@ static sm_status check_custom(const smi_signature *use) {
     return SM_OK;
 }
 
+static bool gives_tuple(smi_op op) {
+    return op == SMI_OP_TOP_K;
+}
+
+/* What holds of the types of every op's results and operands. */
+static sm_status check_types(const smi_signature *use) {
+    bool is_tuple = use->result.dtype == SMI_TUPLE;
+    if (is_tuple != gives_tuple(use->op))
+        return smi_fail(SM_ERROR_DTYPE, "the result is %s; expected %s", NAME(use->result),
+                        is_tuple ? "a tensor" : "a tuple");
+    for (size_t i = 0; i < use->operand_count && use->op != SMI_OP_RESULT; i++)
+        if (use->operands[i].dtype == SMI_TUPLE)
+            return smi_fail(SM_ERROR_DTYPE, "operand %zu is a tuple; expected one of its results",
+                            i);
+    const smi_op_info *info = &smi_ops[use->op];
+    const smi_type *results = is_tuple ? use->results : &use->result;
+    for (uint32_t i = 0; i < (is_tuple ? smi_tuple_length(use->result) : 1); i++) {
+        SMI_TRY(smi_type_check(results[i]));
+        if (info->op_class != SMI_CLASS_ELEMENTWISE)
+            SMI_TRY(smi_dtype_require(results[i].dtype, info->dtypes));
+    }
+    return SM_OK;
+}
+
 sm_status smi_rules_check(const smi_signature *use) {
     if ((unsigned)use->op >= SMI_OP_END || !smi_ops[use->op].name)
         return smi_fail(SM_ERROR_ARGUMENT, "there is no op number %d", (int)use->op);
-    SMI_TRY(smi_type_check(use->result));
-    if (smi_ops[use->op].op_class != SMI_CLASS_ELEMENTWISE)
-        SMI_TRY(smi_dtype_require(use->result.dtype, smi_ops[use->op].dtypes));
+    SMI_TRY(check_types(use));
 
     switch (use->op) {
         SMI_ELEMENTWISE_CASES return check_elementwise(use);
@@ -350,6 +402,8 @@ sm_status smi_rules_check(const smi_signature *use) {
     case SMI_OP_ATTENTION:
     case SMI_OP_ATTENTION_GRADIENT: return check_attention(use);
     case SMI_OP_CUSTOM: return check_custom(use);
+    case SMI_OP_RESULT: return check_result(use);
+    case SMI_OP_TOP_K: return check_top_k(use);
     case SMI_OP_ALIAS:
         SMI_TRY(expect_counts(use, SMI_MAX(use->operand_count, 1), use->attribute_count));
         return expect_type("the result", use->result, use->operands[0]);

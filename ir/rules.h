@@ -13,6 +13,7 @@ typedef struct {
     const smi_type *operands;
     int attribute_count;
     const int64_t *attributes;
+    const smi_type *results; /* if `result` is a tuple, the types in it */
 } smi_signature;
 
 /* Checks everything but the operands' own types, which must be valid. */

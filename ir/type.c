@@ -76,7 +76,7 @@ sm_status smi_axes_resolve(sm_dims axes, int rank, smi_axes *resolved) {
 
 smi_type_text smi_type_name(smi_type type) {
     smi_type_text name;
-    const char *dtype = sm_dtype_name(type.dtype);
+    const char *dtype = type.dtype == SMI_TUPLE ? "tuple" : sm_dtype_name(type.dtype);
     size_t length = (size_t)snprintf(name.text, sizeof name.text, "%s[", dtype ? dtype : "");
     for (int axis = 0; axis < SMI_MIN(type.rank, SM_MAX_RANK); axis++)
         length += (size_t)snprintf(name.text + length, sizeof name.text - length, "%s%" PRId64,

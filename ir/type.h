@@ -13,6 +13,20 @@ typedef struct {
     const int64_t *dims;
 } smi_type;
 
+/* The type of a node with several results has this in place of a dtype, and their number as its one
+ * length. It is part of stored hashes, so it never changes. */
+#define SMI_TUPLE ((sm_dtype)255)
+
+/* Borrows `count`. */
+static inline smi_type smi_tuple_type(const int64_t *count) {
+    return (smi_type){SMI_TUPLE, 1, count};
+}
+
+/* How many results a tuple has; 0 for any other type. */
+static inline uint32_t smi_tuple_length(smi_type type) {
+    return type.dtype == SMI_TUPLE ? (uint32_t)type.dims[0] : 0;
+}
+
 /* A set of axes, a bit each. */
 typedef uint32_t smi_axes;
 

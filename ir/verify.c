@@ -8,7 +8,7 @@
 
 typedef struct {
     const smi_graph *graph;
-    SMI_VECTOR(smi_type) operand_types;
+    SMI_VECTOR(smi_type) operand_types, result_types;
     bool *taken; /* each input number, and then each scalar number */
 } verifier;
 
@@ -18,6 +18,30 @@ static sm_status take_number(bool *taken, uint32_t count, int64_t number) {
     if (taken[number])
         return smi_fail(SM_ERROR_ARGUMENT, "number %" PRId64 " is there twice", number);
     taken[number] = true;
+    return SM_OK;
+}
+
+static bool is_result(const smi_graph *graph, uint32_t position, uint32_t tuple, int64_t index) {
+    if (position >= graph->node_count)
+        return false;
+    smi_graph_node node = smi_graph_at(graph, position);
+    return node.op == SMI_OP_RESULT && node.operand_count == 1 && node.operands[0] == tuple &&
+           node.attribute_count == 1 && node.attributes[0] == index;
+}
+
+/* Collects the types of the results that must follow a tuple. */
+static sm_status find_results(verifier *state, uint32_t position, smi_type tuple) {
+    if (tuple.rank != 1 || tuple.dims[0] < 1)
+        return smi_fail(SM_ERROR_SHAPE, "got %s; expected one length, the number of results",
+                        smi_type_name(tuple).text);
+    state->result_types.count = 0;
+    for (uint32_t index = 0; index < tuple.dims[0]; index++) {
+        uint32_t result = smi_graph_result(position, index);
+        if (!is_result(state->graph, result, position, index))
+            return smi_fail(SM_ERROR_ARGUMENT, "node %u is not its result %u", result, index);
+        if (!smi_vector_push(&state->result_types, smi_graph_type(state->graph, result)))
+            return SM_ERROR_MEMORY;
+    }
     return SM_OK;
 }
 
@@ -33,9 +57,15 @@ static sm_status verify_node(verifier *state, uint32_t position) {
         if (!smi_vector_push(&state->operand_types, smi_graph_type(graph, node.operands[i])))
             return SM_ERROR_MEMORY;
     }
+    if (node.type.dtype == SMI_TUPLE)
+        SMI_TRY(find_results(state, position, node.type));
     SMI_TRY(smi_rules_check(&(smi_signature){node.op, node.type, node.operand_count,
                                              state->operand_types.items, node.attribute_count,
-                                             node.attributes}));
+                                             node.attributes, state->result_types.items}));
+    if (node.op == SMI_OP_RESULT &&
+        position != smi_graph_result(node.operands[0], (uint32_t)node.attributes[0]))
+        return smi_fail(SM_ERROR_ARGUMENT, "it repeats a result that follows node %u",
+                        node.operands[0]);
     if (node.op == SMI_OP_INPUT)
         return take_number(state->taken, graph->input_count, node.attributes[0]);
     if (node.op == SMI_OP_SCALAR)
@@ -55,9 +85,15 @@ static sm_status verify_all(verifier *state, uint32_t *faulty) {
             return smi_fail(status, "node %u (%s): %s", position, name, smi_error_text());
         }
     }
-    for (uint32_t i = 0; i < graph->output_count; i++)
+    for (uint32_t i = 0; i < graph->output_count; i++) {
         if (graph->outputs[i] >= graph->node_count)
             return smi_fail(SM_ERROR_ARGUMENT, "output %u is not a node", i);
+        if (smi_graph_result_count(graph, graph->outputs[i]) > 0) {
+            *faulty = graph->outputs[i];
+            return smi_fail(SM_ERROR_ARGUMENT, "output %u is a tuple; expected one of its results",
+                            i);
+        }
+    }
     return SM_OK;
 }
 
@@ -69,6 +105,7 @@ sm_status smi_graph_find_fault(const smi_graph *graph, uint32_t *faulty) {
     sm_status status = state.taken ? verify_all(&state, faulty) : SM_ERROR_MEMORY;
     smi_free(state.taken);
     smi_vector_free(&state.operand_types);
+    smi_vector_free(&state.result_types);
     return status;
 }
 

@@ -40,8 +40,7 @@ static void trace(smi_call *call, const sm_graph *graph, const sm_tensor *argume
         builder->origin = own ? own : callers;
         nodes[position] = smi_op_is_argument(node.op)
                               ? take_argument(call, graph->flat, &node, arguments)
-                              : smi_build(builder, node.op, node.type, node.operand_count, operands,
-                                          node.attribute_count, node.attributes);
+                              : smi_build_from_graph(builder, graph->flat, position, operands);
     }
     builder->origin = callers;
 }

@@ -34,6 +34,8 @@ typedef struct {
 typedef struct {
     size_t size;
     const char *op; /* a primitive's name, as in graph text */
+    /* A node with several results has SM_NO_DTYPE, and their number as its one length. A "result"
+     * node for each of them follows it, in order. */
     sm_dtype dtype;
     sm_dims shape;
     size_t operand_count;

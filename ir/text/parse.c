@@ -106,7 +106,9 @@ static sm_status parse_type(smi_scanner *scanner, int64_t dims[SM_MAX_RANK], smi
     *type = (smi_type){SM_BOOL, 0, dims};
     while (sm_dtype_name(type->dtype) && !smi_word_is(word, sm_dtype_name(type->dtype)))
         type->dtype++;
-    if (!sm_dtype_name(type->dtype))
+    if (smi_word_is(word, "tuple"))
+        type->dtype = SMI_TUPLE;
+    else if (!sm_dtype_name(type->dtype))
         return smi_scan_expected(scanner, "a dtype, such as f32");
     SMI_TRY(expect_mark(scanner, '[', "'[' and a shape"));
     return parse_list(scanner, ']', SM_MAX_RANK, dims, &type->rank);

@@ -1,13 +1,12 @@
 /* Replaces the composites that a back end declines. Each one is traced anew, on placeholder inputs
- * in a pool of its own, and the flat graph of that trace is spliced in at its place. */
+ * in a pool of its own, and the flat graph of that trace is spliced in at its place. A
+ * decomposition may hold older composites, so this goes on in rounds until all is claimed. */
 #include "lower/backend/decompose.h"
 
 #include "ir/decompose.h"
 #include "ir/flatten.h"
+#include "ir/prune.h"
 #include "lower/backend/custom.h"
-
-/* The operands of an attention gradient with a bias. */
-enum { MAX_COMPOSITE_OPERANDS = 6 };
 
 typedef SMI_VECTOR(uint32_t) position_list;
 
@@ -20,16 +19,34 @@ typedef struct {
     position_list moved;    /* where each node of the original is in the new graph */
     position_list spliced;  /* the same for the decomposition in hand */
     position_list operands; /* of the node being written */
+    position_list copied;   /* the new graph's nodes that are not from a decomposition */
 } rewriter;
 
-static bool is_composite(const smi_graph *graph, uint32_t position) {
-    return smi_ops[graph->heads[position].op].op_class == SMI_CLASS_COMPOSITE;
+static bool is_composite(smi_op op) {
+    return smi_ops[op].op_class == SMI_CLASS_COMPOSITE;
+}
+
+static bool can_decompose(const smi_graph *graph, uint32_t position) {
+    smi_op op = (smi_op)graph->heads[position].op;
+    return is_composite(op) || smi_op_opset(op) > 0;
+}
+
+/* Only the library's own back ends know the ops of later sets. */
+static uint32_t opset_of(const sm_backend *backend) {
+    bool is_own = backend->compile == smi_cpu_backend.compile ||
+                  backend->compile == smi_ref_backend.compile ||
+                  backend->compile == smi_vulkan_backend.compile;
+    return is_own ? SMI_LATEST_OPSET : 0;
 }
 
 static bool is_claimed(const rewriter *work, const sm_graph *graph, uint32_t position) {
+    smi_op op = (smi_op)graph->flat->heads[position].op;
+    if (op == SMI_OP_RESULT)
+        return true; /* it stays or goes with its tuple */
+    if (smi_op_opset(op) > opset_of(work->backend))
+        return false;
     if (!work->backend->claims)
-        return !is_composite(graph->flat, position) &&
-               graph->flat->heads[position].op != SMI_OP_CUSTOM;
+        return !is_composite(op) && op != SMI_OP_CUSTOM;
     return work->backend->claims(work->device, graph, position);
 }
 
@@ -41,19 +58,16 @@ static sm_status fail_declined(const rewriter *work, smi_graph_node node) {
 }
 
 /* Fails if a primitive is declined. */
-static sm_status check_claims(const rewriter *work, smi_graph *graph, bool *claims_all) {
-    sm_graph *handle;
-    sm_status status = smi_graph_handle_create(graph, NULL, &handle);
+static sm_status check_claims(const rewriter *work, const sm_graph *handle, bool *claims_all) {
     *claims_all = true;
-    for (uint32_t position = 0; status == SM_OK && position < graph->node_count; position++) {
+    for (uint32_t position = 0; position < handle->flat->node_count; position++) {
         if (is_claimed(work, handle, position))
             continue;
         *claims_all = false;
-        if (!is_composite(graph, position))
-            status = fail_declined(work, smi_graph_at(graph, position));
+        if (!can_decompose(handle->flat, position))
+            return fail_declined(work, smi_graph_at(handle->flat, position));
     }
-    smi_graph_handle_release(handle);
-    return status;
+    return SM_OK;
 }
 
 /* Writes a node whose operands `places` locates, and adds its own place to that list. */
@@ -69,90 +83,111 @@ static sm_status copy_node(rewriter *work, smi_graph_node node, uint32_t source,
     return smi_vector_push(places, position) ? SM_OK : SM_ERROR_MEMORY;
 }
 
-/* Writes out `value`, which stands for `composite` and was built on `placeholders`. */
-static sm_status splice(rewriter *work, const smi_graph_node *composite, uint32_t source,
-                        smi_node *const *placeholders, smi_node *value) {
+/* Writes out `values`, which stand for the composite at `position` and were built on
+ * `placeholders`. */
+static sm_status splice(rewriter *work, const smi_graph *graph, uint32_t position,
+                        smi_node *const *placeholders, smi_node *const *values) {
+    smi_graph_node composite = smi_graph_at(graph, position);
+    uint32_t count = SMI_MAX(smi_tuple_length(composite.type), 1);
     smi_flatten_begin(&work->flattener, &work->pool);
-    uint32_t root = smi_flatten(&work->flattener, value);
-    smi_graph *part;
-    SMI_TRY(smi_graph_finish(&work->flattener.writer, &part));
+    /* The placeholders go first, so that each one's position is the number of its operand. */
+    for (uint32_t index = 0; index < composite.operand_count; index++)
+        smi_flatten(&work->flattener, placeholders[index]);
+    for (uint32_t index = 0; index < count; index++)
+        smi_graph_write_output(&work->flattener.writer,
+                               smi_flatten(&work->flattener, values[index]));
+    SMI_TRY(work->flattener.writer.status);
+    smi_graph part = smi_graph_written(&work->flattener.writer);
 
-    sm_status status = SM_OK;
     work->spliced.count = 0;
-    for (uint32_t position = 0; status == SM_OK && position < part->node_count; position++) {
-        uint32_t index = 0;
-        while (index < composite->operand_count &&
-               placeholders[index] != work->flattener.nodes.items[position])
-            index++;
-        if (index == composite->operand_count)
-            status = copy_node(work, smi_graph_at(part, position), source, &work->spliced);
-        else if (!smi_vector_push(&work->spliced, work->moved.items[composite->operands[index]]))
-            status = SM_ERROR_MEMORY;
+    for (uint32_t at = 0; at < part.node_count; at++) {
+        if (at >= composite.operand_count)
+            SMI_TRY(copy_node(work, smi_graph_at(&part, at), smi_graph_source(graph, position),
+                              &work->spliced));
+        else if (!smi_vector_push(&work->spliced, work->moved.items[composite.operands[at]]))
+            return SM_ERROR_MEMORY;
     }
-    smi_graph_release(part);
-    SMI_TRY(status);
-    return smi_vector_push(&work->moved, work->spliced.items[root]) ? SM_OK : SM_ERROR_MEMORY;
+    if (composite.type.dtype == SMI_TUPLE)
+        work->moved.items[work->moved.count++] = SMI_NO_NODE;
+    for (uint32_t index = 0; index < count; index++)
+        work->moved.items[work->moved.count++] = work->spliced.items[part.outputs[index]];
+    return SM_OK;
 }
 
 static sm_status expand(rewriter *work, const smi_graph *graph, uint32_t position) {
     smi_graph_node node = smi_graph_at(graph, position);
     smi_builder builder = {.pool = &work->pool};
-    smi_node *placeholders[MAX_COMPOSITE_OPERANDS] = {0};
+    smi_node **placeholders = smi_allocate_zeroed(
+        (size_t)node.operand_count + smi_tuple_length(node.type) + 1, sizeof(smi_node *));
+    if (!placeholders)
+        return SM_ERROR_MEMORY;
+    smi_node **values = placeholders + node.operand_count;
     for (uint32_t index = 0; index < node.operand_count; index++)
         placeholders[index] = smi_input(&builder, smi_graph_type(graph, node.operands[index]));
-    smi_node *composite = smi_build(&builder, node.op, node.type, node.operand_count, placeholders,
-                                    node.attribute_count, node.attributes);
-    smi_node *value = smi_decompose(&builder, composite);
+    smi_decompose(&builder, smi_build_from_graph(&builder, graph, position, placeholders), values);
     sm_status status = builder.status;
     if (status == SM_OK)
-        status = splice(work, &node, smi_graph_source(graph, position), placeholders, value);
+        status = splice(work, graph, position, placeholders, values);
     smi_builder_end(&builder);
+    smi_free(placeholders);
     return status;
 }
 
+/* One round. What only an unused result needed is dropped, since the back end may not run it. */
 static sm_status rewrite(rewriter *work, const sm_graph *handle, smi_graph **result) {
     const smi_graph *graph = handle->flat;
-    if (!smi_vector_reserve(&work->moved, (size_t)graph->node_count + 1))
+    work->moved.count = work->copied.count = 0;
+    if (!smi_vector_reserve(&work->moved, graph->node_count) ||
+        !smi_vector_reserve(&work->copied, graph->node_count))
         return SM_ERROR_MEMORY;
-    for (uint32_t position = 0; position < graph->node_count; position++) {
-        if (is_composite(graph, position) && !is_claimed(work, handle, position))
+    while (work->moved.count < graph->node_count) {
+        uint32_t position = (uint32_t)work->moved.count;
+        if (can_decompose(graph, position) && !is_claimed(work, handle, position)) {
             SMI_TRY(expand(work, graph, position));
-        else
-            SMI_TRY(copy_node(work, smi_graph_at(graph, position),
-                              smi_graph_source(graph, position), &work->moved));
+            continue;
+        }
+        SMI_TRY(copy_node(work, smi_graph_at(graph, position), smi_graph_source(graph, position),
+                          &work->moved));
+        work->copied.items[work->copied.count++] = work->moved.items[position];
     }
     for (uint32_t index = 0; index < graph->output_count; index++)
         smi_graph_write_output(&work->writer, work->moved.items[graph->outputs[index]]);
     work->writer.input_count = graph->input_count;
     work->writer.scalar_count = graph->scalar_count;
-    SMI_TRY(smi_graph_finish(&work->writer, result));
+    return smi_graph_finish_pruned(&work->writer, work->copied.count, work->copied.items, result);
+}
 
+/* Gives the graph after one round, or NULL if the back end claims all of `graph`. */
+static sm_status advance(rewriter *work, smi_graph *graph, smi_graph **next) {
+    sm_graph *handle;
+    SMI_TRY(smi_graph_handle_create(graph, NULL, &handle));
     bool claims_all;
-    sm_status status = check_claims(work, *result, &claims_all);
-    if (status != SM_OK) {
-        smi_graph_release(*result);
-        *result = NULL;
-    }
+    sm_status status = check_claims(work, handle, &claims_all);
+    if (status == SM_OK && !claims_all)
+        status = rewrite(work, handle, next);
+    smi_graph_handle_release(handle);
     return status;
 }
 
 sm_status smi_graph_decompose(const sm_backend *backend, void *device, smi_graph *graph,
                               smi_graph **result) {
     rewriter work = {.backend = backend, .device = device};
-    bool claims_all;
+    sm_status status = SM_OK;
     *result = NULL;
-    SMI_TRY(check_claims(&work, graph, &claims_all));
-    if (claims_all) {
-        *result = smi_graph_retain(graph);
-        return SM_OK;
+    for (smi_graph *next = smi_graph_retain(graph); next;) {
+        smi_graph_release(*result);
+        *result = next;
+        next = NULL;
+        status = advance(&work, *result, &next);
     }
-    sm_graph *handle;
-    SMI_TRY(smi_graph_handle_create(graph, NULL, &handle));
-    sm_status status = rewrite(&work, handle, result);
-    smi_graph_handle_release(handle);
+    if (status != SM_OK) {
+        smi_graph_release(*result);
+        *result = NULL;
+    }
     smi_vector_free(&work.moved);
     smi_vector_free(&work.spliced);
     smi_vector_free(&work.operands);
+    smi_vector_free(&work.copied);
     smi_graph_writer_free(&work.writer);
     smi_flattener_free(&work.flattener);
     smi_node_pool_free(&work.pool);

@@ -53,7 +53,7 @@ void smi_host_kernel_run(const smi_kernel *kernel, void *const *arguments, void 
         }
         call.inputs[call.input_count++] = input;
     }
-    sm_array result = array_at(&kernel->result, arguments);
+    sm_array result = array_at(kernel->results, arguments);
     smi_custom_run(op, &call, &result, execution);
 }
 

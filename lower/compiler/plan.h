@@ -36,8 +36,8 @@ typedef enum {
      * epilogue, whose points are that result's elements in row-major order. The epilogue has no
      * reduction, and may be no more than a store. */
     SMI_KERNEL_CONTRACTION,
-    /* Any other `op`, on `operands`, writing the whole of `result`, which is contiguous. A scatter
-     * finds its base in `result` already, and its operands begin with the updates. */
+    /* Any other `op`, on `operands`, writing the whole of each result, which is contiguous. A
+     * scatter finds its base in the result already, and its operands begin with the updates. */
     SMI_KERNEL_OPAQUE,
 } smi_kernel_kind;
 
@@ -54,7 +54,10 @@ typedef struct {
     int64_t attributes[SMI_MAX_ATTRIBUTES];
     int operand_count;
     smi_strided *operands;
-    smi_strided result; /* of a contraction, only its dtype and lengths */
+    /* One, unless `op` gives a tuple. Of a contraction's, only the dtype and lengths are set. They
+     * follow the operands, in the same allocation. */
+    int result_count;
+    smi_strided *results;
 } smi_kernel;
 
 static inline sm_effect smi_kernel_effect(const smi_kernel *kernel) {

@@ -100,8 +100,8 @@ void smi_plan_print(smi_text *text, const smi_plan *plan) {
         print_heading(text, plan, command);
         for (int i = 0; i < kernel->operand_count; i++)
             print_strided(text, plan, command, "operand", &kernel->operands[i]);
-        if (kernel->kind == SMI_KERNEL_OPAQUE)
-            print_strided(text, plan, command, "result", &kernel->result);
+        for (int i = 0; kernel->kind == SMI_KERNEL_OPAQUE && i < kernel->result_count; i++)
+            print_strided(text, plan, command, "result", &kernel->results[i]);
         for (uint32_t i = 0; i < kernel->loop.instruction_count; i++)
             print_instruction(text, plan, command, i);
     }

@@ -50,8 +50,8 @@ static void close_device(void *device) {
 static bool claims(void *device, const sm_graph *graph, size_t position) {
     (void)device;
     smi_graph_node node = smi_graph_at(graph->flat, (uint32_t)position);
-    if (smi_ops[node.op].op_class == SMI_CLASS_COMPOSITE)
-        return node.type.dtype == SM_F32;
+    if (smi_ops[node.op].op_class == SMI_CLASS_COMPOSITE && node.op != SMI_OP_TOP_K)
+        return smi_graph_type(graph->flat, node.operands[0]).dtype == SM_F32;
     return smi_custom_is_known(&node);
 }
 
@@ -62,7 +62,8 @@ static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
         [SMI_OP_SCATTER_ADD] = smi_cpu_prepare_scatter,
         [SMI_OP_SCAN_SUM] = smi_cpu_prepare_scan,
         [SMI_OP_SCAN_PRODUCT] = smi_cpu_prepare_scan,
-        [SMI_OP_ARGSORT] = smi_cpu_prepare_argsort,
+        [SMI_OP_ARGSORT] = smi_cpu_prepare_sort,
+        [SMI_OP_TOP_K] = smi_cpu_prepare_sort,
         [SMI_OP_MATMUL] = smi_cpu_prepare_matmul,
         [SMI_OP_CONVOLUTION] = smi_cpu_prepare_convolution,
         [SMI_OP_CONVOLUTION_INPUT_GRADIENT] = smi_cpu_prepare_convolution,

@@ -28,8 +28,8 @@ static inline char *smi_line_address(const smi_cpu_frame *frame, const smi_strid
 
 /* A kernel's result, with the strides that its being contiguous implies. */
 static inline smi_strided smi_kernel_result(const smi_kernel *kernel) {
-    smi_strided result = kernel->result;
-    smi_type_strides((smi_type){result.dtype, result.rank, kernel->result.dims}, result.strides);
+    smi_strided result = kernel->results[0];
+    smi_type_strides((smi_type){result.dtype, result.rank, kernel->results->dims}, result.strides);
     return result;
 }
 

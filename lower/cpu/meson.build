@@ -1,5 +1,4 @@
 sources += files(
-  'argsort.c',
   'backend.c',
   'contraction/attention.c',
   'contraction/convolution.c',
@@ -26,6 +25,7 @@ sources += files(
   'native/value.c',
   'scan.c',
   'scatter.c',
+  'sort.c',
   'tile/compile.c',
   'tile/epilogue.c',
   'tile/layout.c',

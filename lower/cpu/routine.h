@@ -38,7 +38,7 @@ typedef sm_status smi_cpu_prepare(const smi_kernel *kernel, const smi_cpu_target
 smi_cpu_prepare smi_cpu_prepare_loop;
 smi_cpu_prepare smi_cpu_prepare_scatter;
 smi_cpu_prepare smi_cpu_prepare_scan;
-smi_cpu_prepare smi_cpu_prepare_argsort;
+smi_cpu_prepare smi_cpu_prepare_sort; /* argsort and top_k */
 smi_cpu_prepare smi_cpu_prepare_custom;
 smi_cpu_prepare smi_cpu_prepare_matmul;      /* any dtype */
 smi_cpu_prepare smi_cpu_prepare_convolution; /* all three ops, in f32 */

@@ -133,7 +133,7 @@ sm_status sm_graph_node(const sm_graph *graph, size_t node, sm_node_info *info) 
     smi_graph_node found = smi_graph_at(graph->flat, (uint32_t)node);
     const smi_origin *origin = graph->origins ? graph->origins[node] : NULL;
     sm_node_info full = {.op = smi_ops[found.op].name,
-                         .dtype = found.type.dtype,
+                         .dtype = found.type.dtype == SMI_TUPLE ? SM_NO_DTYPE : found.type.dtype,
                          .shape = {(size_t)found.type.rank, found.type.dims},
                          .operand_count = found.operand_count,
                          .operands = found.operands,

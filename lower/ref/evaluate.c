@@ -15,14 +15,22 @@ smi_ref_array smi_ref_value(const smi_ref_run *run, uint32_t position) {
     return array;
 }
 
+int64_t smi_ref_elements(const smi_graph *graph, uint32_t position) {
+    smi_graph_range values = smi_graph_values(graph, position);
+    int64_t count = 0;
+    for (uint32_t value = values.first; value < values.end; value++)
+        count += smi_type_size(smi_graph_type(graph, value));
+    return count;
+}
+
 size_t smi_ref_scratch_bytes(const smi_graph *graph, uint32_t position) {
     smi_graph_node node = smi_graph_at(graph, position);
-    int64_t size = smi_type_size(node.type);
-    int64_t words = 0;
+    int64_t size = smi_ref_elements(graph, position), words = 0;
     if (size == 0)
         return 0;
-    if (node.op == SMI_OP_ARGSORT) /* two orders of one line */
-        words = 2 * node.type.dims[node.attributes[0]];
+    if (node.op == SMI_OP_ARGSORT || node.op == SMI_OP_TOP_K) /* two orders of one line */
+        return 2 * (size_t)smi_graph_type(graph, node.operands[0]).dims[node.attributes[0]] *
+               sizeof(int64_t);
     if (node.op == SMI_OP_SCATTER_ADD || smi_ops[node.op].op_class == SMI_CLASS_COMPOSITE)
         words = size; /* the sums */
     if (node.op == SMI_OP_ATTENTION || node.op == SMI_OP_ATTENTION_GRADIENT)
@@ -74,13 +82,14 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     run->position = position;
     run->node = smi_graph_at(run->graph, position);
     run->result = smi_ref_value(run, position);
-    if (!run->result.data)
+    if (smi_ref_elements(run->graph, position) == 0)
         return;
     const int64_t *attributes = run->node.attributes;
     switch (run->node.op) {
         SMI_ELEMENTWISE_CASES map(run);
         break;
-    case SMI_OP_INPUT: break;
+    case SMI_OP_INPUT:
+    case SMI_OP_RESULT: break;
     case SMI_OP_SCALAR: fill(&run->result, run->bindings->scalars[attributes[0]], 0); break;
     case SMI_OP_CONSTANT: fill(&run->result, (uint64_t)attributes[0], 0); break;
     case SMI_OP_IOTA: fill(&run->result, 0, 1); break;
@@ -101,6 +110,7 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     case SMI_OP_SCAN_SUM:
     case SMI_OP_SCAN_PRODUCT: smi_ref_scan(run); break;
     case SMI_OP_ARGSORT: smi_ref_argsort(run); break;
+    case SMI_OP_TOP_K: smi_ref_top_k(run); break;
     case SMI_OP_MATMUL: smi_ref_matmul(run); break;
     case SMI_OP_CONVOLUTION:
     case SMI_OP_CONVOLUTION_INPUT_GRADIENT:

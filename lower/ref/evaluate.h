@@ -32,6 +32,11 @@ static inline smi_ref_array smi_ref_operand(const smi_ref_run *run, uint32_t ind
     return smi_ref_value(run, run->node.operands[index]);
 }
 
+/* One result of the node in hand, which is a tuple. */
+static inline smi_ref_array smi_ref_result(const smi_ref_run *run, uint32_t index) {
+    return smi_ref_value(run, smi_graph_result(run->position, index));
+}
+
 static inline uint64_t smi_ref_load(const smi_ref_array *array, int64_t at) {
     return smi_bits_load(array->type.dtype, array->data + (size_t)at * array->element_bytes);
 }
@@ -62,6 +67,9 @@ static inline void smi_ref_advance(smi_type type, int64_t *point) {
         point[axis] = 0;
 }
 
+/* How many elements a node computes, in all of its results. */
+int64_t smi_ref_elements(const smi_graph *graph, uint32_t position);
+
 size_t smi_ref_scratch_bytes(const smi_graph *graph, uint32_t position);
 
 /* Computes the node at `position`, whose operands are computed. Only a custom op can fail, and
@@ -83,6 +91,7 @@ void smi_ref_scatter_add(const smi_ref_run *run);
 void smi_ref_reduce(const smi_ref_run *run);
 void smi_ref_scan(const smi_ref_run *run);
 void smi_ref_argsort(const smi_ref_run *run);
+void smi_ref_top_k(const smi_ref_run *run);
 void smi_ref_matmul(const smi_ref_run *run);
 
 /* composite.c */

@@ -64,9 +64,10 @@ typedef struct {
 
 static void for_each_line(const smi_ref_run *run, void (*visit)(const smi_ref_run *, line)) {
     int64_t strides[SM_MAX_RANK];
-    smi_type_strides(run->node.type, strides);
-    int64_t axis = run->node.attributes[0], size = smi_type_size(run->node.type);
-    int64_t stride = strides[axis], length = run->node.type.dims[axis];
+    smi_type type = smi_ref_operand(run, 0).type;
+    smi_type_strides(type, strides);
+    int64_t axis = run->node.attributes[0], size = smi_type_size(type);
+    int64_t stride = strides[axis], length = type.dims[axis];
     for (int64_t outer = 0; outer < size; outer += stride * length)
         for (int64_t inner = 0; inner < stride; inner++)
             visit(run, (line){outer + inner, stride, length});
@@ -101,8 +102,8 @@ static bool overtakes(const smi_ref_array *source, line along, bool descending, 
                       : sorts_before(source->type.dtype, a, b);
 }
 
-/* A merge sort, from runs of one element upward. */
-static void sort_line(const smi_ref_run *run, line along) {
+/* A merge sort, from runs of one element upward. The order lies in the scratch memory. */
+static const int64_t *order_of(const smi_ref_run *run, line along) {
     smi_ref_array source = smi_ref_operand(run, 0);
     bool descending = run->node.attributes[1];
     int64_t *order = run->scratch, *merged = order + along.length;
@@ -123,12 +124,34 @@ static void sort_line(const smi_ref_run *run, line along) {
         order = merged;
         merged = spare;
     }
+    return order;
+}
+
+static void sort_line(const smi_ref_run *run, line along) {
+    const int64_t *order = order_of(run, along);
     for (int64_t index = 0; index < along.length; index++)
         smi_ref_store(&run->result, along.first + index * along.stride, (uint64_t)order[index]);
 }
 
 void smi_ref_argsort(const smi_ref_run *run) {
     for_each_line(run, sort_line);
+}
+
+static void take_first_of_line(const smi_ref_run *run, line along) {
+    smi_ref_array source = smi_ref_operand(run, 0);
+    smi_ref_array values = smi_ref_result(run, 0), positions = smi_ref_result(run, 1);
+    const int64_t *order = order_of(run, along);
+    int64_t k = run->node.attributes[2], inner = along.first % along.stride;
+    int64_t first = (along.first - inner) / along.length * k + inner;
+    for (int64_t index = 0; index < k; index++) {
+        uint64_t value = smi_ref_load(&source, along.first + order[index] * along.stride);
+        smi_ref_store(&values, first + index * along.stride, value);
+        smi_ref_store(&positions, first + index * along.stride, (uint64_t)order[index]);
+    }
+}
+
+void smi_ref_top_k(const smi_ref_run *run) {
+    for_each_line(run, take_first_of_line);
 }
 
 static uint64_t dot(const smi_ref_array *a, line row, const smi_ref_array *b, line column) {

@@ -35,6 +35,18 @@ static void find_last_uses(const smi_graph *graph, block *blocks) {
         blocks[graph->outputs[index]].last_use = SMI_NO_NODE;
 }
 
+static sm_status place_value(smi_ref_program *made, const block *blocks, uint32_t *free_lists,
+                             uint32_t position, size_t *workspace_bytes) {
+    int exponent = size_class(made->graph, position);
+    uint32_t reused = free_lists[exponent];
+    made->offsets[position] = reused == SMI_NO_NODE ? *workspace_bytes : made->offsets[reused];
+    if (reused != SMI_NO_NODE)
+        free_lists[exponent] = blocks[reused].next_free;
+    else if (__builtin_add_overflow(*workspace_bytes, (size_t)1 << exponent, workspace_bytes))
+        return smi_fail(SM_ERROR_MEMORY, "the graph's values exceed the address space");
+    return SM_OK;
+}
+
 static sm_status place_values(smi_ref_program *made, block *blocks, size_t *workspace_bytes) {
     const smi_graph *graph = made->graph;
     uint32_t free_lists[64];
@@ -42,15 +54,12 @@ static sm_status place_values(smi_ref_program *made, block *blocks, size_t *work
     find_last_uses(graph, blocks);
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
-        if (node.op == SMI_OP_INPUT && blocks[position].last_use != SMI_NO_NODE)
+        if (node.op == SMI_OP_RESULT ||
+            (node.op == SMI_OP_INPUT && blocks[position].last_use != SMI_NO_NODE))
             continue;
-        int exponent = size_class(graph, position);
-        uint32_t reused = free_lists[exponent];
-        made->offsets[position] = reused == SMI_NO_NODE ? *workspace_bytes : made->offsets[reused];
-        if (reused != SMI_NO_NODE)
-            free_lists[exponent] = blocks[reused].next_free;
-        else if (__builtin_add_overflow(*workspace_bytes, (size_t)1 << exponent, workspace_bytes))
-            return smi_fail(SM_ERROR_MEMORY, "the graph's values exceed the address space");
+        smi_graph_range values = smi_graph_values(graph, position);
+        for (uint32_t value = values.first; value < values.end; value++)
+            SMI_TRY(place_value(made, blocks, free_lists, value, workspace_bytes));
 
         for (uint32_t index = 0; index < node.operand_count; index++) {
             uint32_t operand = node.operands[index];
@@ -78,8 +87,11 @@ static uint64_t count_flops(const smi_graph *graph, const smi_graph_node *node) 
     case SMI_CLASS_VIEW:
     case SMI_CLASS_MOVE:
     case SMI_CLASS_CUSTOM:
+    case SMI_CLASS_RESULT:
     case SMI_CLASS_TRACE_ONLY: return 0;
     }
+    if (node->op == SMI_OP_TOP_K)
+        return (uint64_t)smi_type_size(first);
     if (node->op == SMI_OP_ATTENTION || node->op == SMI_OP_ATTENTION_GRADIENT) {
         /* Two matrix products forward and five backward, as if queries and values were as wide. */
         uint64_t products = node->op == SMI_OP_ATTENTION ? 2 : 5;
@@ -99,8 +111,10 @@ static sm_status describe_kernel(const smi_graph *graph, uint32_t position,
                            .name = smi_op_label(node.op, node.attributes),
                            .node_count = 1,
                            .nodes = &position,
-                           .flops = count_flops(graph, &node),
-                           .bytes = smi_type_bytes(node.type)};
+                           .flops = count_flops(graph, &node)};
+    smi_graph_range values = smi_graph_values(graph, position);
+    for (uint32_t value = values.first; value < values.end; value++)
+        info.bytes += smi_type_bytes(smi_graph_type(graph, value));
     for (uint32_t index = 0; index < node.operand_count; index++)
         info.bytes += smi_type_bytes(smi_graph_type(graph, node.operands[index]));
     return sm_compilation_add_kernel(compilation, &info);

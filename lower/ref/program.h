@@ -10,10 +10,10 @@ typedef struct {
     size_t offsets[]; /* by node. An input has one if it is also an output. */
 } smi_ref_program;
 
-/* Leaves and views compute nothing, so they count as no kernel. */
+/* Leaves, views and results compute nothing, so they count as no kernel. */
 static inline bool smi_ref_is_kernel(const smi_graph *graph, uint32_t position) {
     smi_op_class op_class = smi_ops[graph->heads[position].op].op_class;
-    return op_class != SMI_CLASS_LEAF && op_class != SMI_CLASS_VIEW;
+    return op_class != SMI_CLASS_LEAF && op_class != SMI_CLASS_VIEW && op_class != SMI_CLASS_RESULT;
 }
 
 /* Borrows the graph. The caller frees `*result` with smi_free. */

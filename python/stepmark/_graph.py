@@ -18,7 +18,7 @@ _DRAWING_SECONDS = 20
 
 class Node(NamedTuple):
     op: str
-    dtype: DType
+    dtype: DType | None  # None for a node with several results
     shape: tuple[int, ...]
     operands: list[int]
     attributes: tuple[int, ...]
@@ -73,7 +73,7 @@ class Graph:
     def nodes(self) -> list[Node]:
         """Numbered from 0, operands first."""
         rows = (_core.graph_node(self._handle, node) for node in range(self.info.node_count))
-        return [Node(op, _dtypes.BY_CODE[code], *rest) for op, code, *rest in rows]
+        return [Node(op, _dtypes.BY_CODE[code] if code else None, *rest) for op, code, *rest in rows]
 
     @property
     def kernels(self) -> list[Kernel]:

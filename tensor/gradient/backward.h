@@ -8,9 +8,16 @@
 typedef struct {
     smi_builder *builder;
     smi_node *node;
-    smi_node *gradient; /* of the node's type */
+    smi_node *gradient; /* of the node's type; a tuple's rule uses smi_backward_result instead */
     struct smi_tape *tape;
 } smi_backward;
+
+/* The gradient of one result of a tuple, or NULL if none has reached that result. */
+smi_node *smi_backward_result(const smi_backward *backward, uint32_t index);
+
+/* The rule of a result: its tuple's rule is to run, once all of the results have their gradients.
+ */
+void smi_backward_pass_to_tuple(const smi_backward *backward);
 
 /* Whether an operand leads to a requested input. */
 bool smi_backward_wants(const smi_backward *backward, size_t operand);

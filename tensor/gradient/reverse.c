@@ -122,31 +122,46 @@ static void leave_origin(smi_builder *builder, origin_change change) {
         smi_origin_release(change.made);
 }
 
-/* Swaps a composite that has no rule for what is wanted of it for its decomposition. */
-static smi_node *decompose(reversal *pass, smi_tape_entry *entry) {
+/* Swaps a composite that has no rule for what is wanted of it for its decomposition. If it is a
+ * tuple, each of its results is swapped, and no gradient comes to the tuple itself. */
+static void decompose(reversal *pass, smi_node *node) {
     smi_builder *builder = &pass->call.builder;
-    smi_backward backward = {builder, entry->node, NULL, &pass->tape};
-    if (entry->decomposition || !smi_backward_needs_decomposition(&backward))
-        return NULL;
+    if (!smi_backward_needs_decomposition(&(smi_backward){builder, node, NULL, &pass->tape}))
+        return;
+    uint32_t result_count = smi_node_result_count(node), count = SMI_MAX(result_count, 1);
+    smi_node **values = smi_build_allocate(builder, count, sizeof(smi_node *));
+    if (!values)
+        return;
     bool no_gradient = builder->no_gradient;
     builder->no_gradient = false;
-    origin_change change = enter_origin(builder, entry->node);
-    entry->decomposition = smi_decompose(builder, entry->node);
+    origin_change change = enter_origin(builder, node);
+    smi_decompose(builder, node, values);
     leave_origin(builder, change);
     builder->no_gradient = no_gradient;
-    return entry->decomposition;
+    for (uint32_t index = 0; index < count; index++) {
+        smi_node *swapped = result_count ? smi_node_result_slots(node)[index].node : node;
+        smi_tape_entry *entry = swapped ? smi_tape_enter(&pass->tape, swapped) : NULL;
+        if (entry)
+            entry->decomposition = values[index];
+    }
+    smi_free(values);
 }
 
 /* Ends the frame of a wanted node, unless its decomposition has to be walked first. */
-static void finish_wanted(reversal *pass, const smi_node *node) {
+static void finish_wanted(reversal *pass, smi_node *node) {
     smi_tape_entry *entry = smi_tape_find(&pass->tape, node);
-    smi_node *decomposition = decompose(pass, entry);
-    if (decomposition) {
-        reach(pass, decomposition);
-        return;
+    uint32_t number = (uint32_t)(entry - pass->tape.entries.items);
+    if (!entry->expanded) {
+        entry->expanded = true;
+        decompose(pass, node);
+        entry = &pass->tape.entries.items[number];
+        if (entry->decomposition) {
+            reach(pass, entry->decomposition);
+            return;
+        }
     }
     entry->wanted = true;
-    if (!smi_vector_push(&pass->order, (uint32_t)(entry - pass->tape.entries.items)))
+    if (!smi_vector_push(&pass->order, number))
         smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
     if (--pass->stack.count > 0)
         pass->stack.items[pass->stack.count - 1].wanted = true;

@@ -298,6 +298,13 @@ void smi_backward_primitive(const smi_backward *backward) {
         pass_convolution(backward, 1, SMI_OP_CONVOLUTION, x, gradient);
         break;
     case SMI_OP_ATTENTION: attention_rule(backward); break;
+    case SMI_OP_RESULT: smi_backward_pass_to_tuple(backward); break;
+    case SMI_OP_TOP_K:
+        SMI_PASS(backward, 0,
+                 smi_scatter(builder, SMI_OP_SCATTER_ADD, zeros_like(builder, x),
+                             smi_backward_result(backward, 0), 1U << attributes[0],
+                             (smi_node *[]){smi_result(builder, y, 1)}));
+        break;
     case SMI_OP_CUSTOM: /* one with a gradient lies behind the alias that carries its rule */
         smi_build_fail(builder, SM_ERROR_GRADIENT, "the custom op \"%s\" has no gradient",
                        smi_custom_name(attributes));

@@ -82,6 +82,16 @@ void smi_backward_pass(const smi_backward *backward, size_t operand, smi_node *g
                  smi_convert(backward->builder, gradient, (sm_dtype)entry->node->dtype));
 }
 
+smi_node *smi_backward_result(const smi_backward *backward, uint32_t index) {
+    const smi_node *result = smi_node_result_slots(backward->node)[index].node;
+    const smi_tape_entry *entry = result ? smi_tape_find(backward->tape, result) : NULL;
+    return entry ? entry->gradient : NULL;
+}
+
+void smi_backward_pass_to_tuple(const smi_backward *backward) {
+    operand_entry(backward, 0)->gradient = backward->gradient;
+}
+
 void smi_backward_pass_part(const smi_backward *backward, int axis, int64_t start,
                             smi_node *gradient) {
     smi_tape *tape = backward->tape;

@@ -1,7 +1,6 @@
 /* Sorting, and searching what is sorted. */
 #include "tensor/ops/arguments.h"
 
-#include <inttypes.h>
 #include <stepmark/ops.h>
 
 static smi_node *sorting_order(smi_builder *builder, smi_node *x, int axis, bool descending) {
@@ -39,13 +38,14 @@ sm_status sm_top_k(sm_tensor x, int64_t k, int64_t axis, bool largest, sm_tensor
     smi_check_pointer(builder, "values", values);
     smi_check_pointer(builder, "positions", positions);
     if (smi_axis_of(builder, node, axis, &along)) {
-        if (k < 0 || k > smi_node_dims(node)[along])
-            smi_build_fail(builder, SM_ERROR_SHAPE,
-                           "k is %" PRId64 "; expected 0 to the length of axis %d of %s", k, along,
-                           SMI_TYPE_OF(node));
-        results[1] =
-            smi_slice_axis(builder, sorting_order(builder, node, along, largest), along, 0, k);
-        results[0] = smi_take_along_axis(builder, node, results[1], along);
+        int64_t dims[SM_MAX_RANK];
+        smi_copy_words(dims, smi_node_dims(node), node->rank);
+        dims[along] = SMI_MIN(SMI_MAX(k, 0), dims[along]); /* the op's rule refuses any other k */
+        smi_type types[] = {{(sm_dtype)node->dtype, node->rank, dims}, {SM_I64, node->rank, dims}};
+        smi_node *both = smi_build_tuple(builder, SMI_OP_TOP_K, 2, types, 1, &node, 3,
+                                         (int64_t[]){along, largest, k});
+        results[0] = smi_result(builder, both, 0);
+        results[1] = smi_result(builder, both, 1);
     }
     sm_tensor tensors[2];
     sm_status status = smi_call_return_all(&call, 2, results, tensors);

@@ -27,6 +27,7 @@ typedef struct {
 static const variants zeros_and_one = {1, 3, {{0}, {0x80000000}, {0x3f800000}}};
 static const variants zero_or_one = {1, 2, {{0}, {1}}}, axis_sets = {1, 2, {{1}, {2}}};
 static const variants orders = {2, 3, {{0, 0}, {1, 0}, {0, 1}}};
+static const variants choices = {3, 3, {{0, 0, 3}, {1, 0, 3}, {0, 1, 3}}};
 static const variants permutations = {3, 4, {{0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}}};
 static const variants regions = {
     4, 5, {{0, 0, 1, 1}, {1, 0, 1, 1}, {0, 1, 1, 1}, {0, 0, 2, 1}, {0, 0, 1, 2}}};
@@ -64,6 +65,7 @@ static const attribute_case cases[] = {
     {SMI_OP_SCAN_SUM, &zero_or_one, &square, {&square}},
     {SMI_OP_SCAN_PRODUCT, &zero_or_one, &square, {&square}},
     {SMI_OP_ARGSORT, &orders, &indices, {&square}},
+    {SMI_OP_TOP_K, &choices, &square, {&square}},
     {SMI_OP_CONVOLUTION, &windows, &two_by_two, {&image, &filter}},
     {SMI_OP_CONVOLUTION_INPUT_GRADIENT, &windows, &image, {&two_by_two, &filter}},
     {SMI_OP_CONVOLUTION_FILTER_GRADIENT, &windows, &filter, {&image, &two_by_two}},
@@ -80,6 +82,12 @@ static smi_node *build(smi_builder *builder, const attribute_case *row, const in
         node = smi_concatenate(builder, count, operands, (int)attributes[0]);
     else if (smi_ops[row->op].op_class == SMI_CLASS_REDUCE)
         node = smi_reduce(builder, row->op, operands[0], (smi_axes)attributes[0]);
+    else if (row->op == SMI_OP_TOP_K)
+        node = smi_result(builder,
+                          smi_build_tuple(builder, row->op, 2,
+                                          (smi_type[]){type, {SM_I64, type.rank, type.dims}}, count,
+                                          operands, 3, attributes),
+                          0);
     else
         node = smi_build(builder, row->op, type, count, operands, row->variants->attribute_count,
                          attributes);
@@ -147,6 +155,7 @@ Test(cache_key, cases_cover_every_op_with_attributes) {
         [SMI_OP_RESHAPE] = true, [SMI_OP_BROADCAST] = true, [SMI_OP_MATMUL] = true,
         [SMI_OP_ALIAS] = true};
     covered[SMI_OP_CUSTOM] = true; /* by the tests of custom ops */
+    covered[SMI_OP_RESULT] = true; /* numbered by its place after its tuple */
     for (size_t index = 0; index < SMI_COUNT(cases); index++)
         covered[cases[index].op] = true;
     for (int op = 0; op < SMI_OP_END; op++)

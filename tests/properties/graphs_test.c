@@ -29,7 +29,7 @@ typedef struct {
     test_backend backend;
     bool flushes, has_met_subnormals;
     test_graph graph;
-    SMI_VECTOR(smi_node *) nodes; /* all of them, in the order made */
+    SMI_VECTOR(smi_node *) nodes; /* all that have values, in the order made */
     size_t *places;               /* in `nodes`, by serial */
     test_run kept;                /* with each of `nodes` as an output */
 } trial;
@@ -128,9 +128,32 @@ static bool is_close(const smi_node *node, uint64_t actual, uint64_t expected, u
     return test_is_approximate((smi_op)node->op) && within_ulps(dtype, actual, expected);
 }
 
+/* The node whose op computes a value: itself, or the tuple of which it is a result. */
+static const smi_node *op_of(const smi_node *node) {
+    return node->op == SMI_OP_RESULT ? smi_node_operands(node)[0] : node;
+}
+
+/* The same value, of other operands. */
+static smi_node *build_like(smi_builder *builder, const smi_node *value,
+                            smi_node *const *operands) {
+    const smi_node *node = op_of(value);
+    if (node == value)
+        return smi_build(builder, (smi_op)node->op, smi_node_type(node), node->operand_count,
+                         operands, node->attribute_count, smi_node_attributes(node));
+    smi_type types[3];
+    uint32_t count = smi_node_result_count(node);
+    cr_assert_leq(count, SMI_COUNT(types));
+    for (uint32_t index = 0; index < count; index++)
+        types[index] = smi_node_result_type(node, index);
+    smi_node *tuple = smi_build_tuple(builder, (smi_op)node->op, count, types, node->operand_count,
+                                      operands, node->attribute_count, smi_node_attributes(node));
+    return smi_result(builder, tuple, (uint32_t)smi_node_attributes(value)[0]);
+}
+
 /* Runs one node on `ref`, with the back end's operands. Output 1 is the node on their absolute
  * values, if it is a fold. */
-static test_run run_alone(const trial *work, const smi_node *node) {
+static test_run run_alone(const trial *work, const smi_node *value) {
+    const smi_node *node = op_of(value);
     test_trace trace;
     smi_builder *builder = test_trace_begin(&trace);
     smi_node **operands = smi_allocate(node->operand_count, sizeof *operands), *roots[2];
@@ -149,9 +172,7 @@ static test_run run_alone(const trial *work, const smi_node *node) {
             roots[root] = smi_constant(builder, smi_node_type(node),
                                        (uint64_t)smi_node_attributes(node)[SMI_SCALAR_BITS]);
         else
-            roots[root] =
-                smi_build(builder, (smi_op)node->op, smi_node_type(node), node->operand_count,
-                          operands, node->attribute_count, smi_node_attributes(node));
+            roots[root] = build_like(builder, value, operands);
     }
     test_run run = test_backend_run((test_backend){&smi_ref_backend}, &trace, count, roots, NULL);
     smi_free(operands);
@@ -188,6 +209,7 @@ static bool holds_subnormals(const smi_node *node, const void *data) {
 
 static bool is_excused(trial *work, const smi_node *node, const void *expected) {
     bool meets = work->flushes && holds_subnormals(node, expected);
+    node = op_of(node);
     for (uint32_t index = 0; work->flushes && index < node->operand_count; index++) {
         const smi_node *operand = smi_node_operands(node)[index];
         meets |= holds_subnormals(operand, kept_value(work, operand));
@@ -299,9 +321,11 @@ static void list_nodes(trial *work) {
     work->places = smi_allocate(serials, sizeof *work->places);
     cr_assert(work->places && smi_vector_reserve(&work->nodes, serials));
     for (smi_node *node = work->graph.builder->made; node; node = node->next)
-        work->nodes.count++;
+        work->nodes.count += node->dtype != SMI_TUPLE;
     size_t place = work->nodes.count;
     for (smi_node *node = work->graph.builder->made; node; node = node->next) {
+        if (node->dtype == SMI_TUPLE)
+            continue;
         work->nodes.items[--place] = node;
         work->places[node->serial] = place;
     }
@@ -342,7 +366,9 @@ Test(random_graphs, cover_every_op_dtype_and_rank) {
         test_graph graph;
         test_graph_generate(&graph, seed);
         for (const smi_node *node = graph.builder->made; node; node = node->next) {
-            ops[node->op] = dtypes[node->dtype] = ranks[node->rank] = true;
+            ops[node->op] = ranks[node->rank] = true;
+            if (node->dtype != SMI_TUPLE)
+                dtypes[node->dtype] = true;
             empty |= smi_node_size(node) == 0;
             large |= smi_node_size(node) > 1 << 16;
         }

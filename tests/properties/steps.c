@@ -255,6 +255,28 @@ static smi_node *along_axis(test_graph *graph) {
     return smi_build(graph->builder, op, type, 1, &x, op == SMI_OP_ARGSORT ? 2 : 1, attributes);
 }
 
+/* Keeps any of a tuple's results for later steps, and returns one. */
+static smi_node *use_results(test_graph *graph, smi_node *tuple) {
+    uint32_t count = smi_node_result_count(tuple), last = (uint32_t)test_draw(graph, count);
+    for (uint32_t index = 0; index < count; index++)
+        if (index != last && test_one_in(graph, 2))
+            test_remember(graph, smi_result(graph->builder, tuple, index));
+    return smi_result(graph->builder, tuple, last);
+}
+
+static smi_node *top_k(test_graph *graph) {
+    smi_node *x = draw_array(graph, SMI_ANY_DTYPE);
+    int64_t attributes[3] = {test_draw(graph, x->rank)}, dims[SM_MAX_RANK];
+    attributes[1] = test_draw(graph, 2);
+    smi_copy_words(dims, smi_node_dims(x), x->rank);
+    int64_t length = dims[attributes[0]],
+            most = test_one_in(graph, 2) ? length : SMI_MIN(length, 4);
+    dims[attributes[0]] = attributes[2] = test_draw(graph, most + 1);
+    smi_type types[] = {{(sm_dtype)x->dtype, x->rank, dims}, {SM_I64, x->rank, dims}};
+    return use_results(
+        graph, smi_build_tuple(graph->builder, SMI_OP_TOP_K, 2, types, 1, &x, 3, attributes));
+}
+
 /* The reference does some hundred million multiplications a second. */
 enum { MOST_MULTIPLICATIONS = 1 << 21 };
 
@@ -369,11 +391,25 @@ static smi_node *attention(test_graph *graph) {
 static const struct {
     smi_node *(*take)(test_graph *graph);
     int weight;
-} steps[] = {{arithmetic, 12},  {any_elementwise, 16}, {wide_expression, 1}, {convert, 3},
-             {reshape, 6},      {transpose, 6},        {broadcast, 4},       {slice, 4},
-             {update_slice, 4}, {concatenate, 4},      {gather, 4},          {scatter, 4},
-             {reduce, 6},       {normalize, 4},        {along_axis, 2},      {matmul, 5},
-             {convolution, 2},  {attention, 1}};
+} steps[] = {{arithmetic, 12},
+             {any_elementwise, 16},
+             {wide_expression, 1},
+             {convert, 3},
+             {reshape, 6},
+             {transpose, 6},
+             {broadcast, 4},
+             {slice, 4},
+             {update_slice, 4},
+             {concatenate, 4},
+             {gather, 4},
+             {scatter, 4},
+             {reduce, 6},
+             {normalize, 4},
+             {along_axis, 2},
+             {matmul, 5},
+             {convolution, 2},
+             {attention, 1},
+             {top_k, 2}};
 
 static void draw_character(test_graph *graph) {
     static const int64_t budgets[] = {6, 24, 64, 300, 300, 1100, 5000};

@@ -121,7 +121,7 @@ static sm_status check_box(const smi_kernel *kernel) {
             apart = access->strides[axis - 1] != access->strides[axis] * loop->extents[axis];
         SMI_CHECK(apart, "a loop has axes that could be merged");
     }
-    const smi_strided *result = &kernel->result;
+    const smi_strided *result = kernel->results;
     SMI_CHECK(kernel->kind != SMI_KERNEL_CONTRACTION ||
                   (points == smi_type_size((smi_type){result->dtype, result->rank, result->dims}) &&
                    row_length == result->dims[result->rank - 1]),
@@ -155,7 +155,7 @@ sm_status smi_kernel_check(const smi_plan *plan, const smi_command *command,
                            const smi_graph *graph) {
     context at = {plan, command, graph};
     const smi_argument *arguments = command->arguments;
-    const smi_strided *result = &command->kernel.result;
+    const smi_strided *results = command->kernel.results;
     switch (command->kernel.kind) {
     case SMI_KERNEL_COPY:
         SMI_CHECK(command->argument_count == 2 && arguments[0].reads && arguments[1].writes &&
@@ -163,8 +163,9 @@ sm_status smi_kernel_check(const smi_plan *plan, const smi_command *command,
                   "a copy is not between two slots of one size");
         return SM_OK;
     case SMI_KERNEL_OPAQUE:
-        SMI_TRY(check_operands(&at));
-        return check_reach(&at, result, result->dims, result->strides, true);
+        for (int i = 0; i < command->kernel.result_count; i++)
+            SMI_TRY(check_reach(&at, &results[i], results[i].dims, results[i].strides, true));
+        return check_operands(&at);
     case SMI_KERNEL_CONTRACTION: SMI_TRY(check_operands(&at)); break;
     case SMI_KERNEL_LOOP: break;
     }

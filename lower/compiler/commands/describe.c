@@ -32,7 +32,7 @@ static uint64_t elements_of(const smi_strided *view, bool in_memory) {
 
 static uint64_t operation_flops(const smi_kernel *kernel) {
     const smi_strided *operands = kernel->operands;
-    const smi_strided *result = &kernel->result;
+    const smi_strided *result = kernel->results;
     if (kernel->op == SMI_OP_CUSTOM)
         return 0; /* unknown */
     if (kernel->op == SMI_OP_MATMUL)
@@ -43,7 +43,7 @@ static uint64_t operation_flops(const smi_kernel *kernel) {
         const smi_strided *y = kernel->op == SMI_OP_CONVOLUTION ? result : &operands[to_filter];
         return 2 * elements_of(y, false) * (elements_of(filter, false) / (uint64_t)filter->dims[0]);
     }
-    if (smi_ops[kernel->op].op_class != SMI_CLASS_COMPOSITE)
+    if (!smi_op_is_attention(kernel->op))
         return elements_of(&operands[0], false);
     /* Attention is a product for the scores and one for the values. Its gradient repeats the first,
      * and adds two for each. */
@@ -60,8 +60,9 @@ static void measure(const smi_kernel *kernel, sm_kernel_info *info) {
     for (int i = 0; i < kernel->operand_count; i++)
         info->bytes +=
             elements_of(&kernel->operands[i], true) * sm_dtype_size(kernel->operands[i].dtype);
-    if (kernel->kind == SMI_KERNEL_OPAQUE)
-        info->bytes += elements_of(&kernel->result, true) * sm_dtype_size(kernel->result.dtype);
+    for (int i = 0; kernel->kind == SMI_KERNEL_OPAQUE && i < kernel->result_count; i++)
+        info->bytes +=
+            elements_of(&kernel->results[i], true) * sm_dtype_size(kernel->results[i].dtype);
     const smi_loop *loop = &kernel->loop;
     for (uint32_t i = 0; i < loop->instruction_count; i++) {
         const smi_instruction *own = &loop->instructions[i];
@@ -112,8 +113,8 @@ static sm_status name_kernel(const describer *state, const smi_kernel *kernel, c
                         count++ < MAX_NAMED_OPS ? smi_op_label(node.op, node.attributes) : "...");
     }
     bool is_loop = kernel->kind == SMI_KERNEL_LOOP;
-    int rank = is_loop ? kernel->loop.rank : kernel->result.rank;
-    const int64_t *dims = is_loop ? kernel->loop.extents : kernel->result.dims;
+    int rank = is_loop ? kernel->loop.rank : kernel->results->rank;
+    const int64_t *dims = is_loop ? kernel->loop.extents : kernel->results->dims;
     smi_text_append(&text, count ? " [" : "store [");
     for (int axis = 0; axis < rank; axis++)
         smi_text_format(&text, "%s%" PRId64, axis ? "," : "", dims[axis]);

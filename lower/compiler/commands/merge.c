@@ -52,7 +52,8 @@ static void rename_arguments(merger *state, smi_command *command, uint32_t *argu
     }
     for (int i = 0; i < kernel->operand_count; i++)
         kernel->operands[i].argument = renamed[kernel->operands[i].argument];
-    kernel->result.argument = renamed[kernel->result.argument];
+    for (int i = 0; i < kernel->result_count; i++)
+        kernel->results[i].argument = renamed[kernel->results[i].argument];
 }
 
 static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {

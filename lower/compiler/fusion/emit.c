@@ -300,9 +300,11 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     kernel->attribute_count = node.attribute_count;
     for (int i = 0; i < node.attribute_count; i++)
         kernel->attributes[i] = node.attributes[i];
-    SMI_TRY(reserve(out));
-    kernel->operands = smi_allocate(node.operand_count, sizeof *kernel->operands);
-    if (!kernel->operands)
+    smi_graph_range values = smi_graph_values(out->graph, position);
+    size_t count = (size_t)node.operand_count + values.end - values.first;
+    kernel->operands = smi_allocate(count, sizeof *kernel->operands);
+    if (!kernel->operands || !smi_vector_reserve(&out->arguments, count) ||
+        !smi_vector_reserve(&out->slots, count))
         return SM_ERROR_MEMORY;
     smi_map map;
     for (uint32_t i = scatters; i < node.operand_count; i++) {
@@ -310,11 +312,15 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
         kernel->operands[kernel->operand_count++] = strided(
             argument_for(out, stored, false), smi_graph_type(out->graph, stored).dtype, &map);
     }
-    smi_look_through_views(out->graph, position, &map);
     if (scatters)
         argument_for(out, position, false);
-    uint32_t result = kernel->kind == SMI_KERNEL_OPAQUE ? argument_for(out, position, true) : 0;
-    kernel->result = strided(result, node.type.dtype, &map);
+    kernel->results = kernel->operands + kernel->operand_count;
+    for (uint32_t value = values.first; value < values.end; value++) {
+        smi_look_through_views(out->graph, value, &map);
+        uint32_t result = kernel->kind == SMI_KERNEL_OPAQUE ? argument_for(out, value, true) : 0;
+        kernel->results[kernel->result_count++] =
+            strided(result, smi_graph_type(out->graph, value).dtype, &map);
+    }
     return SM_OK;
 }
 

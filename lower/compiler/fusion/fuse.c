@@ -234,7 +234,7 @@ static sm_status place_update(smi_grouping *grouping, uint32_t position) {
 /* Places a node that no loop can compute for its consumers. */
 static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op op) {
     load_open_uses(grouping, position);
-    if (op == SMI_OP_INPUT)
+    if (op == SMI_OP_INPUT || op == SMI_OP_RESULT)
         return SM_OK;
     if (op == SMI_OP_CONCATENATE)
         return place_concatenation(grouping, position);
@@ -244,7 +244,9 @@ static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op
 
 static sm_status place(smi_grouping *grouping, uint32_t position) {
     census node = take_census(grouping, position);
-    if (node.size == 0 || !is_demanded(&node))
+    /* The demands on a tuple are those on its results, and simplification left none without any. */
+    bool is_tuple = smi_graph_result_count(grouping->graph, position) > 0;
+    if (node.size == 0 || !(is_tuple || is_demanded(&node)))
         return SM_OK;
     smi_op op = (smi_op)grouping->graph->heads[position].op;
     bool everywhere = false;
@@ -265,6 +267,7 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     case SMI_CLASS_CONTRACTION:
     case SMI_CLASS_COMPOSITE:
     case SMI_CLASS_CUSTOM:
+    case SMI_CLASS_RESULT:
     case SMI_CLASS_TRACE_ONLY:
         if (op != SMI_OP_GATHER && !smi_is_contraction(op))
             return place_unfused(grouping, position, op);

@@ -5,6 +5,8 @@
  */
 #include "lower/compiler/passes/rewriter.h"
 
+#include "ir/prune.h"
+
 static uint32_t hash_node(const smi_graph_node *node) {
     uint32_t hash = (uint32_t)node->op << 8 | (uint32_t)node->type.dtype;
     for (uint32_t i = 0; i < node->operand_count; i++)
@@ -145,55 +147,9 @@ uint32_t smi_rewrite_view(smi_rewriter *rewriter, const smi_graph_node *view) {
     return retype(rewriter, view->op, view->operands[0], view->type);
 }
 
-/* Sets the entry of each node that an output needs, and returns how many there are. */
-static uint32_t mark_live(const smi_graph *graph, uint32_t *marks) {
-    for (uint32_t i = 0; i < graph->output_count; i++)
-        marks[graph->outputs[i]] = 1;
-    uint32_t count = 0;
-    for (uint32_t position = graph->node_count; position-- > 0;) {
-        smi_graph_node node = smi_graph_at(graph, position);
-        count += marks[position];
-        for (uint32_t i = 0; marks[position] && i < node.operand_count; i++)
-            marks[node.operands[i]] = 1;
-    }
-    return count;
-}
-
-/* Copies the marked nodes of `from`, turning each mark into the node's new position. */
-static sm_status copy_live(smi_graph_writer *from, uint32_t *marks, smi_graph **copy) {
-    smi_graph graph = smi_graph_written(from);
-    smi_graph_writer to = {.input_count = from->input_count, .scalar_count = from->scalar_count};
-    for (uint32_t position = 0; position < graph.node_count; position++) {
-        if (!marks[position])
-            continue;
-        smi_graph_node node = smi_graph_at(&graph, position);
-        for (uint32_t i = 0; i < node.operand_count; i++)
-            from->operands.items[graph.places[position].operands + i] = marks[node.operands[i]];
-        marks[position] = smi_graph_write(&to, &node, from->sources.items[position]);
-    }
-    for (uint32_t i = 0; i < graph.output_count; i++)
-        smi_graph_write_output(&to, marks[graph.outputs[i]]);
-    sm_status status = smi_graph_finish(&to, copy);
-    smi_graph_writer_free(&to);
-    return status;
-}
-
-static sm_status prune(smi_graph_writer *writer, smi_graph **pruned) {
-    SMI_TRY(writer->status);
-    smi_graph graph = smi_graph_written(writer);
-    uint32_t *marks = smi_allocate_zeroed(graph.node_count, sizeof *marks);
-    if (!marks)
-        return SM_ERROR_MEMORY;
-    sm_status status = mark_live(&graph, marks) == graph.node_count
-                           ? smi_graph_finish(writer, pruned)
-                           : copy_live(writer, marks, pruned);
-    smi_free(marks);
-    return status;
-}
-
 sm_status smi_rewriter_finish(smi_rewriter *rewriter, smi_graph **graph) {
     smi_index_table_free(&rewriter->known);
-    sm_status status = prune(&rewriter->writer, graph);
+    sm_status status = smi_graph_finish_pruned(&rewriter->writer, 0, NULL, graph);
     smi_graph_writer_free(&rewriter->writer);
     return status;
 }

@@ -177,9 +177,24 @@ static uint32_t simplify_node(smi_rewriter *rewriter, smi_graph_node node, uint3
         break;
     case SMI_CLASS_LEAF:
     case SMI_CLASS_ALONG_AXIS:
+    case SMI_CLASS_RESULT:
     case SMI_CLASS_TRACE_ONLY: break;
     }
     return smi_rewrite_node(rewriter, &node);
+}
+
+/* Writes a tuple and its results, which nothing may come between. */
+static void simplify_tuple(smi_rewriter *rewriter, const smi_graph *graph, uint32_t position,
+                           const uint32_t *operands, uint32_t *positions) {
+    smi_graph_node node = smi_graph_at(graph, position);
+    node.operands = operands;
+    positions[position] = smi_rewrite_node(rewriter, &node);
+    smi_graph_range results = smi_graph_values(graph, position);
+    for (rewriter->source = results.first; rewriter->source < results.end; rewriter->source++) {
+        node = smi_graph_at(graph, rewriter->source);
+        node.operands = &positions[position];
+        smi_rewrite_node(rewriter, &node);
+    }
 }
 
 /* An output has a buffer of its own, so one that is an input or another output gets a new node. */
@@ -217,7 +232,10 @@ static sm_status rewrite_graph(smi_rewriter *rewriter, const smi_graph *graph) {
         for (uint32_t i = 0; i < node.operand_count; i++)
             operands[i] = positions[node.operands[i]];
         rewriter->source = position;
-        positions[position] = simplify_node(rewriter, node, operands);
+        if (node.type.dtype == SMI_TUPLE)
+            simplify_tuple(rewriter, graph, position, operands, positions);
+        else
+            positions[position] = simplify_node(rewriter, node, operands);
         status = rewriter->writer.status;
     }
     if (status == SM_OK)

@@ -202,7 +202,7 @@ static void run(const void *state, const smi_cpu_frame *frame) {
     }
     smi_contraction_spread(plan, frame, attention->batches * attention->groups * plan->slices,
                            2 * work * attention->heads_per_group, differentiate);
-    float *result = (float *)smi_operand_data(&kernel->result, frame);
+    float *result = (float *)smi_operand_data(kernel->results, frame);
     smi_add_slices(attention->kernels, result + query_floats(attention), frame->scratch,
                    plan->slices - 1, slice_floats(attention));
 }

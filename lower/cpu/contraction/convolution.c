@@ -254,7 +254,7 @@ sm_status smi_cpu_prepare_convolution(const smi_kernel *kernel, const smi_cpu_ta
     if (kernel->op == SMI_OP_CONVOLUTION_FILTER_GRADIENT)
         return smi_cpu_prepare_filter_gradient(kernel, target, routine);
     convolution plan = {.patches = smi_patches_describe(kernel, target->isa, &kernel->operands[0],
-                                                        &kernel->result, &kernel->operands[1])};
+                                                        kernel->results, &kernel->operands[1])};
     choose_blocks(&plan, target->thread_count);
     smi_reserve_floats(&plan.contraction.shared_bytes,
                        plan.patches.bundle_count * plan.panel_count * panel_stride(&plan));

@@ -196,7 +196,7 @@ sm_status smi_cpu_prepare_filter_gradient(const smi_kernel *kernel, const smi_cp
                                           smi_cpu_routine *routine) {
     filter_gradient plan = {.patches =
                                 smi_patches_describe(kernel, target->isa, &kernel->operands[0],
-                                                     &kernel->operands[1], &kernel->result)};
+                                                     &kernel->operands[1], kernel->results)};
     const smi_patches *patches = &plan.patches;
     plan.depth = patches->taps[0] * patches->taps[1] * patches->channels;
     choose_slices(&plan);

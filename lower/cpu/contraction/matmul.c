@@ -143,7 +143,7 @@ static void multiply_unit(const smi_worker *worker, int64_t unit) {
 static void add_slices(const smi_worker *worker, int64_t unit) {
     (void)unit;
     const matmul *plan = worker->state;
-    const smi_strided *result = &plan->contraction.kernel->result;
+    const smi_strided *result = plan->contraction.kernel->results;
     int64_t bytes = result_bytes(plan), count = bytes / plan->element_size;
     smi_add_slices(plan->whole.kernels, worker->shared, worker->shared + bytes, plan->slices - 1,
                    count);

@@ -74,7 +74,7 @@ void smi_contraction_spread(const void *state, const smi_cpu_frame *frame, int64
     };
     job.worker.destination = contraction->epilogue
                                  ? smi_epilogue_destination(contraction->epilogue, frame)
-                                 : (void *)smi_operand_data(&contraction->kernel->result, frame);
+                                 : (void *)smi_operand_data(contraction->kernel->results, frame);
     smi_parallel_for(smi_divide_up(count, job.units_per_task), run_task, &job);
 }
 

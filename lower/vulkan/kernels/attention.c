@@ -160,8 +160,8 @@ static sm_status weigh(smi_recipe *recipe, const band *work) {
 /* The part of the gradient's result that belongs to q, k or v. */
 static smi_strided gradient_of(const smi_kernel *kernel, int operand) {
     smi_strided view = kernel->operands[operand];
-    view.argument = kernel->result.argument;
-    view.offset = kernel->result.offset;
+    view.argument = kernel->results->argument;
+    view.offset = kernel->results->offset;
     for (int i = Q; i < operand; i++)
         view.offset += smi_product_along(4, kernel->operands[i].dims, SMI_EVERY_AXIS);
     smi_type_strides((smi_type){view.dtype, view.rank, view.dims}, view.strides);
@@ -180,7 +180,7 @@ static sm_status write_band(smi_recipe *recipe, const band *work, bool accumulat
     SMI_TRY(multiply(recipe, q, smi_matrix_transposed(k), weights, false));
     if (!work->is_gradient) {
         SMI_TRY(weigh(recipe, work));
-        return multiply(recipe, weights, v, by_query(work, &kernel->result), false);
+        return multiply(recipe, weights, v, by_query(work, kernel->results), false);
     }
     smi_matrix gradient = by_query(work, &kernel->operands[GRADIENT]);
     smi_matrix slopes = square_of(work, work->slopes);
@@ -205,8 +205,8 @@ sm_status smi_recipe_attention(smi_recipe *recipe) {
     if (kernel->operand_count > GRADIENT + work.is_gradient)
         work.bias = &kernel->operands[kernel->operand_count - 1];
     int64_t size = q[SEQUENCE] * q[HEAD] * SMI_MIN(q[POSITION], BAND_QUERIES) * k[POSITION];
-    work.scores = smi_recipe_scratch(recipe, kernel->result.dtype, size);
-    work.slopes = smi_recipe_scratch(recipe, kernel->result.dtype, work.is_gradient ? size : 0);
+    work.scores = smi_recipe_scratch(recipe, kernel->results->dtype, size);
+    work.slopes = smi_recipe_scratch(recipe, kernel->results->dtype, work.is_gradient ? size : 0);
 
     /* The last band goes first and takes all keys, so it writes all that the others add to. */
     int64_t step = smi_divide_up(k[POSITION], (int64_t)KEY_COUNTS * BAND_QUERIES) * BAND_QUERIES;

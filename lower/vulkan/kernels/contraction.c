@@ -12,7 +12,7 @@ static smi_matrix stack_of(const smi_strided *view) {
 
 /* The result as a row-major view of the epilogue's points. */
 static smi_strided points_of(const smi_kernel *kernel) {
-    smi_strided view = kernel->result;
+    smi_strided view = kernel->results[0];
     view.offset = 0;
     view.dtype = smi_computed_dtype(view.dtype);
     smi_type_strides((smi_type){view.dtype, view.rank, view.dims}, view.strides);

@@ -27,6 +27,7 @@ sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const s
         [SMI_OP_SCAN_SUM] = smi_recipe_scan,
         [SMI_OP_SCAN_PRODUCT] = smi_recipe_scan,
         [SMI_OP_ARGSORT] = smi_recipe_argsort,
+        [SMI_OP_TOP_K] = smi_recipe_argsort,
         [SMI_OP_MATMUL] = smi_recipe_matmul,
         [SMI_OP_CONVOLUTION] = smi_recipe_convolution,
         [SMI_OP_CONVOLUTION_INPUT_GRADIENT] = smi_recipe_convolution,

@@ -60,10 +60,10 @@ static sm_status pass(smi_recipe *recipe, const smi_matrix *source, const smi_ma
 sm_status smi_recipe_scan(smi_recipe *recipe) {
     const smi_kernel *kernel = recipe->kernel;
     smi_matrix levels[MOST_LEVELS] = {smi_lines_of(&kernel->operands[0], kernel->attributes[0])};
-    smi_matrix result = smi_lines_of(&kernel->result, kernel->attributes[0]);
+    smi_matrix result = smi_lines_of(kernel->results, kernel->attributes[0]);
     int64_t outer = smi_matrix_length(&result, SMI_MATRIX_BATCH);
     int64_t inner = smi_matrix_length(&result, SMI_MATRIX_COLUMN);
-    sm_dtype dtype = smi_computed_dtype(kernel->result.dtype);
+    sm_dtype dtype = smi_computed_dtype(kernel->results->dtype);
     int top = 0;
     for (int64_t length = smi_matrix_length(&result, SMI_MATRIX_ROW); length > CHUNK; top++) {
         length = smi_divide_up(length, CHUNK);

@@ -30,7 +30,7 @@ static smi_term load_at(const smi_strided *view, smi_shader *shader, const smi_t
 /* The offset in the result that an update's indices give. */
 static smi_term target_key(const void *context, smi_term line, smi_term position) {
     const scatter *work = context;
-    const smi_strided *updates = work->updates, *result = &work->kernel->result, *index = updates;
+    const smi_strided *updates = work->updates, *result = work->kernel->results, *index = updates;
     smi_term coordinates[SM_MAX_RANK], offset = smi_term_constant(line.shader, work->sort.dtype, 0);
     smi_term is_inside = smi_term_constant(line.shader, SM_BOOL, true);
     smi_unravel(line, updates->rank, updates->dims, work->distinct, coordinates);
@@ -82,7 +82,7 @@ static place find_place(const scatter *work, smi_term line, smi_term rank) {
     int64_t sorted_strides[SM_MAX_RANK] = {0}, result_strides[SM_MAX_RANK] = {0}, stride = 1;
     for (int axis = updates->rank; axis-- > 0;) {
         if (!smi_axes_has(work->indexed, axis))
-            result_strides[axis] = work->kernel->result.strides[axis];
+            result_strides[axis] = work->kernel->results->strides[axis];
         if (smi_axes_has(work->distinct, axis)) {
             sorted_strides[axis] = stride;
             stride *= updates->dims[axis];
@@ -113,7 +113,7 @@ static smi_term run_length(const place *own, smi_term room, int64_t window) {
 static void add_run(place *own, smi_term offset, int64_t window, int64_t number) {
     const scatter *work = own->work;
     smi_shader *shader = offset.shader;
-    smi_array result = smi_strided_array(&work->kernel->result);
+    smi_array result = smi_strided_array(work->kernel->results);
     sm_dtype dtype = smi_computed_dtype(result.dtype);
     smi_term continues = is_in_run(own, SUBTRACT(own->rank, 1));
     IF(OR(NOT(continues), EQUAL(offset, 0))) {
@@ -154,7 +154,7 @@ static sm_status apply(smi_recipe *recipe, const scatter *work, int64_t window, 
                 continue;
             }
             IF(NOT(is_in_run(&own, ADD(rank, 1)))) {
-                smi_array_store(smi_strided_array(&work->kernel->result), own.target,
+                smi_array_store(smi_strided_array(work->kernel->results), own.target,
                                 update_at(&own, rank));
             }
         }
@@ -171,7 +171,7 @@ sm_status smi_recipe_scatter(smi_recipe *recipe) {
             if (kernel->operands[i].strides[axis] && !smi_axes_has(work.indexed, axis))
                 work.distinct |= 1U << axis;
     work.lines = smi_product_along(updates->rank, updates->dims, ~work.indexed);
-    work.outside = smi_product_along(kernel->result.rank, kernel->result.dims, SMI_EVERY_AXIS);
+    work.outside = smi_product_along(kernel->results->rank, kernel->results->dims, SMI_EVERY_AXIS);
     work.sort = (smi_sort){smi_product_along(updates->rank, updates->dims, work.distinct),
                            smi_product_along(updates->rank, updates->dims, work.indexed),
                            recipe->is_large ? SM_U64 : SM_U32, target_key, &work};

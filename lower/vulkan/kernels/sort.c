@@ -1,5 +1,5 @@
-/* A merge sort with a thread for each element, and argsort. An element finds its own place: in the
- * first runs by counting, and in each merge by a binary search of the other run. */
+/* A merge sort with a thread for each element, and argsort and top_k. An element finds its own
+ * place: in the first runs by counting, and in each merge by a binary search of the other run. */
 #include "lower/vulkan/kernels/sort.h"
 
 #include "lower/vulkan/kernels/lines.h"
@@ -112,14 +112,22 @@ sm_status smi_recipe_argsort(smi_recipe *recipe) {
     smi_sort sort = {dims[0] * dims[2], dims[1], work.key_dtype, element_key, &work};
     SMI_TRY(smi_recipe_sort(recipe, &sort));
 
+    /* top_k takes the start of each sorted line. */
+    const smi_strided *positions = &kernel->results[kernel->result_count - 1];
+    dims[1] = positions->dims[kernel->attributes[0]];
     smi_shader *shader = smi_recipe_begin(recipe);
     smi_term number = smi_shader_invocation(shader), at[3];
-    IF(LESS(number, sort.lines * sort.length)) {
+    IF(LESS(number, sort.lines * dims[1])) {
         smi_unravel(number, 3, dims, SMI_EVERY_AXIS, at);
-        smi_term place =
-            smi_ravel(shader, shader->index, 3, (int64_t[]){dims[2] * dims[1], 1, dims[1]}, at);
-        smi_array_store(smi_strided_array(&kernel->result), number,
-                        CAST(smi_array_load(sort.positions, place), SM_I64));
+        smi_term place = smi_ravel(shader, shader->index, 3,
+                                   (int64_t[]){dims[2] * sort.length, 1, sort.length}, at);
+        at[1] = CAST(smi_array_load(sort.positions, place), shader->index);
+        smi_array_store(smi_strided_array(positions), number, CAST(at[1], SM_I64));
+        if (kernel->op == SMI_OP_TOP_K) {
+            smi_term value;
+            smi_matrix_load(&work.source, at, 1, &value);
+            smi_array_store(smi_strided_array(kernel->results), number, value);
+        }
     }
-    return smi_recipe_end_threads(recipe, sort.lines * sort.length);
+    return smi_recipe_end_threads(recipe, sort.lines * dims[1]);
 }

@@ -32,7 +32,7 @@ static sm_status stage_and_run(smi_vulkan_program *program, const smi_command *c
     }
     smi_host_kernel_run(&command->kernel, arguments, unused, execution);
     SMI_TRY(execution->status);
-    uint32_t result = command->kernel.result.argument;
+    uint32_t result = command->kernel.results->argument;
     const smi_binding *slot = &slots[command->arguments[result].slot];
     return smi_vulkan_write(program->device, slot->memory, slot->offset, arguments[result],
                             slot->bytes);

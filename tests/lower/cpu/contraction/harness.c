@@ -162,6 +162,8 @@ static char *run_variant(const test_contraction *contraction, smi_isa isa, const
         .op = contraction->op,
         .operand_count = count,
         .operands = operands,
+        .result_count = 1,
+        .results = &(smi_strided){0},
     };
     memcpy(kernel.attributes, contraction->attributes, sizeof kernel.attributes);
     for (int index = 0; index < count; index++) {
@@ -169,8 +171,8 @@ static char *run_variant(const test_contraction *contraction, smi_isa isa, const
                                  &operands[index]);
         operands[index].argument = (uint32_t)index;
     }
-    choose_strides(expected, ROW_MAJOR, generator, &kernel.result);
-    kernel.result.argument = (uint32_t)count;
+    choose_strides(expected, ROW_MAJOR, generator, kernel.results);
+    kernel.results->argument = (uint32_t)count;
     size_t bytes = (size_t)expected->size * sm_dtype_size(expected->dtype);
     char *result = arguments[count] = poisoned(bytes);
     if (!opaque)
