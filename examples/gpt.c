@@ -338,7 +338,8 @@ int main(int argc, char **argv) {
     trainer state = {.model = &model, .batch = batch};
     state.text = sm_keep(sm_from_host(model.device, SM_I32, SM_DIMS(text.length), text.tokens));
     state.loss = sm_keep(sm_zeros(model.device, SM_F32, SM_NO_DIMS));
-    sm_adamw_options adamw = {.size = sizeof adamw, .weight_decay = 0.1, .SM_SET(beta2, 0.99)};
+    sm_adamw_options adamw = {
+        .size = sizeof adamw, .weight_decay = 0.1, .SM_SET(beta2, 0.99), .names = model.names};
     check(sm_adamw_create(model.count, model.parameters, &adamw, &state.optimizer));
     end_step(model.device);
 

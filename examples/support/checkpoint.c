@@ -87,14 +87,14 @@ int64_t checkpoint_restore(const checkpoint *run) {
             run->settings);
     }
 
-    tensor_list list = list_tensors(run);
-    for (size_t i = 0; i < list.count; i++) {
-        sm_tensor saved = sm_safetensors_tensor(file, list.names[i]);
-        if (sm_check(saved) != SM_OK || !is_alike(saved, list.tensors[i]))
-            die("%s is damaged: \"%s\" is missing, or of another type", run->path, list.names[i]);
-        check(sm_assign(list.tensors[i], saved));
+    for (size_t i = 0; i < run->count; i++) {
+        sm_tensor saved = sm_safetensors_tensor(file, run->names[i]);
+        if (sm_check(saved) != SM_OK || !is_alike(saved, run->parameters[i]))
+            die("%s is damaged: \"%s\" is missing, or of another type", run->path, run->names[i]);
+        check(sm_assign(run->parameters[i], saved));
     }
-    free_list(&list);
+    if (sm_optimizer_restore(run->optimizer, file) != SM_OK)
+        die("%s is damaged: %s", run->path, sm_error_message());
 
     sm_random_state random = {.seed = number_under(run, file, SEED, UINT64_MAX),
                               .counter = number_under(run, file, COUNTER, UINT64_MAX)};

@@ -12,7 +12,7 @@ typedef struct {
     size_t count;
     const char *const *names;
     const sm_tensor *parameters;
-    const sm_optimizer *optimizer;
+    sm_optimizer *optimizer;
 } checkpoint;
 
 /* Replaces the file atomically. */

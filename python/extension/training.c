@@ -63,6 +63,17 @@ static PyObject *create_adamw(size_t count, const sm_tensor *parameters,
     return wrap_optimizer(sm_adamw_create(count, parameters, options, &optimizer), &optimizer);
 }
 
+/* `gradients` is a list with a Tensor or None for each parameter. */
+static PyObject *optimizer_step(smi_py_call *call, sm_optimizer *optimizer, PyObject *gradients,
+                                sm_tensor rate) {
+    Py_ssize_t count = PyList_Size(gradients);
+    sm_tensor *handles = count < 0 ? NULL : smi_py_room(call, (size_t)count);
+    for (Py_ssize_t i = 0; handles && i < count; i++)
+        if (!smi_py_unwrap(PyList_GetItem(gradients, i), &handles[i]))
+            handles[i] = SM_NO_TENSOR;
+    return handles ? STATUS(sm_optimizer_step(optimizer, (size_t)count, handles, rate)) : NULL;
+}
+
 /* Pairs of a name and the optimizer's own tensor. */
 static PyObject *optimizer_state(const sm_optimizer *optimizer) {
     size_t count = sm_optimizer_state(optimizer, NULL, NULL, 0);
@@ -85,6 +96,8 @@ static PyObject *clip_grad_norm(size_t count, sm_tensor *gradients, double max_n
     return norm ? Py_BuildValue("NN", smi_py_wrap_all(SM_OK, count, gradients), norm) : NULL;
 }
 
+#define NAMES .names = (COUNT(1) == COUNT(0) ? SS(1) : NULL)
+
 #define FUNCTIONS(X)                                                                               \
     X(watch, "t", STATUS(sm_check(sm_watch(T(0)))))                                                \
     X(unwatch, "t", STATUS(sm_check(sm_unwatch(T(0)))))                                            \
@@ -95,12 +108,16 @@ static PyObject *clip_grad_norm(size_t count, sm_tensor *gradients, double max_n
       RESULTS(sm_vjp(COUNT(0), TS(0), COUNT(1) == COUNT(0) ? TS(1) : NULL, COUNT(2), TS(2),        \
                      ROOM(COUNT(2)))))                                                             \
     X(custom_gradient, "tTO", custom_gradient(T(0), COUNT(1), TS(1), OBJECT(2)))                   \
-    X(sgd_create, "Trrb", create_sgd(COUNT(0), TS(0), OPTIONS(sm_sgd_options, R(1), R(2), B(3))))  \
-    X(adamw_create, "Trrrr",                                                                       \
+    X(sgd_create, "TSrrb",                                                                         \
+      create_sgd(COUNT(0), TS(0), OPTIONS(sm_sgd_options, R(2), R(3), B(4), NAMES)))               \
+    X(adamw_create, "TSrrrr",                                                                      \
       create_adamw(COUNT(0), TS(0),                                                                \
-                   OPTIONS(sm_adamw_options, .SM_SET(beta1, R(1)), .SM_SET(beta2, R(2)),           \
-                           .SM_SET(epsilon, R(3)), .weight_decay = R(4))))                         \
-    X(optimizer_step, "zTt", STATUS(sm_optimizer_step(P(0), COUNT(1), TS(1), T(2))))               \
+                   OPTIONS(sm_adamw_options, .SM_SET(beta1, R(2)), .SM_SET(beta2, R(3)),           \
+                           .SM_SET(epsilon, R(4)), .weight_decay = R(5), NAMES)))                  \
+    X(optimizer_step, "zOt", optimizer_step(&call, P(0), OBJECT(1), T(2)))                         \
+    X(optimizer_minimize, "zttr", STATUS(sm_optimizer_minimize(P(0), T(1), T(2), R(3))))           \
+    X(optimizer_load_state, "zST",                                                                 \
+      STATUS(sm_optimizer_load_state(P(0), COUNT(1), SS(1), COUNT(1) == COUNT(2) ? TS(2) : NULL))) \
     X(optimizer_state, "z", optimizer_state(P(0)))                                                 \
     X(clip_grad_norm, "Tr", clip_grad_norm(COUNT(0), TS(0), R(1)))                                 \
     X(clip_grad_value, "Tr",                                                                       \

@@ -29,18 +29,25 @@ class Parameter(Tensor):
         watch(self)
 
 
-def _members(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Tensor | Module]]:
-    """The tensors and modules in a value. One that is shared comes once, under its first path."""
+def _members(
+    value: object, path: str, seen: set[int], *, every_path: bool = False
+) -> Iterator[tuple[str, Tensor | Module]]:
+    """The tensors and modules in a value.
+
+    One that is shared comes once, under its first path, unless `every_path` is asked for.
+    """
     if not isinstance(value, Tensor | Module | dict | list | tuple) or id(value) in seen:
         return
     seen.add(id(value))
     if isinstance(value, Tensor | Module):
         yield path, value
-    if isinstance(value, Tensor):
-        return
-    held = vars(value) if isinstance(value, Module) else value
-    for key, child in held.items() if isinstance(held, dict) else enumerate(held):
-        yield from _members(child, f"{path}.{key}" if path else str(key), seen)
+    if not isinstance(value, Tensor):
+        held = vars(value) if isinstance(value, Module) else value
+        for key, child in held.items() if isinstance(held, dict) else enumerate(held):
+            name = f"{path}.{key}" if path else str(key)
+            yield from _members(child, name, seen, every_path=every_path)
+    if every_path:
+        seen.remove(id(value))
 
 
 class Module:
@@ -73,8 +80,20 @@ class Module:
         return {path: x for path, x in state if isinstance(x, Parameter) and x.is_watched}
 
     def load_state_dict(self, state: Mapping[str, object], /, *, strict: bool = True) -> None:
-        """Assigns all the values, or after an error none. `strict` wants the very same names."""
-        load_state(self.state_dict(), state, strict)
+        """Assigns all the values, or after an error none.
+
+        A tied tensor may come under any of its paths, or with one value under several. `strict`
+        wants every tensor, and no other name.
+        """
+        members = _members(self, "", set(), every_path=True)
+        targets = {path: each for path, each in members if isinstance(each, Tensor)}
+        given = {id(targets[path]) for path in state if path in targets}
+        missing = sorted(path for path, x in self.state_dict().items() if id(x) not in given)
+        unknown = sorted(state.keys() - targets)
+        if strict and (missing or unknown):
+            raise KeyError(f"load_state_dict: missing {missing}, unknown {unknown}")
+        for path, value in _checked_values(targets, state).items():
+            targets[path].assign(value)
 
     def train(self, mode: bool = True) -> Self:
         """Switches dropout and batch normalization to training, here and in all modules within."""
@@ -86,20 +105,23 @@ class Module:
         return self.train(False)
 
 
-def load_state(targets: Mapping[str, Tensor], state: Mapping[str, object], strict: bool) -> None:
-    if strict and targets.keys() != state.keys():
-        missing, unknown = sorted(targets.keys() - state), sorted(state.keys() - targets)
-        raise KeyError(f"load_state_dict: missing {missing}, unknown {unknown}")
-    values = {
-        name: asarray(state[name], dtype=target.dtype, device=target.device, copy=True)
-        for name, target in targets.items()
-        if name in state
-    }
-    for name, value in values.items():
-        if value.shape != targets[name].shape:
+def _checked_values(
+    targets: Mapping[str, Tensor], state: Mapping[str, object]
+) -> dict[str, Tensor]:
+    """The values that `state` has for the targets, in their dtypes and on their devices."""
+    values: dict[str, Tensor] = {}
+    first_paths: dict[int, str] = {}
+    for path, target in targets.items():
+        if path not in state:
+            continue
+        value = asarray(state[path], dtype=target.dtype, device=target.device, copy=True)
+        if value.shape != target.shape:
             raise ValueError(
-                f"load_state_dict: got shape {value.shape} for {name!r}; "
-                f"expected {targets[name].shape}"
+                f"load_state_dict: got shape {value.shape} for {path!r}; expected {target.shape}"
             )
-    for name, value in values.items():
-        targets[name].assign(value)
+        first = first_paths.setdefault(id(target), path)
+        if first == path:
+            values[path] = value
+        elif state[first] is not state[path] and _core.read(values[first]) != _core.read(value):
+            raise ValueError(f"load_state_dict: {first!r} and {path!r} are tied, but differ")
+    return values

@@ -85,5 +85,5 @@ sm_status sm_adamw_create(size_t count, const sm_tensor *parameters,
     smi_option_check(builder, "epsilon", adamw.epsilon, INFINITY);
     smi_option_check(builder, "weight_decay", adamw.weight_decay, INFINITY);
     return smi_optimizer_create(&call, &ADAMW, &(smi_optimizer_options){.adamw = adamw}, count,
-                                parameters, optimizer);
+                                parameters, given.names, optimizer);
 }

@@ -1,9 +1,8 @@
-/* Gradient clipping, by the joint norm and by value. */
+/* Gradient clipping, by the joint norm and by value. The zeros of an input that the loss does not
+ * use pass through as they are, so that an optimizer still knows them. */
 #include "base/limits.h"
-#include "tensor/call.h"
 #include "tensor/ops/compose.h"
-
-#include <stepmark/optimizer.h>
+#include "tensor/optimizer/optimizer.h"
 
 /* Added to the norm before dividing by it, as PyTorch does. */
 static const double NORM_EPSILON = 1e-6;
@@ -57,6 +56,8 @@ static void scale_to_norm(smi_builder *builder, size_t count, smi_node **nodes, 
                                  smi_binary_constant(builder, SMI_OP_ADD, norm, NORM_EPSILON));
     smi_node *factor = smi_binary_constant(builder, SMI_OP_MINIMUM, ratio, 1);
     for (size_t index = 0; index < count; index++) {
+        if (smi_is_unreached(nodes[index]))
+            continue;
         smi_node *wide = smi_widen(builder, nodes[index]);
         smi_node *scaled = smi_multiply(builder, wide, smi_convert_like(builder, factor, wide));
         nodes[index] = smi_convert_like(builder, scaled, nodes[index]);
@@ -83,6 +84,8 @@ sm_status sm_clip_grad_value(size_t count, sm_tensor *gradients, double limit) {
     smi_builder *builder = smi_call_begin(&call, "clip_grad_value");
     smi_node **nodes = take_gradients(&call, count, gradients, limit);
     for (size_t index = 0; nodes && index < count; index++) {
+        if (smi_is_unreached(nodes[index]))
+            continue;
         smi_node *high = smi_number(builder, (sm_dtype)nodes[index]->dtype, limit);
         smi_node *raised = smi_binary(builder, SMI_OP_MAXIMUM, nodes[index],
                                       smi_unary(builder, SMI_OP_NEGATE, high));

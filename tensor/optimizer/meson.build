@@ -3,4 +3,5 @@ sources += files(
   'clip.c',
   'optimizer.c',
   'sgd.c',
+  'step.c',
 )

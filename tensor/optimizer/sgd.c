@@ -37,12 +37,14 @@ sm_status sm_sgd_create(size_t count, const sm_tensor *parameters, const sm_sgd_
                         sm_optimizer **optimizer) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "sgd_create");
-    sm_sgd_options sgd;
-    smi_options_read(builder, &sgd, sizeof sgd, options);
+    sm_sgd_options given;
+    smi_options_read(builder, &given, sizeof given, options);
+    smi_sgd_options sgd = {given.momentum, given.weight_decay, given.nesterov};
     smi_option_check(builder, "momentum", sgd.momentum, INFINITY);
     smi_option_check(builder, "weight_decay", sgd.weight_decay, INFINITY);
     if (sgd.nesterov && sgd.momentum == 0)
         smi_build_fail(builder, SM_ERROR_ARGUMENT, "nesterov needs a momentum above 0");
     return smi_optimizer_create(&call, sgd.momentum > 0 ? &WITH_MOMENTUM : &PLAIN,
-                                &(smi_optimizer_options){.sgd = sgd}, count, parameters, optimizer);
+                                &(smi_optimizer_options){.sgd = sgd}, count, parameters,
+                                given.names, optimizer);
 }

@@ -147,7 +147,7 @@ def test_clipping():
     gradients = {"a": sm.asarray([3.0]), "b": sm.asarray([-4.0])}
     clipped, norm = sm.optim.clip_grad_norm(gradients, 1)
     assert (norm.item(), clipped["b"].item()) == (5, pytest.approx(-0.8))
-    assert sm.optim.clip_grad_value(gradients, 3.5)["b"].item() == -3.5
+    assert sm.optim.clip_grad_value(clipped, 0.5)["b"].item() == -0.5
 
 
 def test_draws_repeat_from_a_state_and_respect_their_bounds():

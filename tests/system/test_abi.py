@@ -22,7 +22,7 @@ BREAKS = {
     "SM_F64": ("core.h", "SM_F64 = 13", "SM_F64 = 99"),
     "sm_random_state": ("random.h", "seed, counter;", "seed, counter, added;"),
     "local_size": ("profile.h", "global_size[3], local_size[3]", "local_size[3], global_size[3]"),
-    "in_padding": ("optimizer.h", "} sm_sgd_options", "bool in_padding; } sm_sgd_options"),
+    "in_padding": ("optimizer.h", "bool nesterov;", "bool nesterov, in_padding;"),
     "bucket_bytes": ("mpi.h", "size_t bucket_bytes;", "double added; size_t bucket_bytes;"),
 }
 

@@ -1,8 +1,9 @@
 """The GPT example, at a size that trains in a moment."""
 
+import json
 import re
 
-from support import BUILD, TestWithFolder, run
+from support import BUILD, SOURCE, TestWithFolder, run
 
 GPT = BUILD / "examples/gpt"
 SMALL = ["--layers=1", "--width=32", "--context=16", "--batch=4"]
@@ -12,6 +13,15 @@ VERSE = "één 二 three 🙂 vier\n"
 
 def sample_of(result):
     return re.search(r"---- sample ----\n(.*)\n-{16}\n", result.stdout, re.DOTALL)[1]
+
+
+def tensors_in(path):
+    """The bytes of each tensor in a safetensors file."""
+    content = path.read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    entries = json.loads(content[8:start])
+    del entries["__metadata__"]
+    return {name: content[start:][slice(*entry["data_offsets"])] for name, entry in entries.items()}
 
 
 class Gpt(TestWithFolder):
@@ -42,6 +52,19 @@ class Gpt(TestWithFolder):
         self.assertIn("in all 7 steps", resumed.stdout)
         self.assertEqual(self.checkpoint.read_bytes(), straight.read_bytes())
         self.assertEqual(sample_of(resumed), sample_of(expected))
+
+    def test_a_stored_checkpoint_with_positional_keys_resumes_exactly(self):
+        stored = SOURCE / "tests/checkpoints"
+        self.text.write_text("abcabd")
+        self.checkpoint.write_bytes((stored / "gpt-3.safetensors").read_bytes())
+        tiny = ["--device=ref", "--width=4", "--context=4", "--batch=2", "--sample=0"]
+        self.gpt(*tiny, "--steps=6", "--checkpoint", self.checkpoint)
+        found, expected = tensors_in(self.checkpoint), tensors_in(stored / "gpt-6.safetensors")
+        self.assertIn("tokens.weight.exp_avg", found)
+        parameters = [name for name in expected if name[0].isalpha() and name != "step"]
+        self.assertIn("tokens.weight", parameters)
+        for name in parameters:
+            self.assertEqual(found[name], expected[name], name)
 
     def test_a_file_that_is_not_this_runs_checkpoint_is_refused_and_kept(self):
         self.gpt("--steps=1", "--checkpoint", self.checkpoint)

@@ -118,6 +118,96 @@ Test(optimizer, restored_state_continues_bit_for_bit) {
     }
 }
 
+static const char *const NAMES[] = {"b", "a", "c"};
+
+static sm_optimizer *adamw_of(size_t count, const sm_tensor *w, const char *const *names) {
+    sm_adamw_options options = {sizeof options, .weight_decay = 0.1, .names = names};
+    sm_optimizer *optimizer;
+    REQUIRE_OK(sm_adamw_create(count, w, &options, &optimizer));
+    return optimizer;
+}
+
+typedef enum { UNUSED, NO_GRADIENT, FROZEN, PAUSE_COUNT } pause;
+
+/* A step on the cosines of two weights, which the second may sit out. */
+static void train_pair(sm_optimizer *optimizer, const sm_tensor *w, int step, const pause *why) {
+    sm_device *device = sm_device_of(w[0]);
+    sm_tensor rate = sm_scalar(device, SM_F64, rate_at(step)), gradients[2];
+    (why && *why == FROZEN ? sm_unwatch : sm_watch)(w[1]);
+    sm_tensor loss = why && *why == UNUSED ? sm_cos(w[0]) : sm_add(sm_cos(w[0]), sm_cos(w[1]));
+    if (why && *why == FROZEN) {
+        sm_optimizer_minimize(optimizer, loss, rate, 100);
+    } else {
+        sm_grad(loss, 2, w, gradients);
+        sm_clip_grad_norm(2, gradients, 100);
+        if (why && *why == NO_GRADIENT)
+            gradients[1] = SM_NO_TENSOR;
+        sm_optimizer_step(optimizer, 2, gradients, rate);
+    }
+    REQUIRE_OK(sm_mark_step(device));
+}
+
+Test(optimizer, a_parameter_with_no_gradient_sits_the_step_out) {
+    FOR_EACH_DEVICE(device) {
+        for (int run = 0; run < 2 * PAUSE_COUNT; run++) {
+            pause why = (pause)(run / 2);
+            sm_tensor w[] = {weight(device, SM_F64), weight(device, SM_F64)};
+            sm_optimizer *optimizer = adamw_of(2, w, run % 2 ? NAMES : NULL);
+            for (int step = 0; step < STEPS; step++) {
+                train_pair(optimizer, w, step, &why);
+                train_pair(optimizer, w, step, NULL);
+            }
+            EXPECT_NEAR(w[1], 1e-13, textbook_adamw(0.9, 0.999, 1e-8, 0.1));
+            cr_expect_gt(test_item(w[0]), test_item(w[1]) + 0.1, "the first took every step");
+            sm_optimizer_destroy(optimizer);
+        }
+    }
+}
+
+Test(optimizer, state_is_loaded_by_name_or_else_by_position) {
+    FOR_EACH_DEVICE(device) {
+        for (int by_name = 0; by_name < 2; by_name++) {
+            sm_tensor w[] = {weight(device, SM_F32), weight(device, SM_F32)}, state[5];
+            sm_optimizer *original = adamw_of(2, w, by_name ? NAMES : NULL);
+            train_pair(original, w, 0, NULL);
+            train_pair(original, w, 1, &(pause){UNUSED});
+            const char *names[5];
+            cr_assert_eq(sm_optimizer_state(original, names, state, 5), 5);
+            cr_expect_str_eq(names[2], by_name ? "a.exp_avg" : "1.exp_avg");
+
+            sm_tensor copies[] = {weight(device, SM_F32), weight(device, SM_F32)};
+            sm_tensor listed[] = {copies[by_name], copies[!by_name]};
+            sm_optimizer *resumed =
+                adamw_of(2, listed, (const char *[]){NAMES[by_name], NAMES[!by_name]});
+            EXPECT_STATUS(sm_optimizer_load_state(resumed, 4, names, state), SM_ERROR_ARGUMENT,
+                          "\"step\" is missing");
+            REQUIRE_OK(sm_optimizer_load_state(resumed, 5, names, state));
+            for (int index = 0; index < 2; index++)
+                REQUIRE_OK(sm_assign(copies[index], w[index]));
+            train_pair(original, w, 2, NULL);
+            train_pair(resumed, listed, 2, NULL);
+            for (int index = 0; index < 2; index++)
+                EXPECT_SAME(copies[index], w[index], 0);
+            sm_optimizer_destroy(original);
+            sm_optimizer_destroy(resumed);
+        }
+    }
+}
+
+Test(optimizer, minimizing_a_loss_that_reaches_no_parameter_fails) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor w = weight(device, SM_F32), rate = sm_scalar(device, SM_F32, 1);
+        sm_optimizer *optimizer = adamw_of(1, &w, NULL);
+        EXPECT_STATUS(
+            sm_optimizer_minimize(optimizer, sm_cos(weight(device, SM_F32)), rate, INFINITY),
+            SM_ERROR_GRADIENT, "reaches no parameter");
+        EXPECT_STATUS(sm_optimizer_minimize(optimizer, sm_cos(w), rate, -1), SM_ERROR_ARGUMENT,
+                      "bound");
+        EXPECT_VALUES(w, 0.75);
+        sm_optimizer_destroy(optimizer);
+    }
+}
+
 Test(optimizer, a_failed_step_changes_nothing) {
     FOR_EACH_DEVICE(device) {
         sm_tensor w[] = {weight(device, SM_F32), weight(device, SM_F32)}, state[5];
@@ -155,6 +245,9 @@ Test(optimizer, refuses_bad_parameters_and_options) {
         EXPECT_STATUS(sm_sgd_create(1, &w, &sgd, &made), SM_ERROR_ARGUMENT, "options.size is 0");
         sgd.size = sizeof sgd;
         EXPECT_STATUS(sm_sgd_create(1, &w, &sgd, &made), SM_ERROR_ARGUMENT, "needs a momentum");
+        sgd = (sm_sgd_options){sizeof sgd, .names = (const char *[]){"w", "w"}};
+        EXPECT_STATUS(sm_sgd_create(2, (sm_tensor[]){w, whole}, &sgd, &made), SM_ERROR_ARGUMENT,
+                      "\"w\" is listed more than once");
         struct {
             sm_adamw_options known;
             double later;
@@ -170,15 +263,14 @@ Test(optimizer, refuses_bad_parameters_and_options) {
 enum { LARGE = 1 << 16 };
 
 /* The kernels in a steady AdamW step over `count` parameters, which must allocate nothing. */
-static int64_t adamw_kernels(size_t count) {
+static int64_t adamw_kernels(size_t count, const char *const *names) {
     sm_device *device = test_open("cpu");
     sm_tensor w[3], gradients[3];
     for (size_t index = 0; index < count; index++) {
         w[index] = sm_keep(sm_ones(device, SM_F32, SM_DIMS(LARGE + (int64_t)index)));
         gradients[index] = sm_keep(sm_full_like(w[index], 2));
     }
-    sm_optimizer *optimizer;
-    REQUIRE_OK(sm_adamw_create(count, w, NULL, &optimizer));
+    sm_optimizer *optimizer = adamw_of(count, w, names);
     int64_t kernels = 0, initial_bytes = 0;
     for (int step = 0; step < 3; step++) {
         kernels = sm_counter(device, "kernels_run");
@@ -198,8 +290,11 @@ static int64_t adamw_kernels(size_t count) {
 }
 
 Test(optimizer, a_parameters_adamw_update_is_one_kernel_in_place) {
-    cr_expect_eq(adamw_kernels(1), 1);
-    cr_expect_eq(adamw_kernels(3), 4, "one for each parameter, and one for the shared factors");
+    cr_expect_eq(adamw_kernels(1, NULL), 1);
+    cr_expect_eq(adamw_kernels(3, NULL), 4,
+                 "one for each parameter, and one for the shared factors");
+    int64_t named = adamw_kernels(3, NAMES);
+    cr_expect_eq(named, 4, "got %d", (int)named);
 }
 
 Test(clipping, scales_to_the_joint_norm_only_when_above_it) {

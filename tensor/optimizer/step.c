@@ -1,0 +1,232 @@
+/* An optimizer's step. A parameter that has no gradient sits the step out, with its state and its
+ * count of steps, as one does in PyTorch when its `grad` is None. */
+#include "tensor/ops/compose.h"
+#include "tensor/optimizer/optimizer.h"
+
+#include <math.h>
+#include <stepmark/gradient.h>
+#include <stepmark/tensor.h>
+
+typedef struct {
+    smi_call call;
+    const sm_optimizer *optimizer;
+    smi_node **parameters, **state; /* one array, in the order of the optimizer's tensors */
+    smi_node **gradients;           /* NULL for a parameter that sits out */
+    smi_node *rate, *steps;
+    smi_node *factors[2][SMI_MAX_FACTORS]; /* in f32 and in f64 */
+    /* What the step assigns. */
+    size_t change_count;
+    sm_tensor *targets;
+    smi_node **values;
+} stepping;
+
+static void change(stepping *step, size_t tensor, smi_node *value) {
+    step->targets[step->change_count] = step->optimizer->tensors[tensor];
+    step->values[step->change_count++] = value;
+}
+
+/* 1 at the place of each parameter that takes this step, and 0 at the others. */
+static smi_node *takers(stepping *step) {
+    smi_builder *builder = &step->call.builder;
+    size_t count = step->optimizer->parameter_count;
+    smi_type element = {SM_I64, 1, (int64_t[]){1}};
+    smi_node *no = smi_constant(builder, element, 0), *yes = smi_constant(builder, element, 1);
+    smi_node **parts = smi_build_allocate(builder, count, sizeof *parts);
+    for (size_t index = 0; parts && index < count; index++)
+        parts[step->optimizer->count_places[index]] = step->gradients[index] ? yes : no;
+    smi_node *joined = parts ? smi_concatenate(builder, count, parts, 0) : NULL;
+    smi_free(parts);
+    return joined;
+}
+
+/* One count that serves all parameters becomes one for each when the first of them sits out. */
+static void count_step(stepping *step, bool all_take_it) {
+    smi_builder *builder = &step->call.builder;
+    const sm_optimizer *optimizer = step->optimizer;
+    smi_node *steps =
+        smi_optimizer_check_steps(builder, optimizer, step->state[optimizer->state_count - 1]);
+    steps = all_take_it ? smi_plus(builder, steps, 1) : smi_add(builder, steps, takers(step));
+    change(step, smi_optimizer_tensor_count(optimizer) - 1, steps);
+    /* A count of 0 would make an unused factor NaN, which the NaN check reports. */
+    step->steps = all_take_it ? steps : smi_binary_constant(builder, SMI_OP_MAXIMUM, steps, 1);
+}
+
+static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_node **picked) {
+    smi_builder *builder = &step->call.builder;
+    const sm_optimizer *optimizer = step->optimizer;
+    smi_node **shared = step->factors[dtype == SM_F64];
+    smi_node *rate = shared[0] ? NULL : smi_convert(builder, step->rate, dtype);
+    if (rate)
+        optimizer->rule->prepare(builder, &optimizer->options, rate, step->steps, shared);
+    for (int index = 0; index < SMI_MAX_FACTORS; index++) {
+        smi_node *factor = shared[index];
+        if (factor && factor->rank > 0)
+            factor = smi_squeeze(
+                builder, smi_slice_axis(builder, factor, 0, optimizer->count_places[parameter], 1),
+                1);
+        picked[index] = factor;
+    }
+}
+
+/* The user can assign a tensor another shape, which broadcasting would then hide. */
+static bool check_type(smi_builder *builder, const char *what, size_t parameter,
+                       const smi_node *node, smi_type expected) {
+    if (smi_same_type(smi_node_type(node), expected))
+        return true;
+    return smi_build_fail(builder, node->dtype == expected.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
+                          "the %s of parameter %zu is %s; expected %s", what, parameter,
+                          smi_type_name(smi_node_type(node)).text, smi_type_name(expected).text);
+}
+
+static void update_parameter(stepping *step, size_t index) {
+    smi_builder *builder = &step->call.builder;
+    const sm_optimizer *optimizer = step->optimizer;
+    const smi_update_rule *rule = optimizer->rule;
+    smi_node *parameter = step->parameters[index], *factors[SMI_MAX_FACTORS];
+    smi_type type = smi_node_type(parameter);
+    type.dtype = smi_computed_dtype(type.dtype);
+    pick_factors(step, index, type.dtype, factors);
+    smi_update update = {smi_widen(builder, parameter), smi_widen(builder, step->gradients[index])};
+    for (int moment = 0; moment < rule->moment_count; moment++) {
+        update.moments[moment] = step->state[smi_optimizer_moment(optimizer, index, moment)];
+        check_type(builder, rule->moment_names[moment], index, update.moments[moment], type);
+    }
+    rule->update(builder, &optimizer->options, factors, &update);
+    change(step, index, smi_convert_like(builder, update.parameter, parameter));
+    for (int moment = 0; moment < rule->moment_count; moment++)
+        change(step, optimizer->parameter_count + smi_optimizer_moment(optimizer, index, moment),
+               update.moments[moment]);
+}
+
+/* Returns how many parameters have a gradient. */
+static size_t take_gradients(stepping *step, const sm_tensor *gradients) {
+    size_t taken = 0;
+    for (size_t index = 0; index < step->optimizer->parameter_count; index++) {
+        smi_node *node =
+            gradients[index].id ? smi_call_operand(&step->call, gradients[index]) : NULL;
+        if (node &&
+            check_type(&step->call.builder, "gradient", index, node,
+                       smi_node_type(step->parameters[index])) &&
+            !smi_is_unreached(node)) {
+            step->gradients[index] = node;
+            taken++;
+        }
+    }
+    return taken;
+}
+
+static void take_step(stepping *step, const sm_tensor *gradients, sm_tensor learning_rate) {
+    smi_builder *builder = &step->call.builder;
+    const sm_optimizer *optimizer = step->optimizer;
+    size_t taken = take_gradients(step, gradients);
+    step->rate = smi_require(builder, smi_call_operand(&step->call, learning_rate), SMI_FLOAT);
+    if (step->rate && step->rate->rank != 0)
+        smi_build_fail(builder, SM_ERROR_SHAPE, "the learning rate is %s; expected rank 0",
+                       smi_type_name(smi_node_type(step->rate)).text);
+    if (taken > 0 && optimizer->rule->counts_steps)
+        count_step(step, taken == optimizer->parameter_count);
+    for (size_t index = 0; index < optimizer->parameter_count && builder->status == SM_OK; index++)
+        if (step->gradients[index])
+            update_parameter(step, index);
+    if (builder->status == SM_OK)
+        smi_call_assign(&step->call, step->change_count, step->targets, step->values);
+}
+
+sm_status sm_optimizer_step(sm_optimizer *optimizer, size_t count, const sm_tensor *gradients,
+                            sm_tensor learning_rate) {
+    stepping step = {.optimizer = optimizer};
+    smi_builder *builder = smi_call_begin(&step.call, "optimizer_step");
+    builder->no_gradient = true;
+    if (!optimizer || !gradients) {
+        smi_build_fail(builder, SM_ERROR_ARGUMENT, "optimizer or gradients is NULL");
+        return smi_call_end(&step.call);
+    }
+    if (count != optimizer->parameter_count)
+        smi_build_fail(builder, SM_ERROR_ARGUMENT, "got %zu gradients for %zu parameters", count,
+                       optimizer->parameter_count);
+    size_t total = smi_optimizer_tensor_count(optimizer);
+    step.parameters = smi_build_allocate(builder, 2 * total + count, sizeof *step.parameters);
+    step.targets = smi_build_allocate(builder, total, sizeof *step.targets);
+    if (step.parameters && step.targets &&
+        smi_call_operands(&step.call, total, optimizer->tensors, step.parameters)) {
+        step.state = step.parameters + count;
+        step.values = step.parameters + total;
+        step.gradients = step.values + total;
+        take_step(&step, gradients, learning_rate);
+    }
+    smi_free(step.parameters);
+    smi_free(step.targets);
+    return smi_call_end(&step.call);
+}
+
+/* ---- The gradient, clipping and the step at once ---- */
+
+typedef struct {
+    size_t count;
+    size_t *places;
+    sm_tensor *parameters, *gradients;
+} watched_parameters;
+
+static sm_status list_watched(const sm_optimizer *optimizer, watched_parameters *watched) {
+    smi_call call;
+    smi_builder *builder = smi_call_begin(&call, "optimizer_minimize");
+    size_t count = optimizer->parameter_count;
+    watched->places = smi_build_allocate(builder, count, sizeof *watched->places);
+    watched->parameters = smi_build_allocate(builder, count, sizeof(sm_tensor));
+    watched->gradients = smi_build_allocate(builder, count, sizeof(sm_tensor));
+    for (size_t index = 0; index < count && builder->status == SM_OK; index++) {
+        const smi_handle *handle = smi_call_handle(&call, optimizer->tensors[index]);
+        if (handle && handle->watched) {
+            watched->places[watched->count] = index;
+            watched->parameters[watched->count++] = optimizer->tensors[index];
+        }
+    }
+    return smi_call_end(&call);
+}
+
+static sm_status require_a_gradient(const watched_parameters *watched) {
+    smi_call call;
+    smi_builder *builder = smi_call_begin(&call, "optimizer_minimize");
+    for (size_t index = 0; index < watched->count; index++) {
+        smi_node *gradient = smi_call_operand(&call, watched->gradients[index]);
+        if (!gradient || !smi_is_unreached(gradient))
+            return smi_call_end(&call);
+    }
+    smi_build_fail(builder, SM_ERROR_GRADIENT,
+                   "the loss reaches no parameter (%zu are watched); trace it from the "
+                   "optimizer's own parameters, with no stop_gradient or host value between",
+                   watched->count);
+    return smi_call_end(&call);
+}
+
+static sm_status minimize(sm_optimizer *optimizer, watched_parameters *watched, sm_tensor loss,
+                          sm_tensor learning_rate, double max_norm) {
+    SMI_TRY(list_watched(optimizer, watched));
+    SMI_TRY(sm_grad(loss, watched->count, watched->parameters, watched->gradients));
+    SMI_TRY(require_a_gradient(watched));
+    /* A failure comes out of the step, since it leaves error tensors. */
+    if (max_norm != INFINITY)
+        sm_clip_grad_norm(watched->count, watched->gradients, max_norm);
+    /* From the last, so that each gradient moves to a place that is free already. */
+    for (size_t index = watched->count; index-- > 0;) {
+        sm_tensor gradient = watched->gradients[index];
+        watched->gradients[index] = SM_NO_TENSOR;
+        watched->gradients[watched->places[index]] = gradient;
+    }
+    return sm_optimizer_step(optimizer, optimizer->parameter_count, watched->gradients,
+                             learning_rate);
+}
+
+sm_status sm_optimizer_minimize(sm_optimizer *optimizer, sm_tensor loss, sm_tensor learning_rate,
+                                double max_norm) {
+    if (!optimizer)
+        return smi_report("optimizer_minimize", smi_fail(SM_ERROR_ARGUMENT, "optimizer is NULL"));
+    watched_parameters watched = {0};
+    sm_lifetime_begin();
+    sm_status status = minimize(optimizer, &watched, loss, learning_rate, max_norm);
+    sm_lifetime_end(0, NULL);
+    smi_free(watched.places);
+    smi_free(watched.parameters);
+    smi_free(watched.gradients);
+    return status;
+}
