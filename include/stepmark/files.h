@@ -4,7 +4,8 @@
  * sm_read does. It is atomic: `path` holds either the old file or the whole new one, even after a
  * crash. A load copies, so the file may be replaced at once. A failure names the file and the
  * cause: SM_ERROR_IO, SM_ERROR_FORMAT, SM_ERROR_LIMIT, or SM_ERROR_UNSUPPORTED for a dtype that
- * Stepmark or the format lacks.
+ * Stepmark or the format lacks. After SM_ERROR_IO, errno says why. A save refuses a path with the
+ * suffix of another format, such as ".npz" or ".pt", with SM_ERROR_ARGUMENT.
  *
  * A save is a read, so it also reports a failed run, or SM_ERROR_INDEX, that the device has not yet
  * reported, whichever tensors that touched. It then leaves the old file, and can be made again.
@@ -51,10 +52,14 @@ SM_API const char *sm_safetensors_key(const sm_safetensors *file, size_t index);
 /* The metadata under this key, or NULL if there is none, which is no error. */
 SM_API const char *sm_safetensors_metadata(const sm_safetensors *file, const char *key);
 
+/* The bytes in that metadata, or 0. It is more than strlen says if the text holds U+0000. */
+SM_API size_t sm_safetensors_metadata_length(const sm_safetensors *file, const char *key);
+
 /* Saves one tensor. NumPy has no SM_BF16: convert it first, or use safetensors. */
 SM_API sm_status sm_npy_save(const char *path, sm_tensor tensor);
 
-/* Loads an array of format version 1 to 3, in either byte order, and in C or Fortran order. */
+/* Loads a file's first array: of version 1 to 3, in either byte order, and in C or Fortran order.
+ */
 SM_API sm_tensor sm_npy_load(sm_device *device, const char *path);
 
 SM_END_DECLARATIONS

@@ -40,7 +40,6 @@ static PyObject *logged_values(const sm_profile *profile, sm_device *device) {
       STATUS(sm_profile_begin(OPTIONS(sm_profile_options, U(0), B(1) ? S(2) : NULL))))             \
     X(profile_end, "", stop_profile())                                                             \
     X(profile_summary, "f", TEXT(sm_profile_summary(P(0), &call.text)))                            \
-    X(profile_save, "fp", STATUS(BLOCKING(sm_profile_save(P(0), S(1)))))                           \
     X(profile_dropped, "f", PyLong_FromUnsignedLongLong(sm_profile_dropped(P(0))))                 \
     X(profile_values, "fv", logged_values(P(0), P(1)))                                             \
     X(set_step_name, "vs", STATUS(sm_set_step_name(P(0), *S(1) ? S(1) : NULL)))                    \

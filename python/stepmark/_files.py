@@ -15,11 +15,18 @@ Path = str | os.PathLike[str]
 _NPY_MAGIC = b"\x93NUMPY"
 
 
+def _is_npy(path: Path) -> bool:
+    if os.fsdecode(path).endswith(".npy"):
+        return True
+    if not os.path.isfile(path):  # opening a pipe would wait, and the library says what is wrong
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
+
+
 def load_with_metadata(path: Path, *, device: DeviceLike = None) -> tuple[Any, dict[str, str]]:
     """As `load`, and the file's metadata."""
-    with open(path, "rb") as file:
-        is_npy = file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
-    if is_npy or os.fsdecode(path).endswith(".npy"):
+    if _is_npy(path):
         return _core.npy_load(handle_of(device), path), {}
     tensors, metadata = _core.safetensors_load(handle_of(device), path)
     return dict(tensors), dict(metadata)
@@ -33,7 +40,10 @@ def load(path: Path, *, device: DeviceLike = None) -> Any:
 def save(
     path: Path, tensors: Tensor | Mapping[str, Tensor], *, metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Saves a tensor as .npy, or a dict as safetensors. The file is replaced atomically."""
+    """Saves a tensor as .npy, or a dict as safetensors. The file is replaced atomically.
+
+    The suffix of another format, such as .npz or .pt, is refused.
+    """
     name = os.fsdecode(path)
     if isinstance(tensors, Mapping):
         if name.endswith(".npy"):

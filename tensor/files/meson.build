@@ -1,5 +1,5 @@
 sources += files(
-  'json.c',
+  'format.c',
   'message.c',
   'npy.c',
   'npy_header.c',

@@ -1,6 +1,7 @@
 /* NumPy's .npy files: a magic string, a version, the header's length, the header, the elements. */
 #include "base/limits.h"
 #include "tensor/call.h"
+#include "tensor/files/format.h"
 #include "tensor/files/message.h"
 #include "tensor/files/npy_header.h"
 #include "tensor/files/reader.h"
@@ -25,8 +26,7 @@ static sm_status read_preamble(const smi_reader *reader, uint64_t *offset, uint3
     size_t present = SMI_MIN(reader->size, sizeof start);
     SMI_TRY(smi_reader_read(reader, 0, start, present));
     if (memcmp(start, MAGIC, SMI_MIN(present, MAGIC_BYTES)) != 0)
-        return smi_fail(SM_ERROR_FORMAT, "not a .npy file%s",
-                        memcmp(start, "PK", 2) == 0 ? ", but a zip archive such as .npz" : "");
+        return smi_format_fail(SMI_FORMAT_NPY, reader);
     SMI_TRY(smi_reader_require(reader, 0, sizeof start, "the signature"));
     int major = start[MAGIC_BYTES], minor = start[MAGIC_BYTES + 1];
     if (major < 1 || major > 3 || minor != 0)
@@ -68,7 +68,8 @@ static sm_status load_as_stored(const smi_reader *reader, sm_device *device, boo
     for (int axis = 0; axis < header.rank; axis++)
         dims[axis] = header.dims[header.fortran_order ? header.rank - 1 - axis : axis];
     smi_type type = {header.dtype, header.rank, dims};
-    SMI_TRY(smi_reader_require_rest(reader, offset, smi_type_bytes(type)));
+    /* More may follow, as when numpy.save was called twice on one open file. */
+    SMI_TRY(smi_reader_require(reader, offset, smi_type_bytes(type), "the data"));
     *is_reversed = header.fortran_order && header.rank > 1;
     return smi_reader_load(reader, offset, header.big_endian, device, type, tensor);
 }
@@ -88,8 +89,11 @@ sm_tensor sm_npy_load(sm_device *device, const char *path) {
     smi_file_blame(status, "", path);
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "npy_load");
-    if (!smi_build_try(builder, status))
-        return smi_call_return(&call, NULL);
+    if (!smi_build_try(builder, status)) {
+        sm_tensor error = smi_call_return(&call, NULL);
+        smi_file_set_errno(status);
+        return error;
+    }
     smi_node *node = smi_call_operand(&call, stored);
     int64_t axes[SM_MAX_RANK] = {0};
     for (int axis = 0; node && axis < node->rank; axis++)
@@ -122,7 +126,7 @@ static sm_status write_header(smi_writer *writer, smi_type type) {
 static sm_status write_array(smi_writer *writer, const char *path, sm_tensor tensor) {
     int64_t dims[SM_MAX_RANK];
     smi_type type;
-    SMI_TRY(smi_writer_open(writer, path));
+    SMI_TRY(smi_writer_open(writer, SMI_FORMAT_NPY, path));
     SMI_TRY(smi_writer_describe(tensor, dims, &type));
     SMI_TRY(write_header(writer, type));
     return smi_writer_write_tensor(writer, tensor, smi_type_bytes(type));
@@ -131,5 +135,5 @@ static sm_status write_array(smi_writer *writer, const char *path, sm_tensor ten
 sm_status sm_npy_save(const char *path, sm_tensor tensor) {
     smi_writer writer;
     sm_status status = smi_writer_finish(&writer, write_array(&writer, path, tensor));
-    return smi_report("npy_save", smi_file_blame(status, "", path));
+    return smi_file_report("npy_save", path, status);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 static sm_status write_profile(smi_writer *writer, const char *path, const sm_profile *profile) {
-    SMI_TRY(smi_writer_open(writer, path));
+    SMI_TRY(smi_writer_open(writer, SMI_FORMAT_JSON, path));
     if (!profile)
         return smi_fail(SM_ERROR_ARGUMENT, "the profile is NULL");
     char *json;
@@ -19,5 +19,5 @@ static sm_status write_profile(smi_writer *writer, const char *path, const sm_pr
 sm_status sm_profile_save(const sm_profile *profile, const char *path) {
     smi_writer writer;
     sm_status status = smi_writer_finish(&writer, write_profile(&writer, path, profile));
-    return smi_report("profile_save", smi_file_blame(status, "", path));
+    return smi_file_report("profile_save", path, status);
 }

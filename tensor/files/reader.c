@@ -18,14 +18,12 @@ sm_status smi_reader_open(smi_reader *reader, const char *path) {
     if (reader->descriptor < 0)
         return smi_file_fail_errno("open the file");
     struct stat facts;
-    sm_status status = SM_OK;
-    if (fstat(reader->descriptor, &facts) != 0)
-        status = smi_file_fail_errno("examine the file");
-    else if (!S_ISREG(facts.st_mode))
-        status = smi_fail(SM_ERROR_IO, "not a regular file");
-    else
+    sm_status status = fstat(reader->descriptor, &facts) == 0
+                           ? smi_file_require_regular(facts.st_mode)
+                           : smi_file_fail_errno("examine the file");
+    if (status == SM_OK)
         reader->size = (uint64_t)facts.st_size;
-    if (status != SM_OK)
+    else
         smi_reader_close(reader);
     return status;
 }
@@ -45,21 +43,12 @@ sm_status smi_reader_require(const smi_reader *reader, uint64_t offset, uint64_t
     return SM_OK;
 }
 
-sm_status smi_reader_require_rest(const smi_reader *reader, uint64_t offset, uint64_t bytes) {
-    SMI_TRY(smi_reader_require(reader, offset, bytes, "the data"));
-    if (offset + bytes < reader->size)
-        return smi_fail(SM_ERROR_FORMAT,
-                        "%" PRIu64 " bytes follow the data that the header describes",
-                        reader->size - offset - bytes);
-    return SM_OK;
-}
-
 sm_status smi_reader_read(const smi_reader *reader, uint64_t offset, void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         ssize_t count =
             pread(reader->descriptor, (char *)data + done, bytes - done, (off_t)(offset + done));
         if (count == 0)
-            return smi_fail(SM_ERROR_IO, "the file shrank while it was being read");
+            return smi_file_fail(EIO, "the file shrank while it was being read");
         if (count < 0 && errno != EINTR)
             return smi_file_fail_errno("read the file");
         done += (size_t)SMI_MAX(count, 0);

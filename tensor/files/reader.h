@@ -20,9 +20,6 @@ void smi_reader_close(smi_reader *reader);
 sm_status smi_reader_require(const smi_reader *reader, uint64_t offset, uint64_t bytes,
                              const char *what);
 
-/* Fails unless the tensors' data, `bytes` from `offset`, ends exactly where the file does. */
-sm_status smi_reader_require_rest(const smi_reader *reader, uint64_t offset, uint64_t bytes);
-
 sm_status smi_reader_read(const smi_reader *reader, uint64_t offset, void *data, size_t bytes);
 
 /* Makes a temporary of the elements from `offset` on. */

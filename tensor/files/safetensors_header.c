@@ -2,9 +2,9 @@
 #include "tensor/files/safetensors_header.h"
 
 #include "base/limits.h"
-#include "tensor/files/json.h"
 #include "tensor/files/message.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -20,9 +20,7 @@ sm_status smi_safetensors_check_length(uint64_t length) {
     return SM_OK;
 }
 
-/* Checks the limits, and finds the most bytes from the start of one value to that of the next. */
-static sm_status measure(const char *text, size_t length, size_t *longest_value) {
-    size_t value_start = 0;
+sm_status smi_safetensors_check_extent(const char *text, size_t length) {
     int values = 0, depth = 0;
     bool in_string = false;
     for (size_t at = 0; at < length; at++) {
@@ -34,11 +32,7 @@ static sm_status measure(const char *text, size_t length, size_t *longest_value)
         }
         bool opens = byte == '{' || byte == '[';
         depth += opens - (byte == '}' || byte == ']');
-        if (opens || byte == ',') {
-            values++;
-            *longest_value = SMI_MAX(*longest_value, at - value_start);
-            value_start = at;
-        }
+        values += opens || byte == ',';
         if (depth > SMI_MAX_SAFETENSORS_HEADER_DEPTH)
             return smi_fail(SM_ERROR_FORMAT, "the header nests more than %d deep",
                             SMI_MAX_SAFETENSORS_HEADER_DEPTH);
@@ -46,22 +40,27 @@ static sm_status measure(const char *text, size_t length, size_t *longest_value)
             return smi_fail(SM_ERROR_LIMIT, "the header has more than %d JSON values",
                             SMI_MAX_SAFETENSORS_HEADER_VALUES);
     }
-    *longest_value = SMI_MAX(*longest_value, length - value_start);
     return SM_OK;
 }
 
-sm_status smi_safetensors_check_extent(const char *text, size_t length) {
-    return measure(text, length, &(size_t){0});
-}
-
 sm_status smi_safetensors_parse(const char *text, size_t length, json_t **header) {
-    size_t longest_value = 0;
-    SMI_TRY(measure(text, length, &longest_value));
-    return smi_json_parse_object(text, length, longest_value, header);
+    SMI_TRY(smi_safetensors_check_extent(text, length));
+    json_error_t error;
+    errno = 0;
+    *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (errno == ENOMEM) /* which Jansson reports as bad syntax, or not at all */
+        return smi_fail_memory();
+    if (!*header)
+        return smi_fail(SM_ERROR_FORMAT, "the header is malformed at its byte %d: %s",
+                        error.position, smi_file_excerpt_of(error.text).text);
+    if (!json_is_object(*header))
+        return smi_fail(SM_ERROR_FORMAT, "the header is not a JSON object");
+    return SM_OK;
 }
 
-static sm_status parse_dtype(const char *name, sm_dtype *dtype) {
-    if (!name)
+static sm_status parse_dtype(const json_t *json, sm_dtype *dtype) {
+    const char *name = json_string_value(json);
+    if (!name || strlen(name) != json_string_length(json))
         return smi_fail(SM_ERROR_FORMAT, "expected \"dtype\" with a string");
     for (*dtype = SM_BOOL; *dtype <= SM_F64; (*dtype)++)
         if (strcmp(name, dtype_names[*dtype]) == 0)
@@ -82,7 +81,7 @@ static bool parse_numbers(const json_t *list, int64_t *numbers) {
 }
 
 sm_status smi_safetensors_entry_from_json(const json_t *json, smi_safetensors_entry *entry) {
-    SMI_TRY(parse_dtype(json_string_value(json_object_get(json, "dtype")), &entry->dtype));
+    SMI_TRY(parse_dtype(json_object_get(json, "dtype"), &entry->dtype));
 
     const json_t *shape = json_object_get(json, "shape");
     if (json_array_size(shape) > SM_MAX_RANK)

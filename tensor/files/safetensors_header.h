@@ -29,7 +29,7 @@ sm_status smi_safetensors_check_length(uint64_t length);
  * time, the memory and the stack that Jansson will need for it. */
 sm_status smi_safetensors_check_extent(const char *text, size_t length);
 
-/* Gives a JSON object, for the caller to release. */
+/* Gives a JSON object. The caller releases `*header` even after a failure. */
 sm_status smi_safetensors_parse(const char *text, size_t length, json_t **header);
 
 /* Fills in all of an entry but its name and its tensor, and checks that the parts agree. */

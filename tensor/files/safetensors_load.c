@@ -1,6 +1,7 @@
 /* Loads a safetensors file: the header's length in 8 bytes, the header, and the tensors' data. All
  * of the header is checked before any tensor is allocated. */
 #include "tensor/call.h"
+#include "tensor/files/format.h"
 #include "tensor/files/message.h"
 #include "tensor/files/reader.h"
 #include "tensor/files/safetensors_header.h"
@@ -42,7 +43,7 @@ static sm_status read_header(const smi_reader *reader, json_t **header, uint64_t
     SMI_TRY(smi_reader_read(reader, sizeof length, &first, reader->size > sizeof length));
     /* Any file starts with some length, which for another kind of file is no use in a message. */
     if (length > reader->size && first != '{')
-        return smi_fail(SM_ERROR_FORMAT, "not a safetensors file");
+        return smi_format_fail(SMI_FORMAT_SAFETENSORS, reader);
     SMI_TRY(smi_safetensors_check_length(length));
     SMI_TRY(smi_reader_require(reader, sizeof length, length, "the header"));
 
@@ -105,7 +106,12 @@ static sm_status check_ranges(const sm_safetensors *file, const smi_reader *read
         }
         end = entry->end;
     }
-    return smi_reader_require_rest(reader, data, end);
+    SMI_TRY(smi_reader_require(reader, data, end, "the data"));
+    if (data + end < reader->size)
+        return smi_fail(SM_ERROR_FORMAT,
+                        "%" PRIu64 " bytes follow the data that the header describes",
+                        reader->size - data - end);
+    return SM_OK;
 }
 
 static sm_status read_file(sm_safetensors *file, const smi_reader *reader) {
@@ -149,11 +155,11 @@ sm_status sm_safetensors_load(sm_device *device, const char *path, sm_safetensor
                           smi_fail(SM_ERROR_ARGUMENT, "the place for the result is NULL"));
     *file = smi_allocate_zeroed(1, sizeof **file);
     sm_status status = *file ? load(*file, device, path) : SM_ERROR_MEMORY;
-    if (smi_report("safetensors_load", smi_file_blame(status, "", path)) != SM_OK) {
+    if (status != SM_OK) {
         sm_safetensors_destroy(*file);
         *file = NULL;
     }
-    return status;
+    return smi_file_report("safetensors_load", path, status);
 }
 
 void sm_safetensors_destroy(sm_safetensors *file) {
@@ -198,9 +204,16 @@ const char *sm_safetensors_key(const sm_safetensors *file, size_t index) {
     return file && index < file->key_count ? file->keys[index] : NULL;
 }
 
-const char *sm_safetensors_metadata(const sm_safetensors *file, const char *key) {
+static const json_t *find_metadata(const sm_safetensors *file, const char *key) {
     if (!file || !key)
         return NULL;
-    return json_string_value(
-        json_object_get(json_object_get(file->header, SMI_SAFETENSORS_METADATA), key));
+    return json_object_get(json_object_get(file->header, SMI_SAFETENSORS_METADATA), key);
+}
+
+const char *sm_safetensors_metadata(const sm_safetensors *file, const char *key) {
+    return json_string_value(find_metadata(file, key));
+}
+
+size_t sm_safetensors_metadata_length(const sm_safetensors *file, const char *key) {
+    return json_string_length(find_metadata(file, key));
 }

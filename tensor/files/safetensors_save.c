@@ -127,7 +127,7 @@ static sm_status write_contents(smi_writer *writer, const contents *given, json_
 }
 
 static sm_status save(smi_writer *writer, const char *path, const contents *given) {
-    SMI_TRY(smi_writer_open(writer, path));
+    SMI_TRY(smi_writer_open(writer, SMI_FORMAT_SAFETENSORS, path));
     if (given->count > 0 && (!given->names || !given->tensors))
         return smi_fail(SM_ERROR_ARGUMENT, "the list of names or of tensors is NULL");
     if (given->metadata_count > 0 && (!given->keys || !given->values))
@@ -147,5 +147,5 @@ sm_status sm_safetensors_save(const char *path, size_t count, const char *const 
     contents given = {count, metadata_count, names, keys, values, tensors};
     smi_writer writer;
     sm_status status = smi_writer_finish(&writer, save(&writer, path, &given));
-    return smi_report("safetensors_save", smi_file_blame(status, "", path));
+    return smi_file_report("safetensors_save", path, status);
 }

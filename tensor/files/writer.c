@@ -92,17 +92,17 @@ static void inherit_access(int descriptor, const struct stat *old) {
     fchmod(descriptor, old->st_mode & (same_group ? 0777 : 0707));
 }
 
-sm_status smi_writer_open(smi_writer *writer, const char *path) {
+sm_status smi_writer_open(smi_writer *writer, smi_file_format format, const char *path) {
     *writer = (smi_writer){.folder = AT_FDCWD, .descriptor = -1};
     if (!path)
         return smi_fail(SM_ERROR_ARGUMENT, "the path is NULL");
+    SMI_TRY(smi_format_check_suffix(format, path));
     SMI_TRY(find_target(writer, path));
     struct stat old;
     if (fstatat(writer->folder, writer->name, &old, 0) != 0)
         return errno == ENOENT ? create_draft(writer, 0666)
                                : smi_file_fail_errno("examine the file");
-    if (!S_ISREG(old.st_mode))
-        return smi_fail(SM_ERROR_IO, "not a regular file");
+    SMI_TRY(smi_file_require_regular(old.st_mode));
     /* A rename asks only the folder, but a file that was made read-only is meant to stay. */
     if (faccessat(writer->folder, writer->name, W_OK, AT_EACCESS) != 0)
         return smi_file_fail_errno("replace the file");

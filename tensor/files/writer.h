@@ -4,6 +4,7 @@
 #define SMI_TENSOR_FILES_WRITER_H
 
 #include "ir/type.h"
+#include "tensor/files/format.h"
 
 #include <limits.h>
 
@@ -14,7 +15,7 @@ typedef struct {
 } smi_writer;
 
 /* Whether or not this fails, smi_writer_finish must follow. */
-sm_status smi_writer_open(smi_writer *writer, const char *path);
+sm_status smi_writer_open(smi_writer *writer, smi_file_format format, const char *path);
 
 sm_status smi_writer_write(smi_writer *writer, const void *data, size_t bytes);
 

@@ -56,6 +56,13 @@ Test(npy, loads_rank_zero_empty_arrays_and_other_writers_headers) {
     }
 }
 
+Test(npy, loads_the_first_array_of_a_file_that_has_more_after_it) {
+    write_npy(1, HEADER("'|u1'", "False", "(2,)"), BYTES("\1\2\x93NUMPY"));
+    FOR_EACH_DEVICE(device) {
+        EXPECT_VALUES(sm_npy_load(device, "a.npy"), 1, 2);
+    }
+}
+
 Test(npy, saves_the_bytes_that_the_format_prescribes) {
     FOR_EACH_DEVICE(device) {
         REQUIRE_OK(sm_npy_save("a.npy", sm_negative(TENSOR(device, SM_I16, SM_DIMS(2), 1, -2))));
@@ -101,7 +108,6 @@ Test(npy, refuses_a_bad_header_and_says_why) {
         {HEADER("'<i4'", "False", "(18446744073709551617,)"), SM_ERROR_LIMIT, "overflows"},
         {HEADER("'<i4'", "False", "(4294967296, 4294967296)"), SM_ERROR_LIMIT, "a.npy"},
         {HEADER("'<i4'", "False", "(1000000000000,)"), SM_ERROR_FORMAT, "cut short"},
-        {HEADER("'<i2'", "False", "(1,)"), SM_ERROR_FORMAT, "2 bytes follow"},
         {HEADER("'<i4'", "False", "(1,), 'shape': (1,)"), SM_ERROR_FORMAT, "repeated key"},
         {HEADER("'<i4'", "False", "(1,)") "x", SM_ERROR_FORMAT, "padding"},
         {"{'descr': '<i4', 'shape': (1,)}", SM_ERROR_FORMAT, "lacks the key \"fortran_order\""},

@@ -66,6 +66,18 @@ Test(safetensors, loads_metadata_padding_odd_offsets_and_any_name) {
     }
 }
 
+Test(safetensors, loads_metadata_that_holds_a_zero_character) {
+    write_file("{'__metadata__':{'k':'a\\u0000b'}}", BYTES(""));
+    sm_device *device = test_open("ref");
+    sm_safetensors *file;
+    REQUIRE_OK(sm_safetensors_load(device, PATH, &file));
+    cr_assert_eq(sm_safetensors_metadata_length(file, "k"), 3);
+    cr_expect_arr_eq(sm_safetensors_metadata(file, "k"), "a\0b", 4);
+    cr_expect_eq(sm_safetensors_metadata_length(file, "absent"), 0);
+    sm_safetensors_destroy(file);
+    test_close(device);
+}
+
 Test(safetensors, saves_aligned_data_after_a_padded_header) {
     FOR_EACH_DEVICE(device) {
         sm_tensor tensors[] = {TENSOR(device, SM_U8, SM_DIMS(1), 9),
@@ -152,6 +164,7 @@ Test(safetensors, refuses_a_bad_header_and_says_why) {
         {"{" ENTRY("a", "U8", "[4]", "[4,0]") "}", SM_ERROR_FORMAT, "data_offsets"},
         {"{" ENTRY("a", "U8", "[4]", "[0,4,4]") "}", SM_ERROR_FORMAT, "data_offsets"},
         {"{" ENTRY("\xff", "U8", "[4]", "[0,4]") "}", SM_ERROR_FORMAT, "malformed"},
+        {"{" ENTRY("a", "U8\\u0000", "[4]", "[0,4]") "}", SM_ERROR_FORMAT, "dtype"},
         {"{'a':1}", SM_ERROR_FORMAT, "dtype"},
         {"{'__metadata__':{'k':1}}", SM_ERROR_FORMAT, "metadata \"k\""},
         {"{'__metadata__':[]}", SM_ERROR_FORMAT, "metadata"},
@@ -165,7 +178,7 @@ Test(safetensors, refuses_a_bad_header_and_says_why) {
         expect_refused(device, cases[index].status, cases[index].cause);
     }
     test_file_write(PATH, BYTES("version https://git-lfs"));
-    expect_refused(device, SM_ERROR_FORMAT, "not a safetensors file");
+    expect_refused(device, SM_ERROR_FORMAT, "not a safetensors file, but a Git LFS pointer");
     test_close(device);
 }
 

@@ -3,6 +3,7 @@
 
 #include "tests/tensor/files/folder.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -55,6 +56,31 @@ Test(file_writer, refuses_what_is_no_file) {
     cr_expect_eq(test_folder_count(), 2);
 }
 
+Test(file_writer, refuses_the_suffix_of_another_format) {
+    sm_device *device = test_open("ref");
+    EXPECT_STATUS(save("x.npz"), SM_ERROR_ARGUMENT, "got the suffix .npz");
+    EXPECT_STATUS(save("x.PT"), SM_ERROR_ARGUMENT, "expected .safetensors");
+    EXPECT_STATUS(save("x.npy"), SM_ERROR_ARGUMENT, "another format's");
+    EXPECT_STATUS(sm_npy_save("x.npy.gz", sm_ones(device, SM_F32, SM_NO_DIMS)), SM_ERROR_ARGUMENT,
+                  "expected .npy");
+    cr_expect_eq(test_folder_count(), 0);
+    cr_assert_eq(mkdir("run.pt", 0700), 0);
+    REQUIRE_OK(save("run.pt/last"));
+    REQUIRE_OK(save("x.ckpt"));
+    test_close(device);
+}
+
+Test(file_writer, a_failed_save_or_load_leaves_its_cause_in_errno) {
+    sm_device *device = test_open("ref");
+    sm_safetensors *file;
+    cr_assert_eq(mkdir("inner", 0700), 0);
+    cr_expect(save("missing/file") == SM_ERROR_IO && errno == ENOENT);
+    cr_expect(save("inner") == SM_ERROR_IO && errno == EISDIR);
+    cr_expect(sm_safetensors_load(device, "missing", &file) == SM_ERROR_IO && errno == ENOENT);
+    cr_expect(sm_size(sm_npy_load(device, "inner")) < 0 && errno == EISDIR);
+    test_close(device);
+}
+
 static void expect_old_file(void) {
     char bytes[16];
     cr_assert_eq(test_file_read("file", bytes, sizeof bytes), 3);
@@ -79,7 +105,7 @@ Test(file_writer, keeps_the_old_file_when_killed) {
     pid_t child = fork();
     if (child == 0) {
         smi_writer writer;
-        if (smi_writer_open(&writer, "file") == SM_OK &&
+        if (smi_writer_open(&writer, SMI_FORMAT_NPY, "file") == SM_OK &&
             smi_writer_write(&writer, "new", 3) == SM_OK)
             raise(SIGKILL);
         _exit(1);
