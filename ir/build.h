@@ -129,6 +129,15 @@ smi_node *smi_update_slice(smi_builder *builder, smi_node *base, smi_node *updat
                            const int64_t *starts, const int64_t *steps);
 smi_node *smi_concatenate(smi_builder *builder, size_t count, smi_node *const *parts, int axis);
 
+/* `starts` has an integer of rank 0 for each of `axes`, and `lengths` is the window's shape. */
+smi_node *smi_dynamic_slice(smi_builder *builder, smi_node *x, smi_axes axes,
+                            smi_node *const *starts, const int64_t *lengths);
+smi_node *smi_dynamic_update_slice(smi_builder *builder, smi_node *base, smi_node *update,
+                                   smi_axes axes, smi_node *const *starts);
+
+/* The gather or the scatter that equals a node of one of those two ops. */
+smi_node *smi_decompose_window(smi_builder *builder, const smi_node *node);
+
 /* `indices` has a node for each of `axes`, as the op table describes them. */
 smi_node *smi_gather(smi_builder *builder, smi_node *source, smi_axes axes,
                      smi_node *const *indices);

@@ -216,6 +216,8 @@ void smi_decompose(smi_builder *builder, const smi_node *composite, smi_node **v
         *values = smi_constant_like(builder, composite, 0);
     else if (composite->op == SMI_OP_TOP_K)
         top_k(builder, composite, values);
+    else if (composite->op == SMI_OP_DYNAMIC_SLICE || composite->op == SMI_OP_DYNAMIC_UPDATE_SLICE)
+        *values = smi_decompose_window(builder, composite);
     else if (composite->op == SMI_OP_ATTENTION)
         *values = attention(builder, composite);
     else if (composite->op == SMI_OP_ATTENTION_GRADIENT)

@@ -2,6 +2,7 @@ sources += files(
   'alignment.c',
   'build.c',
   'build_structure.c',
+  'build_window.c',
   'decompose.c',
   'difference.c',
   'dtype.c',

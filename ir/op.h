@@ -134,6 +134,13 @@
     /* [axis, descending, k] to a tuple: the first k elements in argsort's order, and their i64    \
      * positions. */                                                                               \
     X(TOP_K, 92, "top_k", COMPOSITE, SMI_ANY_DTYPE)                                                \
+    /* (source, a start for each of the axes) [axes]: the window of `source` that has the result's \
+     * shape. A start is an integer of rank 0, and a negative one counts from the end. A window is \
+     * no longer than its axis. Elements that lie outside `source` read 0 and are reported. */     \
+    X(DYNAMIC_SLICE, 100, "dynamic_slice", MOVE, SMI_ANY_DTYPE)                                    \
+    /* (base, update, starts...) [axes]: `base` with the window of the update's shape replaced.    \
+     * Elements that lie outside `base` are skipped and reported. */                               \
+    X(DYNAMIC_UPDATE_SLICE, 101, "dynamic_update_slice", MOVE, SMI_ANY_DTYPE)                      \
     /* Its first operand, under an identity of its own for gradients. Never in a flat graph. */    \
     X(ALIAS, 127, "alias", TRACE_ONLY, SMI_ANY_DTYPE)
 

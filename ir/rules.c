@@ -182,6 +182,27 @@ static sm_status check_indexing(const smi_signature *use, size_t data_count) {
     return data_count == 1 ? SM_OK : expect_type("the result", use->result, indexed);
 }
 
+/* A dynamic slice or its update: `data_count` operands, and then the starts. */
+static sm_status check_window(const smi_signature *use, size_t data_count) {
+    int64_t axes = use->attribute_count == 1 ? use->attributes[0] : 0;
+    SMI_TRY(expect_counts(use, data_count + (size_t)__builtin_popcountll((uint64_t)axes), 1));
+    smi_type whole = use->operands[0];
+    smi_type part = data_count == 1 ? use->result : use->operands[1];
+    SMI_TRY(expect_axes(axes, whole));
+    SMI_TRY(expect_alike(whole, part, (smi_axes)axes));
+    for (int axis = 0; axis < whole.rank; axis++)
+        if (part.dims[axis] > whole.dims[axis])
+            return smi_fail(SM_ERROR_SHAPE,
+                            "a window of length %" PRId64 " does not fit axis %d of %s",
+                            part.dims[axis], axis, NAME(whole));
+    for (size_t i = data_count; i < use->operand_count; i++) {
+        smi_type start = use->operands[i];
+        SMI_TRY(smi_dtype_require(start.dtype, SMI_INTEGER));
+        SMI_TRY(expect_type("a start", start, (smi_type){start.dtype, 0, NULL}));
+    }
+    return data_count == 1 ? SM_OK : expect_type("the result", use->result, whole);
+}
+
 static sm_status check_reduce(const smi_signature *use) {
     SMI_TRY(expect_counts(use, 1, 1));
     smi_type x = use->operands[0];
@@ -384,6 +405,8 @@ sm_status smi_rules_check(const smi_signature *use) {
         SMI_TRY(expect_counts(use, 2, 2 * use->result.rank));
         SMI_TRY(expect_type("the result", use->result, use->operands[0]));
         return check_region(use->operands[0], use->operands[1], use->attributes);
+    case SMI_OP_DYNAMIC_SLICE: return check_window(use, 1);
+    case SMI_OP_DYNAMIC_UPDATE_SLICE: return check_window(use, 2);
     case SMI_OP_CONCATENATE: return check_concatenate(use);
     case SMI_OP_GATHER: return check_indexing(use, 1);
     case SMI_OP_SCATTER:

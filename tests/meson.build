@@ -43,6 +43,7 @@ test_sources = files(
   'lower/ref/backend_test.c',
   'lower/ref/element_test.c',
   'lower/compiler/simplify_test.c',
+  'lower/compiler/window_test.c',
   'properties/attributes_test.c',
   'properties/graphs_test.c',
   'properties/operands.c',

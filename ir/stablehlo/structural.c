@@ -66,8 +66,7 @@ static value turn(smi_hlo *out, value x, const region *where) {
     return along(out, "reverse", x, x, "dimensions", where->reversed_count, where->reversed);
 }
 
-static value slice(smi_hlo *out, const smi_graph_node *node, value x, value type) {
-    region where = region_of(node, type);
+static value slice(smi_hlo *out, region where, value x, value type) {
     smi_hlo_op op = smi_hlo_begin(out, "slice", 1, &x, 1, &type);
     smi_hlo_array(out, &op, "start_indices", x.rank, where.starts);
     smi_hlo_array(out, &op, "limit_indices", x.rank, where.limits);
@@ -106,6 +105,54 @@ static value update_slice(smi_hlo *out, const smi_graph_node *node, value base, 
         operands[2 + axis] =
             smi_hlo_constant(out, smi_hlo_scalar_type(SM_I64), (uint64_t)where.starts[axis]);
     return smi_hlo_plain(out, "dynamic_update_slice", 2 + (size_t)base.rank, operands, base);
+}
+
+/* StableHLO clamps a window into its operand. So the operand gets a window's length of zeros at
+ * both ends of each axis that the window moves along, and then only a window that is wholly outside
+ * is clamped. `operands` receives the start on every axis of the padded array. */
+static value pad_for_window(smi_hlo *out, smi_axes axes, value whole, value window,
+                            const value *starts, region *inner, value *operands) {
+    value padded = whole;
+    *inner = (region){.is_dense = true};
+    for (int axis = 0; axis < whole.rank; axis++) {
+        int64_t margin = smi_axes_has(axes, axis) ? window.dims[axis] : 0;
+        double length = (double)whole.dims[axis];
+        inner->starts[axis] = margin;
+        inner->limits[axis] = margin + whole.dims[axis];
+        inner->steps[axis] = 1;
+        padded.dims[axis] += 2 * margin;
+        if (!smi_axes_has(axes, axis)) {
+            operands[axis] = smi_hlo_constant(out, smi_hlo_scalar_type(SM_I64), 0);
+            continue;
+        }
+        value start = *starts++;
+        start = smi_hlo_convert(out, start, start.dtype == SM_U64 ? SM_U64 : SM_I64);
+        start = smi_hlo_convert(out, smi_hlo_with(out, "minimum", start, length), SM_I64);
+        value is_negative = smi_hlo_test(out, start, "LT", 0);
+        start = smi_hlo_select(out, is_negative, smi_hlo_with(out, "add", start, length), start);
+        operands[axis] = smi_hlo_with(out, "add", start, (double)margin);
+    }
+    return spread(out, whole, inner, padded);
+}
+
+static value dynamic_slice(smi_hlo *out, smi_axes axes, const value *given, value type) {
+    region inner;
+    value operands[1 + SM_MAX_RANK];
+    operands[0] = pad_for_window(out, axes, given[0], type, given + 1, &inner, operands + 1);
+    smi_hlo_op op = smi_hlo_begin(out, "dynamic_slice", 1 + (size_t)type.rank, operands, 1, &type);
+    smi_hlo_array(out, &op, "slice_sizes", type.rank, type.dims);
+    return smi_hlo_end(out, &op);
+}
+
+static value dynamic_update_slice(smi_hlo *out, smi_axes axes, const value *given) {
+    value base = given[0], operands[2 + SM_MAX_RANK] = {[1] = given[1]};
+    if (size_of(given[1]) == 0)
+        return base;
+    region inner;
+    operands[0] = pad_for_window(out, axes, base, given[1], given + 2, &inner, operands + 2);
+    value updated =
+        smi_hlo_plain(out, "dynamic_update_slice", 2 + (size_t)base.rank, operands, operands[0]);
+    return slice(out, inner, updated, base);
 }
 
 static value concatenate(smi_hlo *out, const smi_graph_node *node, const value *parts, value type) {
@@ -306,8 +353,11 @@ smi_hlo_value smi_hlo_structural(smi_hlo *out, const smi_graph_node *node,
                      in_order);
     case SMI_OP_TRANSPOSE:
         return along(out, "transpose", operands[0], type, "permutation", type.rank, attributes);
-    case SMI_OP_SLICE: return slice(out, node, operands[0], type);
+    case SMI_OP_SLICE: return slice(out, region_of(node, type), operands[0], type);
     case SMI_OP_UPDATE_SLICE: return update_slice(out, node, operands[0], operands[1]);
+    case SMI_OP_DYNAMIC_SLICE: return dynamic_slice(out, (smi_axes)attributes[0], operands, type);
+    case SMI_OP_DYNAMIC_UPDATE_SLICE:
+        return dynamic_update_slice(out, (smi_axes)attributes[0], operands);
     case SMI_OP_CONCATENATE: return concatenate(out, node, operands, type);
     case SMI_OP_GATHER: return gather(out, (smi_axes)attributes[0], operands, type);
     case SMI_OP_SCATTER:

@@ -22,7 +22,7 @@
 #define SMI_LOWER_COMPILER_LOOP_H
 
 #include "ir/op.h"
-#include "ir/type.h"
+#include "lower/compiler/window.h"
 
 /* Above SM_MAX_RANK, since a reshape between two views can split an axis. */
 enum { SMI_LOOP_MAX_RANK = 12 };
@@ -59,6 +59,7 @@ typedef struct {
     uint32_t operands[3];
     uint32_t argument;
     uint32_t access; /* an index into the loop's accesses */
+    uint32_t window; /* of a load or a store, the window that `access` counts in, if any */
     uint64_t bits;
     smi_axes varies; /* the axes along which the value, or a store's place, can change */
     uint32_t stage;  /* the most reductions on any path to it, itself included */

@@ -15,6 +15,7 @@ sources += files(
   'fusion/fuse.c',
   'fusion/groups.c',
   'fusion/traits.c',
+  'fusion/views.c',
   'host_kernel.c',
   'passes/fold.c',
   'passes/index_table.c',

@@ -54,6 +54,7 @@ void smi_command_free(smi_command *command) {
     smi_free(command->kernel.loop.instructions);
     smi_free(command->kernel.loop.accesses);
     smi_free(command->kernel.operands);
+    smi_free(command->kernel.windows);
     smi_free(command->arguments);
     smi_free(command->dependencies);
 }

@@ -24,6 +24,7 @@ typedef struct {
     int64_t dims[SM_MAX_RANK];
     int64_t strides[SM_MAX_RANK];
     int64_t offset;
+    uint32_t window; /* the window that `offset` counts in, if any */
 } smi_strided;
 
 typedef enum {
@@ -58,6 +59,8 @@ typedef struct {
      * follow the operands, in the same allocation. */
     int result_count;
     smi_strided *results;
+    uint32_t window_count;
+    smi_window *windows;
 } smi_kernel;
 
 static inline sm_effect smi_kernel_effect(const smi_kernel *kernel) {

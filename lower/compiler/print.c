@@ -27,11 +27,42 @@ static void print_strides(smi_text *text, int rank, const int64_t *strides, int6
         smi_text_format(text, "+%" PRId64, offset);
 }
 
+/* The buffer that an access counts in, or else the window. */
+static void print_base(smi_text *text, const smi_plan *plan, const smi_command *command,
+                       uint32_t argument, uint32_t window) {
+    if (window == SMI_NO_WINDOW)
+        print_slot(text, plan, command->arguments[argument].slot);
+    else
+        smi_text_format(text, " window%u", window);
+}
+
+/* Such as "window1 = in0+4 + scalar0*16". */
+static void print_window(smi_text *text, const smi_plan *plan, const smi_command *command,
+                         uint32_t number) {
+    const smi_window *window = &command->kernel.windows[number - 1];
+    smi_text_format(text, "  window%u =", number);
+    print_slot(text, plan, command->arguments[window->argument].slot);
+    if (window->offset)
+        smi_text_format(text, "+%" PRId64, window->offset);
+    for (int i = 0; i < window->start_count; i++) {
+        const smi_window_start *start = &window->starts[i];
+        smi_text_append(text, " +");
+        if (start->is_scalar) {
+            smi_text_format(text, " scalar%u", start->number);
+        } else {
+            print_slot(text, plan, command->arguments[start->number].slot);
+            print_list(text, 1, &start->element, 0);
+        }
+        smi_text_format(text, "*%" PRId64, start->stride);
+    }
+    smi_text_append(text, "\n");
+}
+
 static void print_strided(smi_text *text, const smi_plan *plan, const smi_command *command,
                           const char *role, const smi_strided *view) {
     smi_text_format(text, "  %s %s", role,
                     smi_type_name((smi_type){view->dtype, view->rank, view->dims}).text);
-    print_slot(text, plan, command->arguments[view->argument].slot);
+    print_base(text, plan, command, view->argument, view->window);
     print_strides(text, view->rank, view->strides, view->offset);
     smi_text_append(text, "\n");
 }
@@ -62,7 +93,7 @@ static void print_instruction(smi_text *text, const smi_plan *plan, const smi_co
         smi_text_format(text, " %%%u", own->operands[i]);
     if (smi_instruction_has_access(own)) {
         if (own->kind != SMI_LOOP_INDEX)
-            print_slot(text, plan, command->arguments[own->argument].slot);
+            print_base(text, plan, command, own->argument, own->window);
         const smi_access *access = &loop->accesses[own->access];
         print_strides(text, loop->rank, access->strides, access->offset);
     }
@@ -98,6 +129,8 @@ void smi_plan_print(smi_text *text, const smi_plan *plan) {
         const smi_kernel *kernel = &command->kernel;
         smi_text_format(text, "#%u ", number);
         print_heading(text, plan, command);
+        for (uint32_t window = 1; window <= kernel->window_count; window++)
+            print_window(text, plan, command, window);
         for (int i = 0; i < kernel->operand_count; i++)
             print_strided(text, plan, command, "operand", &kernel->operands[i]);
         for (int i = 0; kernel->kind == SMI_KERNEL_OPAQUE && i < kernel->result_count; i++)

@@ -3,7 +3,7 @@
 #include "lower/backend/custom.h"
 #include "lower/compiler/binder.h"
 #include "lower/cpu/native/site.h"
-#include "lower/cpu/routine.h"
+#include "lower/cpu/windows.h"
 
 #include <fenv.h>
 #include <stdio.h>
@@ -84,11 +84,15 @@ static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
     return by_op[kernel->op](kernel, target, routine);
 }
 
+static size_t address_count(const smi_command *command) {
+    return (size_t)command->argument_count + command->kernel.window_count;
+}
+
 static sm_status prepare_commands(cpu_program *self, const smi_cpu_target *target) {
     const smi_plan *plan = self->plan;
     size_t argument_count = 0;
     for (uint32_t index = 0; index < plan->command_count; index++)
-        argument_count += plan->commands[index].argument_count;
+        argument_count += address_count(&plan->commands[index]);
     self->commands = smi_allocate_zeroed(plan->command_count, sizeof *self->commands);
     self->arguments = smi_allocate_zeroed(argument_count, sizeof *self->arguments);
     if (!self->commands || !self->arguments)
@@ -96,9 +100,10 @@ static sm_status prepare_commands(cpu_program *self, const smi_cpu_target *targe
     void **arguments = self->arguments;
     for (uint32_t index = 0; index < plan->command_count; index++) {
         smi_cpu_routine routine = {0};
+        smi_cpu_number_windows(&plan->commands[index]);
         SMI_TRY(prepare(&plan->commands[index].kernel, target, &routine));
         self->commands[index] = (cpu_command){routine, arguments};
-        arguments += plan->commands[index].argument_count;
+        arguments += address_count(&plan->commands[index]);
         self->scratch_bytes = SMI_MAX(self->scratch_bytes, routine.scratch_bytes);
         if (routine.site && !smi_vector_push(&self->native.sites, routine.site))
             return SM_ERROR_MEMORY;
@@ -216,9 +221,13 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
             continue;
         }
         frame.arguments = command->arguments;
-        sm_event event = smi_tracer_begin_kernel(execution->tracer,
-                                                 self->plan->commands[index].kernel_number, index);
-        command->routine.run(command->routine.state, &frame);
+        const smi_command *planned = &self->plan->commands[index];
+        sm_event event = smi_tracer_begin_kernel(execution->tracer, planned->kernel_number, index);
+        if (planned->kernel.window_count == 0)
+            command->routine.run(command->routine.state, &frame);
+        else
+            execution->status =
+                smi_cpu_run_with_windows(planned, &command->routine, &frame, command->arguments);
         sm_tracer_end(execution->tracer, event);
     }
     fesetenv(&previous);

@@ -35,6 +35,7 @@ sources += files(
   'tile/prefetch.c',
   'tile/walk.c',
   'tile/worker.c',
+  'windows.c',
 )
 
 # Generated kernels begin with the library's own vector math, and so give its bits.

@@ -24,6 +24,7 @@ sources += files(
   'runtime/pipelines.c',
   'runtime/probe.c',
   'runtime/timing.c',
+  'spirv/array.c',
   'spirv/convert.c',
   'spirv/elementwise.c',
   'spirv/exact.c',

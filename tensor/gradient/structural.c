@@ -60,6 +60,17 @@ static void update_slice_rule(const smi_backward *backward, const smi_node *upda
     SMI_PASS(backward, 1, smi_slice(builder, gradient, starts, steps, smi_node_dims(update)));
 }
 
+static void dynamic_update_slice_rule(const smi_backward *backward, const smi_node *update) {
+    smi_builder *builder = backward->builder;
+    smi_node *gradient = backward->gradient, *const *starts = smi_node_operands(backward->node) + 2;
+    smi_axes axes = axes_of(backward->node);
+    SMI_PASS(
+        backward, 0,
+        smi_dynamic_update_slice(builder, gradient, zeros_like(builder, update), axes, starts));
+    SMI_PASS(backward, 1,
+             smi_dynamic_slice(builder, gradient, axes, starts, smi_node_dims(update)));
+}
+
 static void concatenate_rule(const smi_backward *backward) {
     int axis = (int)smi_node_attributes(backward->node)[0];
     int64_t start = 0;
@@ -256,6 +267,12 @@ void smi_backward_primitive(const smi_backward *backward) {
         break;
     case SMI_OP_SLICE: slice_rule(backward, x); break;
     case SMI_OP_UPDATE_SLICE: update_slice_rule(backward, operand[1]); break;
+    case SMI_OP_DYNAMIC_SLICE:
+        SMI_PASS(backward, 0,
+                 smi_dynamic_update_slice(builder, zeros_like(builder, x), gradient, axes_of(y),
+                                          operand + 1));
+        break;
+    case SMI_OP_DYNAMIC_UPDATE_SLICE: dynamic_update_slice_rule(backward, operand[1]); break;
     case SMI_OP_CONCATENATE: concatenate_rule(backward); break;
     case SMI_OP_GATHER:
         SMI_PASS(backward, 0,

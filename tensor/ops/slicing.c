@@ -93,10 +93,9 @@ sm_tensor sm_flip(sm_tensor x, sm_dims axes) {
                            smi_slice(builder, node, part.starts, part.steps, part.shape.dims));
 }
 
-/* A window as a gather or a scatter sees it: start + coordinate, on its own axes alone. */
 typedef struct {
     smi_shape shape;
-    smi_node *indices[SM_MAX_RANK]; /* in the order of the axes */
+    smi_node *starts[SM_MAX_RANK]; /* in the order of the axes */
 } window;
 
 static bool place_window(smi_call *call, const smi_node *x, const smi_axis_list *list,
@@ -114,15 +113,14 @@ static bool place_window(smi_call *call, const smi_node *x, const smi_axis_list 
         if (smi_node_size(nodes[i]) != 1)
             smi_build_fail(builder, SM_ERROR_SHAPE, "a start is %s; expected one element",
                            SMI_TYPE_OF(nodes[i]));
+        if (!smi_dtype_in(nodes[i]->dtype, SMI_INTEGER))
+            smi_build_fail(builder, SM_ERROR_DTYPE, "a start is %s; expected an integer",
+                           SMI_TYPE_OF(nodes[i]));
         place->shape.dims[list->axes[i]] = lengths[i];
     }
-    for (int i = 0; i < list->count && builder->status == SM_OK; i++) {
-        int axis = list->axes[i];
-        smi_node *start = smi_squeeze(builder, nodes[i], smi_axis_range(0, nodes[i]->rank));
-        start = smi_wrap_indices(builder, start, smi_node_dims(x)[axis]);
-        smi_node *offsets = smi_coordinates(builder, smi_shape_type(&place->shape, SM_I64), axis);
-        place->indices[smi_axes_before(list->set, axis)] = smi_add(builder, start, offsets);
-    }
+    for (int i = 0; i < list->count && builder->status == SM_OK; i++)
+        place->starts[smi_axes_before(list->set, list->axes[i])] =
+            smi_squeeze(builder, nodes[i], smi_axis_range(0, nodes[i]->rank));
     return builder->status == SM_OK;
 }
 
@@ -136,8 +134,8 @@ sm_tensor sm_dynamic_slice(sm_tensor x, sm_dims axes, const sm_tensor *starts, s
         !smi_check_one_per_axis(builder, "lengths", lengths, list.count) ||
         !place_window(&call, node, &list, starts, lengths.values, &place))
         return smi_call_return(&call, NULL);
-    return smi_call_return(&call,
-                           list.set ? smi_gather(builder, node, list.set, place.indices) : node);
+    return smi_call_return(
+        &call, smi_dynamic_slice(builder, node, list.set, place.starts, place.shape.dims));
 }
 
 sm_tensor sm_dynamic_update_slice(sm_tensor x, sm_tensor update, sm_dims axes,
@@ -160,7 +158,6 @@ sm_tensor sm_dynamic_update_slice(sm_tensor x, sm_tensor update, sm_dims axes,
     if (!place_window(&call, base, &list, starts, lengths, &place))
         return smi_call_return(&call, NULL);
     written = smi_broadcast(builder, written, place.shape.rank, place.shape.dims);
-    return smi_call_return(&call, list.set ? smi_scatter(builder, SMI_OP_SCATTER, base, written,
-                                                         list.set, place.indices)
-                                           : written);
+    return smi_call_return(
+        &call, smi_dynamic_update_slice(builder, base, written, list.set, place.starts));
 }

@@ -182,7 +182,50 @@ smi_node *test_draw_value(test_graph *graph, smi_dtype_set allowed) {
                : smi_convert(graph->builder, node, test_draw_dtype(graph, allowed));
 }
 
+/* A scalar, an element of an input, or computed. A narrow dtype may wrap it out of range. */
+static smi_node *draw_start(test_graph *graph, int64_t length, int64_t limit) {
+    int64_t value = test_draw(graph, limit - length + 1);
+    sm_dtype dtype = SM_I64;
+    if (graph->has_bad_indices && test_one_in(graph, 2))
+        value = test_draw(graph, 2 * (limit + length + 1)) - limit - length - 1;
+    else if (test_one_in(graph, 4))
+        value -= limit;
+    if (graph->has_bad_indices || (value >= 0 && value <= INT8_MAX))
+        dtype = test_draw_dtype(graph, SMI_INTEGER);
+    uint64_t bits = graph->has_bad_indices && test_one_in(graph, 6)
+                        ? draw_special(graph, dtype)
+                        : smi_bits_from_integer(dtype, value);
+    smi_builder *builder = graph->builder;
+    if (test_one_in(graph, 2))
+        return test_one_in(graph, 4) ? smi_constant(builder, (smi_type){dtype}, bits)
+                                     : smi_scalar(builder, dtype, bits, SMI_ROLE_USER);
+    uint64_t pair[2] = {0};
+    smi_bits_store(dtype, (char *)pair + sm_dtype_size(dtype), bits);
+    smi_node *start = test_trace_input(&graph->trace, (smi_type){dtype, 1, &(int64_t){2}}, pair);
+    start = test_one_in(graph, 2) ? smi_slice_axis(builder, start, 0, 1, 1)
+                                  : smi_reduce(builder, SMI_OP_REDUCE_SUM, start, 1);
+    return smi_reshape(builder, start, 0, NULL);
+}
+
+smi_axes test_draw_starts(test_graph *graph, const smi_node *whole, const test_shape *window,
+                          smi_node **starts) {
+    smi_axes axes = 0;
+    for (int axis = 0; axis < window->rank; axis++) {
+        int64_t length = window->dims[axis], limit = smi_node_dims(whole)[axis];
+        if (length == limit && !test_one_in(graph, 6))
+            continue;
+        axes |= 1U << axis;
+        *starts++ = draw_start(graph, length, limit);
+    }
+    return axes;
+}
+
 static smi_node *draw_slice(test_graph *graph, smi_node *whole, const test_shape *shape) {
+    if (test_one_in(graph, 3)) {
+        smi_node *starts[SM_MAX_RANK];
+        smi_axes axes = test_draw_starts(graph, whole, shape, starts);
+        return smi_dynamic_slice(graph->builder, whole, axes, starts, shape->dims);
+    }
     test_region region = {.shape = *shape};
     for (int axis = 0; axis < shape->rank; axis++)
         place_region(graph, &region, axis, shape->dims[axis], smi_node_dims(whole)[axis]);

@@ -78,6 +78,10 @@ smi_node *test_draw_value(test_graph *graph, smi_dtype_set allowed);
 /* A value of this type: an old one made to fit, or a new leaf, perhaps behind views. */
 smi_node *test_draw_operand(test_graph *graph, sm_dtype dtype, const test_shape *shape);
 
+/* The axes along which a window of this shape moves in `whole`, and its start on each. */
+smi_axes test_draw_starts(test_graph *graph, const smi_node *whole, const test_shape *window,
+                          smi_node **starts);
+
 /* Indices into an axis of this length. */
 smi_node *test_draw_indices(test_graph *graph, const test_shape *shape, int64_t length);
 

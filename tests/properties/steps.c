@@ -149,6 +149,21 @@ static smi_node *update_slice(test_graph *graph) {
     return smi_update_slice(graph->builder, base, update, region.starts, region.steps);
 }
 
+/* A dynamic slice or its update. Windows of length 1 are common, since those nest. */
+static smi_node *window(test_graph *graph) {
+    smi_node *x = test_draw_value(graph, SMI_ANY_DTYPE), *starts[SM_MAX_RANK];
+    test_shape whole = test_shape_of(x), shape = test_draw_region(graph, &whole).shape;
+    bool picks_one = test_one_in(graph, 2);
+    for (int axis = 0; picks_one && axis < shape.rank; axis++)
+        if (shape.dims[axis] < whole.dims[axis])
+            shape.dims[axis] = 1;
+    smi_axes axes = test_draw_starts(graph, x, &shape, starts);
+    if (!test_one_in(graph, 3))
+        return smi_dynamic_slice(graph->builder, x, axes, starts, shape.dims);
+    smi_node *update = test_draw_operand(graph, (sm_dtype)x->dtype, &shape);
+    return smi_dynamic_update_slice(graph->builder, x, update, axes, starts);
+}
+
 static smi_node *concatenate(test_graph *graph) {
     smi_node *parts[24] = {draw_array(graph, SMI_ANY_DTYPE)};
     test_shape shape = test_shape_of(parts[0]);
@@ -391,25 +406,11 @@ static smi_node *attention(test_graph *graph) {
 static const struct {
     smi_node *(*take)(test_graph *graph);
     int weight;
-} steps[] = {{arithmetic, 12},
-             {any_elementwise, 16},
-             {wide_expression, 1},
-             {convert, 3},
-             {reshape, 6},
-             {transpose, 6},
-             {broadcast, 4},
-             {slice, 4},
-             {update_slice, 4},
-             {concatenate, 4},
-             {gather, 4},
-             {scatter, 4},
-             {reduce, 6},
-             {normalize, 4},
-             {along_axis, 2},
-             {matmul, 5},
-             {convolution, 2},
-             {attention, 1},
-             {top_k, 2}};
+} steps[] = {{arithmetic, 12},  {any_elementwise, 16}, {wide_expression, 1}, {convert, 3},
+             {reshape, 6},      {transpose, 6},        {broadcast, 4},       {slice, 4},
+             {update_slice, 4}, {concatenate, 4},      {gather, 4},          {scatter, 4},
+             {reduce, 6},       {normalize, 4},        {along_axis, 2},      {matmul, 5},
+             {convolution, 2},  {attention, 1},        {top_k, 2},           {window, 8}};
 
 static void draw_character(test_graph *graph) {
     static const int64_t budgets[] = {6, 24, 64, 300, 300, 1100, 5000};

@@ -1,6 +1,8 @@
 /* Checks one kernel: its form, its types, and that it stays inside its buffers. */
 #include "lower/compiler/check/check.h"
 
+#include <stdlib.h>
+
 typedef struct {
     const smi_plan *plan;
     const smi_command *command;
@@ -27,7 +29,54 @@ static sm_status check_reach(const context *at, const smi_strided *view, const i
         *(strides[axis] < 0 ? &lowest : &highest) += strides[axis] * (dims[axis] - 1);
     }
     size_t elements = at->plan->slots[argument.slot].bytes / sm_dtype_size(view->dtype);
+    if (view->window != SMI_NO_WINDOW) {
+        SMI_CHECK(view->window <= at->command->kernel.window_count, "it names no window");
+        const smi_window *window = &at->command->kernel.windows[view->window - 1];
+        SMI_CHECK(window->argument == view->argument && window->dtype == view->dtype,
+                  "an access is not of its window's buffer");
+        elements = (size_t)smi_window_span(window);
+    }
     SMI_CHECK(lowest >= 0 && (size_t)highest < elements, "an access leaves its buffer");
+    return SM_OK;
+}
+
+static sm_status check_start(const context *at, const smi_window *window,
+                             const smi_window_start *start) {
+    SMI_CHECK(smi_dtype_in(start->dtype, SMI_INTEGER) && start->node < at->graph->node_count,
+              "a start is no integer, or has no node");
+    SMI_CHECK(start->length > 0 && start->length <= start->limit, "a window outgrows its axis");
+    SMI_CHECK(start->length == 1 ||
+                  (start->axis < window->rank && window->dims[start->axis] == start->length &&
+                   window->strides[start->axis] == llabs(start->stride)),
+              "a start is not along an axis of its window");
+    if (start->is_scalar) {
+        SMI_CHECK(start->number < at->graph->scalar_count, "a start names no scalar");
+        return SM_OK;
+    }
+    smi_strided view = {start->number, start->dtype, .offset = start->element};
+    SMI_TRY(check_reach(at, &view, NULL, NULL, false));
+    SMI_CHECK(!at->command->arguments[start->number].writes, "a start is overwritten");
+    return SM_OK;
+}
+
+/* That a window stays in its buffer for all starts that are in range. */
+static sm_status check_window(const context *at, const smi_window *window) {
+    SMI_CHECK(window->argument < at->command->argument_count, "a window names no argument");
+    int64_t span = 1;
+    for (int axis = window->rank; axis-- > 0;) {
+        SMI_CHECK(window->strides[axis] >= span, "a window's axes overlap");
+        span += window->strides[axis] * (window->dims[axis] - 1);
+    }
+    int64_t lowest = window->offset;
+    int64_t highest = window->offset + span - 1;
+    for (int i = 0; i < window->start_count; i++) {
+        const smi_window_start *start = &window->starts[i];
+        SMI_TRY(check_start(at, window, start));
+        *(start->stride < 0 ? &lowest : &highest) += start->stride * (start->limit - start->length);
+    }
+    size_t bytes = at->plan->slots[at->command->arguments[window->argument].slot].bytes;
+    SMI_CHECK(lowest >= 0 && (size_t)highest < bytes / sm_dtype_size(window->dtype),
+              "a window leaves its buffer");
     return SM_OK;
 }
 
@@ -101,7 +150,8 @@ static sm_status check_instruction(const context *at, uint32_t number) {
     if (!smi_instruction_has_access(own) || own->kind == SMI_LOOP_INDEX)
         return SM_OK;
     const smi_access *access = &loop->accesses[own->access];
-    smi_strided view = {own->argument, own->dtype, loop->rank, .offset = access->offset};
+    smi_strided view = {own->argument, own->dtype, loop->rank, .offset = access->offset,
+                        .window = own->window};
     return check_reach(at, &view, loop->extents, access->strides, own->kind == SMI_LOOP_STORE);
 }
 
@@ -156,6 +206,8 @@ sm_status smi_kernel_check(const smi_plan *plan, const smi_command *command,
     context at = {plan, command, graph};
     const smi_argument *arguments = command->arguments;
     const smi_strided *results = command->kernel.results;
+    for (uint32_t i = 0; i < command->kernel.window_count; i++)
+        SMI_TRY(check_window(&at, &command->kernel.windows[i]));
     switch (command->kernel.kind) {
     case SMI_KERNEL_COPY:
         SMI_CHECK(command->argument_count == 2 && arguments[0].reads && arguments[1].writes &&
@@ -196,6 +248,7 @@ static sm_status check_read_in_place(const smi_kernel *kernel, uint32_t number,
     const smi_loop *loop = &kernel->loop;
     const smi_instruction *read = &loop->instructions[number];
     SMI_CHECK(read->kind == SMI_LOOP_LOAD && read->access == store->access &&
+                  read->window == SMI_NO_WINDOW && store->window == SMI_NO_WINDOW &&
                   sm_dtype_size(read->dtype) == sm_dtype_size(store->dtype),
               "an element is overwritten by another point than reads it");
     smi_axes still = ((1U << loop->rank) - 1) & ~moving_axes(loop, store->access);
@@ -209,6 +262,11 @@ sm_status smi_kernel_check_in_place(const smi_command *command, uint32_t read, u
     const smi_loop *loop = &kernel->loop;
     for (int i = 0; i < kernel->operand_count; i++)
         SMI_CHECK(kernel->operands[i].argument != read, "an operand is overwritten");
+    for (uint32_t i = 0; i < kernel->window_count; i++)
+        for (int k = 0; k < kernel->windows[i].start_count; k++) {
+            const smi_window_start *start = &kernel->windows[i].starts[k];
+            SMI_CHECK(start->is_scalar || start->number != read, "a start is overwritten");
+        }
     for (uint32_t last = loop->instruction_count;
          last-- > 0 && loop->instructions[last].kind == SMI_LOOP_STORE;) {
         const smi_instruction *store = &loop->instructions[last];

@@ -54,6 +54,13 @@ static void rename_arguments(merger *state, smi_command *command, uint32_t *argu
         kernel->operands[i].argument = renamed[kernel->operands[i].argument];
     for (int i = 0; i < kernel->result_count; i++)
         kernel->results[i].argument = renamed[kernel->results[i].argument];
+    for (uint32_t i = 0; i < kernel->window_count; i++) {
+        smi_window *window = &kernel->windows[i];
+        window->argument = renamed[window->argument];
+        for (int k = 0; k < window->start_count; k++)
+            if (!window->starts[k].is_scalar)
+                window->starts[k].number = renamed[window->starts[k].number];
+    }
 }
 
 static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {

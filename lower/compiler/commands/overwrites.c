@@ -40,6 +40,13 @@ static void find_sole_loads(const smi_command *command, const bool *spreads,
     }
     for (int i = 0; i < kernel->operand_count; i++)
         loads[kernel->operands[i].argument] = NULL;
+    for (uint32_t i = 0; i < kernel->window_count; i++) {
+        const smi_window *window = &kernel->windows[i];
+        loads[window->argument] = NULL;
+        for (int k = 0; k < window->start_count; k++)
+            if (!window->starts[k].is_scalar)
+                loads[window->starts[k].number] = NULL;
+    }
 }
 
 sm_status smi_overwrites_find(const smi_plan *plan, const smi_command *command,
@@ -58,7 +65,7 @@ sm_status smi_overwrites_find(const smi_plan *plan, const smi_command *command,
     find_sole_loads(command, found->spreads.items, found->loads.items);
     for (uint32_t i = 0; i < loop->instruction_count; i++) {
         const smi_instruction *store = &loop->instructions[i];
-        if (store->kind != SMI_LOOP_STORE)
+        if (store->kind != SMI_LOOP_STORE || store->window != SMI_NO_WINDOW)
             continue;
         size_t bytes = plan->slots[command->arguments[store->argument].slot].bytes;
         for (uint32_t read = 0; read < command->argument_count; read++) {

@@ -6,9 +6,15 @@
 /* The most instructions that one use becomes: a gather has eight for each of its axes. */
 enum { MAX_INSTRUCTIONS_PER_USE = 8 * SM_MAX_RANK + 2 };
 
+/* The most buffers that one use or operand names: a window has its own, and one for each start. */
+enum { MAX_BUFFERS_PER_USE = 1 + SM_MAX_RANK };
+
 typedef struct {
     uint32_t slot;
     uint32_t argument; /* in the last command to name it */
+    /* Of a dynamic slice or update: the last group to have its window, and the number there. */
+    const smi_group *window_group;
+    uint32_t window;
 } buffer;
 
 typedef struct {
@@ -23,12 +29,14 @@ typedef struct {
     smi_box box;     /* the group's, with only the accesses that instructions name */
     SMI_VECTOR(smi_instruction) instructions;
     SMI_VECTOR(smi_argument) arguments;
+    SMI_VECTOR(smi_window) windows;
 } emitter;
 
 static sm_status reserve(emitter *out) {
     bool reserved = smi_vector_reserve(&out->instructions, MAX_INSTRUCTIONS_PER_USE) &&
-                    smi_vector_reserve(&out->arguments, SMI_KERNEL_MAX_OPERANDS + 1) &&
-                    smi_vector_reserve(&out->slots, SMI_KERNEL_MAX_OPERANDS + 1);
+                    smi_vector_reserve(&out->arguments, MAX_BUFFERS_PER_USE) &&
+                    smi_vector_reserve(&out->slots, MAX_BUFFERS_PER_USE) &&
+                    smi_vector_reserve(&out->windows, 1);
     return reserved ? SM_OK : SM_ERROR_MEMORY;
 }
 
@@ -57,6 +65,23 @@ static uint32_t argument_for(emitter *out, uint32_t position, bool writes) {
     smi_argument *argument = &out->arguments.items[own->argument];
     *(writes ? &argument->writes : &argument->reads) = true;
     return own->argument;
+}
+
+/* The number of a location's window in the command being written. */
+static uint32_t window_for(emitter *out, const smi_location *location, uint32_t argument) {
+    if (location->window_node == SMI_NO_NODE)
+        return SMI_NO_WINDOW;
+    buffer *own = &out->buffers[location->window_node];
+    if (own->window_group == out->group)
+        return own->window;
+    smi_window *window = &out->windows.items[out->windows.count++];
+    *window = location->window;
+    window->argument = argument;
+    for (int i = 0; i < window->start_count; i++)
+        if (!window->starts[i].is_scalar)
+            window->starts[i].number = argument_for(out, window->starts[i].number, false);
+    own->window_group = out->group;
+    return own->window = (uint32_t)out->windows.count;
 }
 
 static uint32_t append(emitter *out, smi_instruction instruction) {
@@ -125,6 +150,14 @@ static uint32_t gather(emitter *out, const smi_graph_node *node, const uint32_t 
                                          .access = links[0]});
 }
 
+/* Points a load or a store at the window of a dynamic slice or update. */
+static void aim_at_window(emitter *out, uint32_t position, smi_instruction *instruction) {
+    smi_location location;
+    smi_locate_window(out->graph, position, &location);
+    instruction->argument = argument_for(out, location.stored, instruction->kind == SMI_LOOP_STORE);
+    instruction->window = window_for(out, &location, instruction->argument);
+}
+
 static uint32_t leaf(emitter *out, const smi_graph_node *node, uint32_t access) {
     sm_dtype dtype = node->type.dtype;
     if (node->op == SMI_OP_CONSTANT)
@@ -157,6 +190,12 @@ static uint32_t evaluate(emitter *out, const smi_use *use) {
         return out->results[links[0]];
     if (node.op == SMI_OP_GATHER)
         return gather(out, &node, links);
+    if (node.op == SMI_OP_DYNAMIC_SLICE) {
+        instruction.kind = SMI_LOOP_LOAD;
+        instruction.access = links[0];
+        aim_at_window(out, use->node, &instruction);
+        return append(out, instruction);
+    }
     instruction.kind = op_class == SMI_CLASS_REDUCE ? SMI_LOOP_REDUCE : SMI_LOOP_COMPUTE;
     instruction.op = op_class == SMI_CLASS_REDUCE ? smi_op_combiner(node.op) : node.op;
     instruction.operand_count = (int)node.operand_count;
@@ -192,6 +231,8 @@ static sm_status write_instructions(emitter *out) {
             SMI_TRY(store(out, use, uses[use].node, uses[use].access));
     if (group->part.node != SMI_NO_NODE)
         SMI_TRY(store(out, group->part.use, group->part.node, group->part.access));
+    if (group->part.in_window)
+        aim_at_window(out, group->part.node, &out->instructions.items[out->instructions.count - 1]);
     return SM_OK;
 }
 
@@ -253,7 +294,8 @@ static void *duplicate(const void *items, size_t count, size_t size) {
 /* Whether the loop does nothing but move one whole buffer into another. */
 static bool is_copy(const emitter *out) {
     const smi_instruction *load = out->instructions.items;
-    if (out->instructions.count != 2 || load->kind != SMI_LOOP_LOAD || out->box.accesses.count != 1)
+    if (out->instructions.count != 2 || load->kind != SMI_LOOP_LOAD ||
+        out->box.accesses.count != 1 || out->windows.count > 0)
         return false;
     const smi_argument *arguments = out->arguments.items;
     size_t bytes = (size_t)smi_frame_size(&out->box.frame) * sm_dtype_size(load->dtype);
@@ -303,19 +345,24 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     smi_graph_range values = smi_graph_values(out->graph, position);
     size_t count = (size_t)node.operand_count + values.end - values.first;
     kernel->operands = smi_allocate(count, sizeof *kernel->operands);
-    if (!kernel->operands || !smi_vector_reserve(&out->arguments, count) ||
-        !smi_vector_reserve(&out->slots, count))
+    if (!kernel->operands)
         return SM_ERROR_MEMORY;
-    smi_map map;
     for (uint32_t i = scatters; i < node.operand_count; i++) {
-        uint32_t stored = smi_look_through_views(out->graph, node.operands[i], &map);
-        kernel->operands[kernel->operand_count++] = strided(
-            argument_for(out, stored, false), smi_graph_type(out->graph, stored).dtype, &map);
+        SMI_TRY(reserve(out));
+        smi_location location;
+        smi_locate_operand(out->graph, &node, i, &location);
+        smi_strided *operand = &kernel->operands[kernel->operand_count++];
+        *operand = strided(argument_for(out, location.stored, false),
+                           smi_graph_type(out->graph, location.stored).dtype, &location.map);
+        operand->window = window_for(out, &location, operand->argument);
     }
+    SMI_TRY(reserve(out));
     if (scatters)
         argument_for(out, position, false);
     kernel->results = kernel->operands + kernel->operand_count;
     for (uint32_t value = values.first; value < values.end; value++) {
+        SMI_TRY(reserve(out));
+        smi_map map;
         smi_look_through_views(out->graph, value, &map);
         uint32_t result = kernel->kind == SMI_KERNEL_OPAQUE ? argument_for(out, value, true) : 0;
         kernel->results[kernel->result_count++] =
@@ -328,6 +375,7 @@ static sm_status write_command(emitter *out, const smi_group *group, smi_command
     out->group = group;
     out->instructions.count = 0;
     out->arguments.count = 0;
+    out->windows.count = 0;
     command->kernel.kind = SMI_KERNEL_LOOP;
     if (group->operation != SMI_NO_NODE)
         SMI_TRY(write_operation(out, &command->kernel));
@@ -336,7 +384,13 @@ static sm_status write_command(emitter *out, const smi_group *group, smi_command
     command->argument_count = (uint32_t)out->arguments.count;
     command->arguments =
         duplicate(out->arguments.items, out->arguments.count, sizeof *command->arguments);
-    return command->arguments ? SM_OK : SM_ERROR_MEMORY;
+    if (!command->arguments)
+        return SM_ERROR_MEMORY;
+    if (out->windows.count == 0)
+        return SM_OK;
+    command->kernel.window_count = (uint32_t)out->windows.count;
+    command->kernel.windows = duplicate(out->windows.items, out->windows.count, sizeof(smi_window));
+    return command->kernel.windows ? SM_OK : SM_ERROR_MEMORY;
 }
 
 static sm_status write_commands(emitter *out, smi_plan *plan) {
@@ -364,5 +418,6 @@ sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan) {
     smi_vector_free(&out.box.accesses);
     smi_vector_free(&out.instructions);
     smi_vector_free(&out.arguments);
+    smi_vector_free(&out.windows);
     return status;
 }

@@ -224,6 +224,14 @@ static sm_status place_update(smi_grouping *grouping, uint32_t position) {
         smi_map region = smi_map_of_slice(update, node.type, node.attributes);
         SMI_TRY(add_part(grouping, position, node.operands[1], &region,
                          update_may_read_base(grouping, &node)));
+    } else if (node.op == SMI_OP_DYNAMIC_UPDATE_SLICE) {
+        smi_location window;
+        smi_locate_window(grouping->graph, position, &window);
+        uint32_t group = (uint32_t)grouping->groups.count;
+        SMI_TRY(add_part(grouping, position, node.operands[1], &window.map,
+                         update_may_read_base(grouping, &node)));
+        grouping->groups.items[group].part.in_window = true;
+        smi_demand_starts(grouping, &window, group);
     } else {
         SMI_TRY(place_opaque(grouping, position, 1));
     }
@@ -269,7 +277,9 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     case SMI_CLASS_CUSTOM:
     case SMI_CLASS_RESULT:
     case SMI_CLASS_TRACE_ONLY:
-        if (op != SMI_OP_GATHER && !smi_is_contraction(op))
+        if (op == SMI_OP_DYNAMIC_SLICE)
+            everywhere = !node.needs_buffer;
+        else if (op != SMI_OP_GATHER && !smi_is_contraction(op))
             return place_unfused(grouping, position, op);
         break;
     }

@@ -4,7 +4,8 @@
 enum {
     /* Bounds the work that a back end's compiler is given at once. */
     MAX_USES = 2048,
-    /* Bounds the search of a group's accesses, and the addresses that a kernel steps along. */
+    /* Bounds the search of a group's accesses, and the addresses that a kernel steps along. A
+     * window counts as one. */
     MAX_ACCESSES = 128,
     /* Views cost no instruction, and a full group should not have to store its broadcasts. */
     VIEW_ALLOWANCE = 2,
@@ -103,14 +104,29 @@ void smi_demand_buffer(smi_grouping *grouping, uint32_t node, uint32_t group) {
         *reader = group;
 }
 
+void smi_demand_starts(smi_grouping *grouping, const smi_location *location, uint32_t group) {
+    grouping->groups.items[group].window_count += location->window_node != SMI_NO_NODE;
+    for (int i = 0; i < location->window.start_count; i++) {
+        if (location->window.starts[i].is_scalar)
+            continue;
+        smi_demand_buffer(grouping, location->window.starts[i].number, group);
+        grouping->groups.items[group].buffer_count++;
+    }
+}
+
+static void demand_location(smi_grouping *grouping, const smi_location *location, uint32_t group) {
+    smi_demand_buffer(grouping, location->stored, group);
+    grouping->groups.items[group].buffer_count++;
+    smi_demand_starts(grouping, location, group);
+}
+
 void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t node,
                              uint32_t first) {
     smi_graph_node operation = smi_graph_at(grouping->graph, node);
     for (uint32_t i = first; i < operation.operand_count; i++) {
-        smi_map map;
-        smi_demand_buffer(
-            grouping, smi_look_through_views(grouping->graph, operation.operands[i], &map), group);
-        grouping->groups.items[group].buffer_count++;
+        smi_location location;
+        smi_locate_operand(grouping->graph, &operation, i, &location);
+        demand_location(grouping, &location, group);
     }
     grouping->groups.items[group].operation = node;
 }
@@ -125,11 +141,12 @@ bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored) {
     uint32_t buffers = group->buffer_count + stored - may_need_buffer(grouping, position);
     for (uint32_t i = 0; i < node.operand_count; i++)
         buffers += may_need_buffer(grouping, node.operands[i]) || smi_is_contraction(node.op) ||
-                   node.op == SMI_OP_GATHER;
-    size_t allowance = op_class == SMI_CLASS_VIEW ? VIEW_ALLOWANCE : 1;
+                   node.op == SMI_OP_GATHER || (node.op == SMI_OP_DYNAMIC_SLICE && i == 0);
+    bool is_view = op_class == SMI_CLASS_VIEW || node.op == SMI_OP_DYNAMIC_SLICE;
+    size_t allowance = is_view ? VIEW_ALLOWANCE : 1;
     return buffers <= SMI_MAX(grouping->max_buffers, group->buffer_count) &&
            group->use_count < allowance * MAX_USES &&
-           group->box.accesses.count < allowance * MAX_ACCESSES;
+           group->box.accesses.count + group->window_count < allowance * MAX_ACCESSES;
 }
 
 void smi_use_settle(smi_grouping *grouping, uint32_t use) {
@@ -255,6 +272,18 @@ static sm_status suit_gather(attempt *at) {
     return smi_vector_push(&at->grouping->links, access) ? SM_OK : SM_ERROR_MEMORY;
 }
 
+static sm_status suit_dynamic_slice(attempt *at) {
+    const smi_use *use = &at->grouping->uses.items[at->use];
+    smi_location location;
+    smi_locate_window(at->grouping->graph, use->node, &location);
+    uint32_t access = 0;
+    SMI_TRY(follow_map(at, &location.map, &access));
+    if (!at->suited)
+        return SM_OK;
+    demand_location(at->grouping, &location, use->group);
+    return smi_vector_push(&at->grouping->links, access) ? SM_OK : SM_ERROR_MEMORY;
+}
+
 static sm_status suit(attempt *at, bool uniform) {
     smi_op op = at->node.op;
     if (smi_ops[op].op_class == SMI_CLASS_REDUCE)
@@ -263,6 +292,8 @@ static sm_status suit(attempt *at, bool uniform) {
         return suit_contraction(at);
     if (op == SMI_OP_GATHER)
         return suit_gather(at);
+    if (op == SMI_OP_DYNAMIC_SLICE)
+        return suit_dynamic_slice(at);
     if (smi_ops[op].op_class == SMI_CLASS_VIEW && op != SMI_OP_RESHAPE && !uniform) {
         smi_map map = smi_map_of_view(at->grouping->graph, &at->node);
         return follow_map(at, &map, &at->access);
@@ -283,7 +314,8 @@ sm_status smi_use_compute(smi_grouping *grouping, uint32_t use, bool *computed) 
     *computed = at.suited;
     if (!at.suited)
         return SM_OK;
-    uint32_t count = smi_is_contraction(at.node.op) ? 0 : at.node.operand_count;
+    bool reads_buffers = smi_is_contraction(at.node.op) || at.node.op == SMI_OP_DYNAMIC_SLICE;
+    uint32_t count = reads_buffers ? 0 : at.node.operand_count;
     for (uint32_t i = at.node.op == SMI_OP_GATHER; i < count; i++) {
         uint32_t operand = 0;
         SMI_TRY(smi_use_demand(grouping, at.node.operands[i], open.group, at.access, &operand));

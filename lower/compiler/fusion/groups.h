@@ -7,6 +7,7 @@
 #define SMI_LOWER_COMPILER_FUSION_GROUPS_H
 
 #include "lower/compiler/fusion/traits.h"
+#include "lower/compiler/fusion/views.h"
 #include "lower/compiler/passes/index_table.h"
 
 /* Of a use or a group. */
@@ -18,7 +19,8 @@ typedef struct {
     uint32_t node, group, access;
     uint32_t next_of_node, next_of_group;
     /* If computed, where its entries in `links` start: the use of each operand. In place of its
-     * source, which is not read through a use, a gather has the access to it. */
+     * source, which is not read through a use, a gather has the access to it. A dynamic slice has
+     * nothing but the access to its window. */
     uint32_t links;
     bool computed;
     bool stored; /* into its node's buffer, through the same access */
@@ -30,9 +32,11 @@ typedef struct {
     uint32_t first_use; /* the settled ones, operands first */
     uint32_t use_count;
     uint32_t buffer_count; /* at most, however the open uses are settled */
+    uint32_t window_count; /* at most */
     /* A group that fills part of a concatenation or an update stores `use` there. */
     struct {
         uint32_t node, use, access;
+        bool in_window; /* the node is a dynamic update, and `access` counts in its window */
     } part;
 } smi_group;
 
@@ -74,6 +78,9 @@ sm_status smi_use_demand(smi_grouping *grouping, uint32_t node, uint32_t group, 
 
 /* Asks that a node be stored before `group` runs. */
 void smi_demand_buffer(smi_grouping *grouping, uint32_t node, uint32_t group);
+
+/* Asks that the starts of a location's window be stored before `group` runs. */
+void smi_demand_starts(smi_grouping *grouping, const smi_location *location, uint32_t group);
 
 /* Whether a use's group has room to compute it. */
 bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored);

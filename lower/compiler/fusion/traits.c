@@ -1,12 +1,8 @@
 /* The forward analysis behind fusion's choices. */
 #include "lower/compiler/fusion/traits.h"
 
-enum {
-    /* About as many simple ops as run in the time that storing and loading an element takes. */
-    MAX_RECOMPUTED_OPS = 6,
-    /* Simplification leaves longer chains of views only in contrived graphs. */
-    MAX_VIEW_DEPTH = 16,
-};
+/* About as many simple ops as run in the time that storing and loading an element takes. */
+enum { MAX_RECOMPUTED_OPS = 6 };
 
 bool smi_is_contraction(smi_op op) {
     return op == SMI_OP_MATMUL || op == SMI_OP_CONVOLUTION ||
@@ -131,32 +127,4 @@ smi_traits *smi_traits_find(const smi_graph *graph) {
     for (uint32_t position = 0; position < graph->node_count; position++)
         trace(graph, position, traits);
     return traits;
-}
-
-uint32_t smi_look_through_views(const smi_graph *graph, uint32_t position, smi_map *map) {
-    smi_type type = smi_graph_type(graph, position);
-    smi_frame frame = {.rank = type.rank};
-    for (int axis = 0; axis < type.rank; axis++)
-        frame.extents[axis] = type.dims[axis];
-    smi_access access = smi_frame_identity(&frame);
-    for (int depth = 0; depth < MAX_VIEW_DEPTH; depth++) {
-        smi_graph_node view = smi_graph_at(graph, position);
-        if (smi_ops[view.op].op_class != SMI_CLASS_VIEW)
-            break;
-        smi_map step = smi_map_of_view(graph, &view);
-        smi_composition composition;
-        if (!smi_compose(&frame, &access, &step, &composition) || composition.split_count > 0)
-            break;
-        access = composition.access;
-        position = view.operands[0];
-    }
-    /* An axis of length 1 keeps its row-major stride, so that a contiguous operand looks it. */
-    *map = (smi_map){.rank = type.rank, .offset = access.offset};
-    smi_type_strides(type, map->strides);
-    for (int axis = 0; axis < type.rank; axis++) {
-        map->dims[axis] = type.dims[axis];
-        if (type.dims[axis] > 1)
-            map->strides[axis] = access.strides[axis];
-    }
-    return position;
 }

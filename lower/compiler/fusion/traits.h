@@ -34,8 +34,4 @@ smi_traits *smi_traits_find(const smi_graph *graph);
 /* Whether an op is a matmul or a convolution, which can take an epilogue. */
 bool smi_is_contraction(smi_op op);
 
-/* Looks through as many views as strides can express. Returns the node beneath them, and sets `map`
- * to where the elements of `position` lie in it. */
-uint32_t smi_look_through_views(const smi_graph *graph, uint32_t position, smi_map *map);
-
 #endif

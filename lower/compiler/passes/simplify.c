@@ -118,6 +118,8 @@ static uint32_t padded_zeros(smi_rewriter *rewriter, uint32_t empty) {
 static uint32_t move(smi_rewriter *rewriter, const smi_graph_node *node, uint32_t *operands) {
     if (node->op == SMI_OP_CONCATENATE)
         return concatenation(rewriter, *node, operands);
+    if (node->op == SMI_OP_DYNAMIC_SLICE)
+        return smi_rewrite_node(rewriter, node);
     if (node->op != SMI_OP_GATHER)
         return is_empty(rewriter, operands[1]) ? operands[0] : smi_rewrite_node(rewriter, node);
     if (is_empty(rewriter, operands[0])) {

@@ -161,6 +161,7 @@ static sm_status weigh(smi_recipe *recipe, const band *work) {
 static smi_strided gradient_of(const smi_kernel *kernel, int operand) {
     smi_strided view = kernel->operands[operand];
     view.argument = kernel->results->argument;
+    view.window = SMI_NO_WINDOW;
     view.offset = kernel->results->offset;
     for (int i = Q; i < operand; i++)
         view.offset += smi_product_along(4, kernel->operands[i].dims, SMI_EVERY_AXIS);

@@ -77,10 +77,10 @@ static smi_matrix patches_of(const smi_strided *images, const smi_strided *other
     int64_t direction = backward ? -1 : 1;
     extend_axes(&matrix, SMI_MATRIX_ROW, images, IMAGE, IMAGE);
     for (int i = 0; i < 2; i++) {
-        matrix.windows[i] = (smi_window){.start = -direction * settings->pad_before[i],
-                                         .divisor = backward ? settings->stride[i] : 1,
-                                         .length = images->dims[HEIGHT + i],
-                                         .stride = images->strides[HEIGHT + i]};
+        matrix.windows[i] = (smi_sliding_window){.start = -direction * settings->pad_before[i],
+                                                 .divisor = backward ? settings->stride[i] : 1,
+                                                 .length = images->dims[HEIGHT + i],
+                                                 .stride = images->strides[HEIGHT + i]};
         smi_matrix_extend_sliding(&matrix, SMI_MATRIX_ROW, other->dims[HEIGHT + i], i,
                                   backward ? 1 : settings->stride[i]);
         smi_matrix_extend_sliding(&matrix, SMI_MATRIX_COLUMN, filter->dims[HEIGHT + i], i,

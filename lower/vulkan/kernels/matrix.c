@@ -81,7 +81,7 @@ void smi_matrix_load(const smi_matrix *matrix, const smi_term *at, int width, sm
         AND(LESS(at[SMI_MATRIX_ROW], smi_matrix_length(matrix, SMI_MATRIX_ROW)),
             LESS(at[SMI_MATRIX_COLUMN], smi_matrix_length(matrix, SMI_MATRIX_COLUMN)));
     for (int i = 0; i < 2 && matrix->windows[i].length; i++) {
-        const smi_window *window = &matrix->windows[i];
+        const smi_sliding_window *window = &matrix->windows[i];
         /* A negative place wraps, and so is past the end. */
         smi_term place = ADD(slid[i], window->start);
         is_inside = AND(is_inside, LESS(place, window->length * window->divisor));

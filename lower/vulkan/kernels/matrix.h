@@ -18,12 +18,12 @@ typedef struct {
  * it by, over `divisor`. Where that is not whole, or not below `length`, the element is 0. */
 typedef struct {
     int64_t start, divisor, length, stride;
-} smi_window;
+} smi_sliding_window;
 
 typedef struct {
     smi_array array;
     smi_matrix_axes axes[3];
-    smi_window windows[2]; /* unused if their length is 0 */
+    smi_sliding_window windows[2]; /* unused if their length is 0 */
 } smi_matrix;
 
 /* Each gives an index one more axis, inside those it has. */

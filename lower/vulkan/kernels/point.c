@@ -37,7 +37,7 @@ static const smi_access *access_of(const smi_point *point, const smi_instruction
 }
 
 static smi_array array_of(const smi_point *point, const smi_instruction *own) {
-    return smi_array_advance(smi_argument_array(own->argument, own->dtype),
+    return smi_array_advance(smi_argument_array(own->argument, own->window, own->dtype),
                              access_of(point, own)->offset);
 }
 

@@ -53,6 +53,8 @@ void smi_recipe_free(smi_recipe *recipe) {
 
 smi_shader *smi_recipe_begin(smi_recipe *recipe) {
     smi_shader_begin(&recipe->shader, recipe->target, recipe->is_large ? SM_U64 : SM_U32);
+    smi_shader_place_windows(&recipe->shader, recipe->kernel->window_count,
+                             recipe->kernel->windows);
     return &recipe->shader;
 }
 
@@ -77,12 +79,13 @@ smi_array smi_recipe_scratch(smi_recipe *recipe, sm_dtype dtype, int64_t count) 
     return array;
 }
 
-smi_array smi_argument_array(uint32_t argument, sm_dtype dtype) {
-    return (smi_array){{SMI_PARAMETER_ARGUMENT, argument}, dtype};
+smi_array smi_argument_array(uint32_t argument, uint32_t window, sm_dtype dtype) {
+    return (smi_array){{SMI_PARAMETER_ARGUMENT, argument}, dtype, window};
 }
 
 smi_array smi_strided_array(const smi_strided *view) {
-    return smi_array_advance(smi_argument_array(view->argument, view->dtype), view->offset);
+    return smi_array_advance(smi_argument_array(view->argument, view->window, view->dtype),
+                             view->offset);
 }
 
 smi_term smi_shader_setting(smi_shader *shader, int64_t value) {

@@ -3,6 +3,7 @@
 #define SMI_LOWER_VULKAN_KERNELS_RECIPE_H
 
 #include "lower/compiler/plan.h"
+#include "lower/vulkan/spirv/array.h"
 #include "lower/vulkan/spirv/elementwise.h"
 
 /* Workgroups that keep a large GPU busy. Work that comes to fewer is worth splitting further. */
@@ -32,7 +33,7 @@ sm_status smi_recipe_end_threads(smi_recipe *recipe, int64_t count);
 /* Memory that lasts for the command, or until `scratch_used` is set back. */
 smi_array smi_recipe_scratch(smi_recipe *recipe, sm_dtype dtype, int64_t count);
 
-smi_array smi_argument_array(uint32_t argument, sm_dtype dtype);
+smi_array smi_argument_array(uint32_t argument, uint32_t window, sm_dtype dtype);
 
 /* The array that starts at a view's first element. */
 smi_array smi_strided_array(const smi_strided *view);

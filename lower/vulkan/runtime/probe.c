@@ -1,6 +1,7 @@
 /* Finds out by trial what no query tells. Vulkan lets a driver split the Fma instruction into a
  * product and a sum, and Mesa's does so for AMD GPUs before RDNA 2. */
 #include "lower/vulkan/runtime/device.h"
+#include "lower/vulkan/spirv/array.h"
 
 /* The square of the first is 1 + 2^-11 + 2^-24, whose last term is lost in rounding. */
 #define FACTOR 0x1.001p0

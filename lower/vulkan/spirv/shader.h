@@ -33,10 +33,12 @@ typedef struct {
 typedef SMI_VECTOR(smi_parameter) smi_parameters;
 
 /* Blocks nest as the code that writes them does, never by the size of a graph. */
-enum { SMI_SHADER_MAX_DEPTH = 8 };
+enum { SMI_SHADER_MAX_DEPTH = 10 };
 
 /* Elements that one vector access moves. */
 enum { SMI_QUAD = 4 };
+
+typedef struct smi_placed_window smi_placed_window;
 
 struct smi_shader {
     smi_module module;
@@ -45,6 +47,7 @@ struct smi_shader {
     sm_dtype index;      /* u32 or u64; an offset in it is signed */
     smi_term parameter_list, group, thread;
     smi_parameters parameters;
+    smi_placed_window *windows;
     struct {
         uint32_t header, merge, counter;
         int64_t repeats; /* the most times that one thread runs the block */
@@ -127,21 +130,9 @@ smi_variable smi_variable_at(smi_variable array, smi_term index);
 #define SET(variable, value) smi_variable_set(variable, value)
 #define AT(array, index) smi_variable_at(array, index)
 
-/* Elements in device memory. */
-typedef struct {
-    smi_parameter start;
-    sm_dtype dtype;
-} smi_array;
-
-/* The array that starts `count` elements further on. */
-smi_array smi_array_advance(smi_array array, int64_t count);
-
-smi_term smi_array_load(smi_array array, smi_term index);
-void smi_array_store(smi_array array, smi_term index, smi_term value);
-
-/* `width` is 1, or SMI_QUAD for elements of four bytes that start on a multiple of sixteen. */
-void smi_array_load_run(smi_array array, smi_term index, int width, smi_term *values);
-void smi_array_store_run(smi_array array, smi_term index, int width, const smi_term *values);
+/* Moves 1 or SMI_QUAD elements of device memory, at an address that is aligned to all of them. */
+void smi_address_load(smi_term address, sm_dtype dtype, int width, smi_term *values);
+void smi_address_store(smi_term address, sm_dtype dtype, int width, const smi_term *values);
 
 /* Reports an index out of range at this node of the graph. */
 void smi_shader_report_index(smi_shader *shader, uint32_t node);

@@ -86,17 +86,6 @@ smi_term smi_shader_parameter(smi_shader *shader, smi_parameter parameter) {
     return (smi_term){shader, parameter.id, SM_U64};
 }
 
-smi_array smi_array_advance(smi_array array, int64_t count) {
-    array.start.value += count * (int64_t)sm_dtype_size(array.dtype);
-    return array;
-}
-
-static smi_term address_of(smi_array array, smi_term index) {
-    smi_term offset = index.dtype == SM_U32 ? CAST(AS(index, SM_I32), SM_U64) : index;
-    return ADD(smi_shader_parameter(index.shader, array.start),
-               MULTIPLY(offset, (int64_t)sm_dtype_size(array.dtype)));
-}
-
 /* The SPIR-V type of `width` elements in memory. */
 static uint32_t stored_type(smi_shader *shader, sm_dtype dtype, int width) {
     smi_module *module = &shader->module;
@@ -116,46 +105,35 @@ static uint32_t stored_type(smi_shader *shader, sm_dtype dtype, int width) {
                : smi_module_intern(module, SpvOpTypeVector, 0, SMI_WORDS(type, (uint32_t)width));
 }
 
-void smi_array_load_run(smi_array array, smi_term index, int width, smi_term *values) {
-    smi_shader *shader = index.shader;
-    uint32_t size = (uint32_t)sm_dtype_size(array.dtype);
-    uint32_t id = load(address_of(array, index), stored_type(shader, array.dtype, width),
-                       size * (uint32_t)width);
-    values[0] = (smi_term){shader, id, array.dtype};
+void smi_address_load(smi_term address, sm_dtype dtype, int width, smi_term *values) {
+    smi_shader *shader = address.shader;
+    uint32_t size = (uint32_t)sm_dtype_size(dtype);
+    uint32_t id = load(address, stored_type(shader, dtype, width), size * (uint32_t)width);
+    values[0] = (smi_term){shader, id, dtype};
     if (size < 4) {
-        values[0] = CAST(smi_term_define(shader, SpvOpUConvert, SM_U32, 1, &id), array.dtype);
-        if (smi_dtype_in(array.dtype, SMI_SIGNED))
+        values[0] = CAST(smi_term_define(shader, SpvOpUConvert, SM_U32, 1, &id), dtype);
+        if (smi_dtype_in(dtype, SMI_SIGNED))
             values[0] = smi_term_wrap(values[0]);
     }
     for (int i = 0; width > 1 && i < width; i++)
         values[i] =
-            smi_term_define(shader, SpvOpCompositeExtract, array.dtype, SMI_WORDS(id, (uint32_t)i));
+            smi_term_define(shader, SpvOpCompositeExtract, dtype, SMI_WORDS(id, (uint32_t)i));
 }
 
-void smi_array_store_run(smi_array array, smi_term index, int width, const smi_term *values) {
-    smi_shader *shader = index.shader;
+void smi_address_store(smi_term address, sm_dtype dtype, int width, const smi_term *values) {
+    smi_shader *shader = address.shader;
     smi_module *module = &shader->module;
-    uint32_t size = (uint32_t)sm_dtype_size(array.dtype);
-    uint32_t type = stored_type(shader, array.dtype, width);
+    uint32_t size = (uint32_t)sm_dtype_size(dtype);
+    uint32_t type = stored_type(shader, dtype, width);
     uint32_t id = size < 4 ? CAST(values[0], SM_U32).id : values[0].id;
     if (size < 4)
         id = smi_module_define(module, SMI_SECTION_BODY, SpvOpUConvert, type, 1, &id);
     else if (width == SMI_QUAD)
         id = smi_module_define(module, SMI_SECTION_BODY, SpvOpCompositeConstruct, type,
                                SMI_WORDS(id, values[1].id, values[2].id, values[3].id));
-    uint32_t pointer = pointer_to(address_of(array, index), type);
+    uint32_t pointer = pointer_to(address, type);
     smi_module_write(module, SMI_SECTION_BODY, SpvOpStore,
                      SMI_WORDS(pointer, id, SpvMemoryAccessAlignedMask, size * (uint32_t)width));
-}
-
-smi_term smi_array_load(smi_array array, smi_term index) {
-    smi_term value;
-    smi_array_load_run(array, index, 1, &value);
-    return value;
-}
-
-void smi_array_store(smi_array array, smi_term index, smi_term value) {
-    smi_array_store_run(array, index, 1, &value);
 }
 
 void smi_shader_report_index(smi_shader *shader, uint32_t node) {
