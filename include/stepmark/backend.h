@@ -72,6 +72,10 @@ typedef struct {
      * `capacity` bytes, or returns false if the list has ended before it. It may be called from any
      * thread, with no device open. NULL lists device 0 alone. */
     bool (*describe)(void *user, uint32_t index, char *description, size_t capacity);
+
+    /* The newest set of ops that the back end knows: 0, or 1 for those in docs/backends.md. It is
+     * neither asked about nor given an op of a later set, which is decomposed instead. */
+    uint32_t opset;
 } sm_backend;
 
 SM_BEGIN_DECLARATIONS

@@ -31,12 +31,12 @@ static bool can_decompose(const smi_graph *graph, uint32_t position) {
     return is_composite(op) || smi_op_opset(op) > 0;
 }
 
-/* Only the library's own back ends know the ops of later sets. */
+/* The library's own back ends know every op. */
 static uint32_t opset_of(const sm_backend *backend) {
     bool is_own = backend->compile == smi_cpu_backend.compile ||
                   backend->compile == smi_ref_backend.compile ||
                   backend->compile == smi_vulkan_backend.compile;
-    return is_own ? SMI_LATEST_OPSET : 0;
+    return is_own ? SMI_LATEST_OPSET : backend->opset;
 }
 
 static bool is_claimed(const rewriter *work, const sm_graph *graph, uint32_t position) {
