@@ -37,11 +37,13 @@ static size_t find_first(const sm_mpi_group *group, const sm_tensor *gradients, 
 static void start_bucket(bucket *own, const sm_tensor *gradients, sm_tensor weight,
                          sm_tensor *parts) {
     weight = sm_astype(weight, carrier_of(gradients[own->first]));
+    /* A rank with no weight has no part in the mean, even if its gradients are NaN. */
+    sm_tensor none = sm_zeros_like(weight), is_left_out = sm_equal(weight, none);
     size_t count = 0;
     for (size_t i = own->end; i-- > own->first;) {
         smi_mpi_add_layout(&own->exchange, gradients[i]);
-        parts[count++] = sm_reshape(sm_multiply(smi_mpi_widen(gradients[i]), weight),
-                                    SM_DIMS(sm_size(gradients[i])));
+        sm_tensor part = sm_multiply(smi_mpi_widen(gradients[i]), weight);
+        parts[count++] = sm_reshape(sm_where(is_left_out, none, part), SM_DIMS(sm_size(part)));
     }
     parts[count++] = sm_reshape(weight, SM_DIMS(1));
     smi_mpi_start(&own->exchange, sm_concat(count, parts, 0));

@@ -3,6 +3,7 @@
 
 #include "base/os.h"
 #include "message.h"
+#include "pace.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -33,6 +34,7 @@ typedef struct exchange {
 
 struct smi_mpi_channel {
     MPI_Comm for_requests, for_data;
+    MPI_Op narrow_sum;
     int rank, size;
     double timeout_seconds;
 
@@ -41,6 +43,8 @@ struct smi_mpi_channel {
     int64_t last_ticket;
     uint64_t step; /* of the last exchange started */
     int64_t next_place, tag;
+    bool is_tagged;
+    smi_mpi_pace pace;
 
     sm_status failure; /* the first, which stands from then on */
     char message[SMI_MPI_MESSAGE_BYTES];
@@ -81,13 +85,26 @@ static MPI_Datatype datatype_of(sm_dtype dtype) {
     return width == 4 ? MPI_UINT32_T : MPI_UINT64_T;
 }
 
+/* Stands in for MPI_SUM on 8 and 16 bits, where Open MPI's vector routines saturate. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): the signature is MPI's. */
+static void add_narrow(void *addends, void *sums, int *count, MPI_Datatype *type) {
+    if (*type == MPI_UINT8_T) {
+        for (int index = 0; index < *count; index++)
+            ((uint8_t *)sums)[index] += ((const uint8_t *)addends)[index];
+    } else {
+        for (int index = 0; index < *count; index++)
+            ((uint16_t *)sums)[index] += ((const uint16_t *)addends)[index];
+    }
+}
+
 static int begin_transfer(const smi_mpi_channel *channel, exchange *own) {
     MPI_Datatype type = datatype_of((sm_dtype)own->request.terms.dtype);
     int count = (int)own->request.terms.count, root = (int)own->request.terms.root;
+    MPI_Op sum = type == MPI_UINT8_T || type == MPI_UINT16_T ? channel->narrow_sum : MPI_SUM;
     switch ((smi_mpi_kind)own->request.terms.kind) {
     case SMI_MPI_ALL_REDUCE:
     case SMI_MPI_AVERAGE:
-        return MPI_Iallreduce(MPI_IN_PLACE, own->data, count, type, MPI_SUM, channel->for_data,
+        return MPI_Iallreduce(MPI_IN_PLACE, own->data, count, type, sum, channel->for_data,
                               &own->in_flight);
     case SMI_MPI_BROADCAST:
         return MPI_Ibcast(own->data, count, type, root, channel->for_data, &own->in_flight);
@@ -180,6 +197,7 @@ static exchange *take_exchange(smi_mpi_channel *channel, size_t bytes) {
 
 void smi_mpi_channel_set_tag(smi_mpi_channel *channel, int64_t tag) {
     channel->tag = tag;
+    channel->is_tagged = true;
 }
 
 sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request request, const void *data,
@@ -196,6 +214,9 @@ sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request reques
     channel->step = request.step;
     request.terms.place = channel->next_place++;
     request.terms.tag = channel->tag;
+    if (!channel->is_tagged)
+        request.terms.pace =
+            smi_mpi_pace_note(&channel->pace, (smi_mpi_kind)request.terms.kind, request.step);
     *ticket = ++channel->last_ticket;
     *own = (exchange){NULL, *ticket, QUEUED, request, MPI_REQUEST_NULL, bytes, own->capacity};
     if (data)
@@ -204,6 +225,10 @@ sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request reques
     channel->last = own;
     pthread_cond_signal(&channel->started);
     return remember(channel, advance(channel));
+}
+
+static bool is_late(const smi_mpi_channel *channel, uint64_t start) {
+    return (double)(sm_tracer_now() - start) > channel->timeout_seconds * 1e9;
 }
 
 static sm_status fail_late(const smi_mpi_channel *channel, const exchange *own) {
@@ -219,10 +244,9 @@ static sm_status await_first(smi_mpi_channel *channel) {
         SMI_MPI_TRY(advance(channel));
         if (channel->first->stage == DONE)
             return SM_OK;
-        uint64_t waited = sm_tracer_now() - start;
-        if ((double)waited > channel->timeout_seconds * 1e9)
+        if (is_late(channel, start))
             return fail_late(channel, channel->first);
-        rest(waited < EAGER_NANOSECONDS || channel->first->stage == TRANSFERRING);
+        rest(sm_tracer_now() - start < EAGER_NANOSECONDS || channel->first->stage == TRANSFERRING);
     }
 }
 
@@ -262,6 +286,7 @@ static sm_status connect_channel(smi_mpi_channel *channel, MPI_Comm communicator
     SMI_MPI_TRY(duplicate(communicator, &channel->for_requests));
     SMI_MPI_TRY(duplicate(communicator, &channel->for_data));
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_rank(communicator, &channel->rank)));
+    SMI_MPI_TRY(smi_mpi_check(MPI_Op_create(add_narrow, true, &channel->narrow_sum)));
     if (!smi_os_thread_start(&channel->thread, serve, channel))
         return smi_mpi_fail(SM_ERROR_MEMORY, "cannot start a thread");
     return SM_OK;
@@ -279,6 +304,8 @@ static void free_channel(smi_mpi_channel *channel) {
         MPI_Comm_free(&channel->for_requests);
     if (channel->for_data != MPI_COMM_NULL)
         MPI_Comm_free(&channel->for_data);
+    if (channel->narrow_sum != MPI_OP_NULL)
+        MPI_Op_free(&channel->narrow_sum);
     free_exchanges(channel->first);
     free_exchanges(channel->spare);
     pthread_cond_destroy(&channel->started);
@@ -294,6 +321,7 @@ sm_status smi_mpi_channel_open(MPI_Comm communicator, double timeout_seconds,
         return smi_mpi_fail(SM_ERROR_MEMORY, "out of memory");
     *channel = (smi_mpi_channel){.for_requests = MPI_COMM_NULL,
                                  .for_data = MPI_COMM_NULL,
+                                 .narrow_sum = MPI_OP_NULL,
                                  .size = size,
                                  .timeout_seconds = timeout_seconds,
                                  .started = PTHREAD_COND_INITIALIZER};
@@ -313,7 +341,7 @@ static bool settle(smi_mpi_channel *channel) {
     for (exchange *own = channel->first; own;) {
         int ended;
         if (MPI_Test(&own->in_flight, &ended, MPI_STATUS_IGNORE) != MPI_SUCCESS ||
-            (double)(sm_tracer_now() - start) > channel->timeout_seconds * 1e9)
+            is_late(channel, start))
             return false;
         if (ended)
             own = own->next;
@@ -323,11 +351,29 @@ static bool settle(smi_mpi_channel *channel) {
     return true;
 }
 
+static sm_status start_closing(smi_mpi_channel *channel, int64_t *ticket) {
+    channel->next_place = channel->tag = 0;
+    return smi_mpi_channel_start(channel, (smi_mpi_request){.terms.kind = SMI_MPI_CLOSE}, NULL,
+                                 ticket);
+}
+
+void smi_mpi_channel_announce_leaving(smi_mpi_channel *channel) {
+    start_closing(channel, &(int64_t){0});
+}
+
+/* Runs may be waiting on the channel meanwhile, so nothing is taken off it or freed. */
+void smi_mpi_channel_leave(smi_mpi_channel *channel) {
+    uint64_t start = sm_tracer_now();
+    while (is_busy(channel) && !is_late(channel, start))
+        rest(false);
+    settle(channel);
+    channel->failure = SM_OK; /* this one must replace any other, so that `settle` keeps off MPI */
+    remember(channel, smi_mpi_fail(SM_ERROR_BACKEND, "MPI was finalized while the group was open"));
+}
+
 sm_status smi_mpi_channel_close(smi_mpi_channel *channel, bool *is_abandoned) {
     int64_t ticket = 0;
-    channel->next_place = channel->tag = 0;
-    sm_status status = smi_mpi_channel_start(
-        channel, (smi_mpi_request){.terms.kind = SMI_MPI_CLOSE}, NULL, &ticket);
+    sm_status status = start_closing(channel, &ticket);
     if (status == SM_OK)
         status = smi_mpi_channel_finish(channel, ticket, NULL, 0);
     channel->is_closing = true;

@@ -33,11 +33,16 @@ sm_status smi_mpi_channel_open(MPI_Comm communicator, double timeout_seconds,
  * MPI was left with exchanges that will never end, so that it must not be finalized. */
 sm_status smi_mpi_channel_close(smi_mpi_channel *channel, bool *is_abandoned);
 
+/* For a rank that finalizes MPI with the channel open. The first call tells the other ranks, whose
+ * next exchange then fails. The second waits until they know, and stops all use of MPI. */
+void smi_mpi_channel_announce_leaving(smi_mpi_channel *channel);
+void smi_mpi_channel_leave(smi_mpi_channel *channel);
+
 /* Sets the tag of the exchanges that start from now on. */
 void smi_mpi_channel_set_tag(smi_mpi_channel *channel, int64_t tag);
 
 /* Starts an exchange on a copy of `data`, and gives a ticket for its result. The channel fills in
- * the request's place and tag. Tickets count from 1, and are the same on every rank. */
+ * the request's place, tag and pace. Tickets count from 1, and are the same on every rank. */
 sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request request, const void *data,
                                 int64_t *ticket);
 

@@ -22,6 +22,7 @@ static sm_mpi_group *groups;
 static size_t opening_count; /* of groups that are not listed yet, and need MPI all the same */
 static int64_t last_number;
 static bool must_finalize;
+static atomic_bool is_finalizing; /* by the library itself, which then holds the lock */
 
 static sm_status read_options(const sm_mpi_options *given, sm_mpi_options *options) {
     *options = (sm_mpi_options){0};
@@ -47,6 +48,31 @@ static sm_status read_options(const sm_mpi_options *given, sm_mpi_options *optio
     return SM_OK;
 }
 
+/* MPI_Finalize waits for every rank. If this one has failed and left a group open, the others are
+ * waiting for it in a collective, and would until the timeout. */
+static int leave_groups(MPI_Comm self, int key, void *value, void *state) {
+    (void)self, (void)key, (void)value, (void)state;
+    if (is_finalizing)
+        return MPI_SUCCESS;
+    smi_mpi_lock();
+    must_finalize = false;
+    for (sm_mpi_group *group = groups; group; group = group->next)
+        smi_mpi_channel_announce_leaving(group->channel);
+    for (sm_mpi_group *group = groups; group; group = group->next)
+        smi_mpi_channel_leave(group->channel);
+    smi_mpi_unlock();
+    return MPI_SUCCESS;
+}
+
+/* The first thing that MPI_Finalize does is to delete the attributes of MPI_COMM_SELF. */
+sm_status smi_mpi_at_finalize(MPI_Comm_delete_attr_function *function) {
+    int key;
+    SMI_MPI_TRY(smi_mpi_check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, function, &key, NULL)));
+    int code = MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_Comm_free_keyval(&key);
+    return smi_mpi_check(code);
+}
+
 static sm_status start_mpi(void) {
     int has_started, has_ended, level;
     MPI_Initialized(&has_started);
@@ -69,6 +95,8 @@ static sm_status start_mpi(void) {
 
 static sm_status set_up(sm_mpi_group *group, const sm_mpi_options *options) {
     SMI_MPI_TRY(start_mpi());
+    if (last_number == 0)
+        SMI_MPI_TRY(smi_mpi_at_finalize(leave_groups));
     MPI_Comm communicator = options->communicator ? *options->communicator : MPI_COMM_WORLD;
     int has_two_sides;
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_test_inter(communicator, &has_two_sides)));
@@ -130,6 +158,7 @@ static sm_status disconnect(sm_mpi_group *group) {
     must_finalize = must_finalize && !is_abandoned;
     if (must_finalize && !groups && opening_count == 0) {
         must_finalize = false;
+        is_finalizing = true;
         MPI_Finalize();
     }
     smi_mpi_unlock();

@@ -19,6 +19,9 @@ struct sm_mpi_group {
 /* The open group of this number, or NULL with the message set. Needs the lock. */
 sm_mpi_group *smi_mpi_group_find(int64_t number);
 
+/* Has MPI_Finalize call `function` first, ahead of those that were given before. Needs the lock. */
+sm_status smi_mpi_at_finalize(MPI_Comm_delete_attr_function *function);
+
 /* Ties a group to a device, or fails if it has another: two devices' runs have no order. */
 sm_status smi_mpi_group_use(sm_mpi_group *group, sm_device *device);
 

@@ -9,6 +9,7 @@ mpi_sources = files(
   'exchange.c',
   'group.c',
   'message.c',
+  'pace.c',
   'request.c',
 )
 

@@ -50,13 +50,24 @@ static bool differ_only_in_layout(smi_mpi_request a, smi_mpi_request b) {
     return agree(a, b);
 }
 
+static bool differ_only_in_pace(smi_mpi_request a, smi_mpi_request b) {
+    a.terms.pace = b.terms.pace;
+    return agree(a, b);
+}
+
+static const char SKIPPED[] =
+    "the ranks have marked different numbers of steps, so one may have skipped a step (if one "
+    "marks steps alone on purpose, give each training step's number to set_tag)";
+
 sm_status smi_mpi_compare(const smi_mpi_request *requests, int rank_count) {
     int dissenters = 0;
     for (int rank = 1; rank < rank_count; rank++) {
         if (agree(requests[0], requests[rank]) || ++dissenters >= MOST_DESCRIBED)
             continue;
         if (dissenters == 1) {
-            smi_mpi_fail(SM_OK, "the ranks traced different collectives: ");
+            bool skipped = differ_only_in_pace(requests[0], requests[rank]);
+            smi_mpi_fail(SM_OK,
+                         "%s: ", skipped ? SKIPPED : "the ranks traced different collectives");
             smi_mpi_describe(&requests[0], 0);
         }
         APPEND("%s", "; ");

@@ -25,9 +25,11 @@ typedef struct {
         /* For the gradient of a collective, the ticket of that one, and otherwise 0. Gradients are
          * traced in the order of a rank's own graph, which says nothing of the other ranks'. */
         int64_t forward_ticket;
-        int64_t tag; /* the program's own */
+        int64_t tag;  /* the program's own */
+        int64_t pace; /* stands in for the tag if the program sets none; see pace.h */
     } terms;
-    /* Only for messages: graphs differ with the batch size, and step counts with evaluation. */
+    /* Only for messages: graphs differ with the batch size, and step counts with work done alone.
+     */
     uint64_t step;
     sm_hash graph;
 } smi_mpi_request;

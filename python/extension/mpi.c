@@ -1,6 +1,7 @@
 /* The module stepmark._mpi. It holds the MPI library, and takes the core and the means of binding
  * from stepmark._core, so that only a program that imports it loads MPI. */
 #include "binding.h"
+#include "mpi/group.h"
 
 #include <stepmark/mpi.h>
 
@@ -47,12 +48,30 @@ static PyObject *close_group(smi_py_call *call, PyObject *capsule) {
     return ok && !PyErr_Occurred() ? Py_NewRef(Py_None) : NULL;
 }
 
+static int abort_job(MPI_Comm self, int key, void *value, void *state) {
+    (void)self, (void)key, (void)value, (void)state;
+    return MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
+/* Put off until MPI_Finalize, so that the exit handlers run and files are flushed first. If nobody
+ * finalizes MPI, the launcher ends the job when this process exits. */
+static PyObject *abort_at_finalize(void) {
+    int has_ended;
+    smi_mpi_lock();
+    MPI_Finalized(&has_ended);
+    if (!has_ended)
+        smi_mpi_at_finalize(abort_job);
+    smi_mpi_unlock();
+    return Py_NewRef(Py_None);
+}
+
 /* For a closed group the library refuses the NULL, and the exception is set already. */
 #define G(n) group_of(OBJECT(n))
 
 #define FUNCTIONS(X)                                                                               \
     X(open, "Our", open_group(&call, OBJECT(0), *OPTIONS(sm_mpi_options, NULL, U(1), R(2))))       \
     X(close, "O", close_group(&call, OBJECT(0)))                                                   \
+    X(abort_at_finalize, "", abort_at_finalize())                                                  \
     X(all_reduce, "Ot", TENSOR(sm_mpi_all_reduce(G(0), T(1))))                                     \
     X(broadcast, "Oti", TENSOR(sm_mpi_broadcast(G(0), T(1), I(2) == (int)I(2) ? (int)I(2) : -1)))  \
     X(all_gather, "Ot", TENSOR(sm_mpi_all_gather(G(0), T(1))))                                     \

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
+import sys
 from types import TracebackType
 from typing import Protocol, Self
 
@@ -34,8 +36,8 @@ class Communicator(Protocol):
 class Group:
     """The ranks of a communicator, by default all. Every rank makes it, and every rank closes it.
 
-    As a context manager it closes on success only: after an exception the process should end, and
-    the launcher then ends the other ranks.
+    As a context manager it closes on success only: an exception that ends this process while
+    the group is open ends the whole job.
     """
 
     def __init__(
@@ -47,10 +49,18 @@ class Group:
     ) -> None:
         handle = None if communicator is None else communicator.py2f()
         self._handle, self.rank, self.size = _mpi.open(handle, bucket_bytes or 0, timeout or 0)
+        if self.size > 1:
+            atexit.register(self._end_job_if_failed)
 
     def close(self) -> None:
         """Syncs the marked steps, and waits for them and for the other ranks."""
+        atexit.unregister(self._end_job_if_failed)
         _mpi.close(self._handle)
+
+    def _end_job_if_failed(self) -> None:
+        """mpi4py finalizes MPI at exit, which would wait for ranks that may never come."""
+        if hasattr(sys, "last_value"):  # which an exception that nobody caught leaves behind
+            _mpi.abort_at_finalize()
 
     def __enter__(self) -> Self:
         return self

@@ -29,6 +29,17 @@ static void values_of_every_dtype(job *own) {
     REQUIRE_OK(finish_step(own));
 }
 
+/* Long enough for an MPI library to use its vector routines. */
+static void narrow_sums_wrap(job *own) {
+    const sm_dtype dtypes[] = {SM_I8, SM_U8, SM_I16, SM_U16};
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
+        sm_tensor ramp = sm_arange(own->device, SM_I32, -500, 500, 1);
+        sm_tensor total = sm_multiply(ramp, sm_scalar(own->device, SM_I32, own->size));
+        sm_tensor sum = sm_mpi_all_reduce(own->group, sm_astype(ramp, dtypes[i]));
+        REQUIRE(HOLDS(sm_all(sm_equal(sum, sm_astype(total, dtypes[i])), SM_ALL_AXES, false), 1));
+    }
+}
+
 static void a_large_strided_tensor(job *own) {
     enum { SIDE = 600 };
     sm_tensor ramp = sm_arange(own->device, SM_F32, 0, SIDE * SIDE, 1);
@@ -224,6 +235,52 @@ static void ranks_that_differ_are_named(job *own) {
     }
 }
 
+/* Five steps, of which the last rank marks one without its sum. Gives the step that failed. */
+static int run_with_a_skip(const job *own, sm_mpi_group *group, bool averages, int skipped) {
+    for (int step = 0; step < 5; step++) {
+        sm_tensor x = pair(own, SM_F32, step, 1);
+        bool skips = step == skipped && own->rank == own->size - 1;
+        if (!skips && averages)
+            sm_mpi_average_gradients(group, 1, &x, SM_NO_TENSOR);
+        else if (!skips)
+            sm_mpi_all_reduce(group, x);
+        if (finish_step(own) != SM_OK)
+            return step;
+    }
+    return -1;
+}
+
+static void a_rank_that_skips_a_step_is_never_summed_late(job *own) {
+    const struct {
+        bool averages;
+        int skipped;
+    } cases[] = {{true, 0}, {true, 2}, {false, 2}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases && own->size > 1; i++) {
+        sm_mpi_group *group;
+        REQUIRE_OK(sm_mpi_open(NULL, &group));
+        sm_mpi_broadcast(group, pair(own, SM_F32, 1, 2), 0);
+        REQUIRE_OK(finish_step(own));
+        int failed = run_with_a_skip(own, group, cases[i].averages, cases[i].skipped);
+        REQUIRE(failed == cases[i].skipped + (own->rank == own->size - 1));
+        REQUIRE(failed_with(sm_mpi_close(group), SM_ERROR_STATE, "may have skipped a step"));
+    }
+}
+
+static void a_rank_may_mark_alone_before_the_broadcast_or_under_a_tag(job *own) {
+    for (int step = 0; step < 3; step++) {
+        for (int alone = 0; alone <= step && own->rank == 0; alone++)
+            REQUIRE_OK(finish_step(own));
+        sm_tensor x = pair(own, SM_F32, step, 1);
+        if (step == 0)
+            x = sm_mpi_broadcast(own->group, x, 0);
+        else
+            REQUIRE_OK(sm_mpi_set_tag(own->group, sm_scalar(own->device, SM_I32, step)));
+        REQUIRE_OK(sm_mpi_average_gradients(own->group, 1, &x, SM_NO_TENSOR));
+        REQUIRE(HOLDS(x, step, 1));
+        REQUIRE_OK(finish_step(own));
+    }
+}
+
 static void a_rank_that_closes_early_is_named(job *own) {
     if (own->size == 1)
         return;
@@ -238,6 +295,7 @@ static void a_rank_that_closes_early_is_named(job *own) {
 const scenario collective_scenarios[] = {
     {"ranks_share_the_cores", ranks_share_the_cores},
     {"values_of_every_dtype", values_of_every_dtype},
+    {"narrow_sums_wrap", narrow_sums_wrap},
     {"a_large_strided_tensor", a_large_strided_tensor},
     {"gradients", gradients},
     {"ranks_may_read_and_mark_as_they_like", ranks_may_read_and_mark_as_they_like},
@@ -245,6 +303,10 @@ const scenario collective_scenarios[] = {
     {"opening_and_closing_let_marked_steps_finish", opening_and_closing_let_marked_steps_finish},
     {"bad_calls_trace_nothing", bad_calls_trace_nothing},
     {"ranks_that_differ_are_named", ranks_that_differ_are_named},
+    {"a_rank_that_skips_a_step_is_never_summed_late",
+     a_rank_that_skips_a_step_is_never_summed_late},
+    {"a_rank_may_mark_alone_before_the_broadcast_or_under_a_tag",
+     a_rank_may_mark_alone_before_the_broadcast_or_under_a_tag},
     {"a_rank_that_closes_early_is_named", a_rank_that_closes_early_is_named},
     {0},
 };

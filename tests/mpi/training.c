@@ -130,10 +130,18 @@ static void gradients_of_mixed_types_are_averaged(job *own) {
     REQUIRE(HOLDS(gradients[1], 2, mean) && HOLDS(gradients[3], mean));
 }
 
+static void a_rank_of_no_weight_stays_out_of_the_mean(job *own) {
+    sm_tensor gradient = pair(own, SM_F32, own->rank == 1 ? NAN : 3, own->rank == 1 ? INFINITY : 4);
+    REQUIRE_OK(sm_mpi_average_gradients(own->group, 1, &gradient,
+                                        sm_scalar(own->device, SM_F32, own->rank != 1)));
+    REQUIRE(HOLDS(gradient, 3, 4));
+}
+
 const scenario training_scenarios[] = {
     {"a_step_is_one_graph_and_matches_one_process", a_step_is_one_graph_and_matches_one_process},
     {"replay_and_early_reads_change_nothing", replay_and_early_reads_change_nothing},
     {"gradients_of_mixed_types_are_averaged", gradients_of_mixed_types_are_averaged},
+    {"a_rank_of_no_weight_stays_out_of_the_mean", a_rank_of_no_weight_stays_out_of_the_mean},
     {0},
 };
 
@@ -174,4 +182,18 @@ static void stalls(job *own) {
     _Exit(3);
 }
 
-const scenario named_scenarios[] = {{"profile", profile}, {"dies", dies}, {"stalls", stalls}, {0}};
+/* The last rank gives up with its group open, as an exit handler that finalizes MPI would. */
+static void finalizes(job *own) {
+    bool gives_up = own->rank == own->size - 1;
+    if (!gives_up) {
+        sm_mpi_all_reduce(own->group, pair(own, SM_F32, 1, 2));
+        REQUIRE(failed_with(finish_step(own), SM_ERROR_STATE, "is closing the group"));
+    }
+    MPI_Finalize();
+    REQUIRE(failed_with(sm_mpi_close(own->group), SM_ERROR_BACKEND, "MPI was finalized"));
+    _Exit(0);
+}
+
+const scenario named_scenarios[] = {
+    {"profile", profile}, {"dies", dies}, {"stalls", stalls}, {"finalizes", finalizes}, {0},
+};

@@ -40,7 +40,7 @@ def mpirun(ranks, *command, status=0, **environment):
 class Scenarios(TestWithFolder):
     def assert_all_pass(self, ranks, device):
         passed = re.findall(r"^passed: (\w+)", mpirun(ranks, SCENARIOS, device).stdout, re.M)
-        self.assertEqual(len(passed), 13, passed)
+        self.assertEqual(len(passed), 17, passed)
 
     def test_on_two_ranks(self):
         self.assert_all_pass(2, "cpu")
@@ -83,6 +83,9 @@ class Scenarios(TestWithFolder):
         self.assertEqual(set(json.loads(content[8:start])), set("abcdef"))
         self.assertEqual(len(content) - start, 3 * (12 * 12 + 12) * 4)
 
+    def test_a_rank_that_finalizes_with_its_group_open_fails_the_others_next_collective(self):
+        mpirun(3, SCENARIOS, "cpu", "finalizes")
+
     def test_a_rank_that_never_comes_is_given_up_on(self):
         said = mpirun(2, SCENARIOS, "cpu", "stalls", status=3).stderr
         self.assertRegex(said, r"did not answer within 0.05 s: rank 0 has all_reduce of 2 f32")
@@ -116,14 +119,21 @@ class Programs(TestWithFolder):
         ratio = 2 * line["alone_step_ms"] / line["median_step_ms"]
         self.assertAlmostEqual(line["throughput_ratio"], ratio, delta=0.01)
 
-    def test_the_python_package_reaches_the_collectives(self):
+    def run_python(self, script, *arguments, status=0):
         listed = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
         options = {option["name"]: option["value"] for option in listed}
         if options["python"] != "enabled":
             self.skipTest("the Python package is not built")
-        command = [options["interpreter"], "-B", SOURCE / "tests/mpi/python_job.py"]
-        job = mpirun(2, *command, self.folder / "flag", PYTHONPATH=str(BUILD / "python"))
+        command = [options["interpreter"], "-B", SOURCE / "tests/mpi" / script, *arguments]
+        return mpirun(2, *command, status=status, PYTHONPATH=str(BUILD / "python"))
+
+    def test_the_python_package_reaches_the_collectives(self):
+        job = self.run_python("python_job.py", self.folder / "flag")
         self.assertEqual(job.stdout.count("passed"), 2)
+
+    def test_one_ranks_exception_ends_a_job_that_finalizes_at_exit(self):
+        job = self.run_python("failing_job.py", status=1)
+        self.assertIn("ZeroDivisionError", job.stderr)
 
 
 class Installed(TestWithInstall):

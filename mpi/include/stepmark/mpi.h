@@ -8,6 +8,11 @@
  * SM_ERROR_STATE and a message that names them and their graphs. Once a collective has failed, so
  * does every later one of that group.
  *
+ * A rank that skips a step would be averaged with the others one step late. So until the program
+ * sets a tag, ranks also compare their marks: they make equally many between two averages of
+ * gradients, and each keeps its own pace between all-reduces. A rank that finalizes MPI with a
+ * group open fails the others' next collective.
+ *
  * The library makes its MPI calls one at a time, from any thread, while runs are queued. Below
  * MPI_THREAD_MULTIPLE a program makes its own only after sm_wait.
  */
@@ -63,7 +68,7 @@ SM_API sm_tensor sm_mpi_all_gather(sm_mpi_group *group, sm_tensor x);
 
 /* Replaces each handle in `gradients`, all floats, by a temporary that holds its mean over the
  * ranks. `weight` is this rank's part in that mean, a number of rank 0 such as its batch size, or
- * SM_NO_TENSOR for 1. After a failure the handles are error tensors.
+ * SM_NO_TENSOR for 1; at 0 even its NaNs stay out. After a failure the handles are error tensors.
  *
  * They travel in buckets, from the last gradient to the first, and each bucket sets out as soon as
  * it is computed. List them in the order of the forward pass, and the exchange overlaps the
@@ -72,9 +77,9 @@ SM_API sm_status sm_mpi_average_gradients(sm_mpi_group *group, size_t count, sm_
                                           sm_tensor weight);
 
 /* Tags the collectives traced from now on with an integer of rank 0, such as the number of the
- * training step; it is 0 at first. Ranks whose tags differ fail as if their collectives did, which
- * shows up a rank that has left out a whole step. The tag is an input of the graph, and costs no
- * message of its own. */
+ * training step. Ranks whose tags differ fail as if their collectives did. The tag takes the place
+ * of the comparison of marks, so a rank may then mark steps alone, as to evaluate. It is an input
+ * of the graph, and costs no message of its own. */
 SM_API sm_status sm_mpi_set_tag(sm_mpi_group *group, sm_tensor tag);
 
 SM_END_DECLARATIONS
