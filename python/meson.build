@@ -11,6 +11,7 @@ extension_sources = files(
   'extension/dlpack.c',
   'extension/elementwise.c',
   'extension/files.c',
+  'extension/gil.c',
   'extension/graphs.c',
   'extension/memory.c',
   'extension/module.c',

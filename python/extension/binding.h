@@ -140,7 +140,16 @@ static inline sm_tensor smi_py_alias(sm_tensor tensor) {
 /* Gives the library the caller's file and line, if the package has asked for that. */
 bool smi_py_note_source(void);
 
-/* An sm_destructor for a reference to an object; it takes the GIL. */
+/* ---- Callbacks ---- */
+
+/* Takes the GIL on any thread, for PyGILState_Release to give back. False, with no exception, if
+ * the interpreter is exiting: the caller must then leave Python alone. */
+bool smi_py_enter(PyGILState_STATE *state);
+
+/* Registers the exit handler that smi_py_enter depends on. */
+bool smi_py_close_gate_at_exit(void);
+
+/* An sm_destructor for a reference to an object. */
 void smi_py_drop(void *object);
 
 /* ---- Tables ---- */

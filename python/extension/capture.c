@@ -6,7 +6,9 @@ static PyObject *sync_listener; /* the package's function, which finds the devic
 /* An exception cannot undo a sync, so it is reported as one in a finalizer would be. */
 static void on_sync(void *context, sm_device *device, const sm_sync_event *event) {
     (void)context;
-    PyGILState_STATE state = PyGILState_Ensure();
+    PyGILState_STATE state;
+    if (!smi_py_enter(&state))
+        return;
     PyObject *result = PyObject_CallFunction(
         sync_listener, "sNKiO", sm_device_name(device), smi_py_hash(event->hash),
         (unsigned long long)event->step, (int)event->cause, event->compiled ? Py_True : Py_False);

@@ -52,9 +52,9 @@ typedef struct {
 } exported;
 
 static void free_export(exported *self) {
-    if (!Py_IsInitialized()) /* a consumer may outlive the interpreter */
+    PyGILState_STATE state;
+    if (!smi_py_enter(&state)) /* a consumer may outlive the interpreter */
         return;
-    PyGILState_STATE state = PyGILState_Ensure();
     PyBuffer_Release(&self->view);
     PyMem_Free(self);
     PyGILState_Release(state);

@@ -25,7 +25,8 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    bool ok = module && smi_py_add_tensor_type(module) && smi_py_add_mapping_type(module) &&
+    bool ok = module && smi_py_close_gate_at_exit() && smi_py_add_tensor_type(module) &&
+              smi_py_add_mapping_type(module) &&
               PyModule_AddStringConstant(module, "version", sm_version()) == 0 &&
               add_list("stepmark._ops", smi_py_ops) && add_list("stepmark._nn_ops", smi_py_nn_ops);
     for (size_t i = 0; ok && i < sizeof tables / sizeof(PyMethodDef *); i++)

@@ -1,4 +1,4 @@
-/* From the library's results and errors to Python's, and waiting without the GIL. */
+/* From the library's results and errors to Python's. */
 #include "binding.h"
 
 #include <inttypes.h>
@@ -89,36 +89,4 @@ PyObject *smi_py_dims(sm_dims dims) {
             Py_CLEAR(tuple);
     }
     return tuple;
-}
-
-void smi_py_drop(void *object) {
-    if (!Py_IsInitialized()) /* a thread may end after the interpreter has */
-        return;
-    PyGILState_STATE state = PyGILState_Ensure();
-    Py_DECREF(object);
-    PyGILState_Release(state);
-}
-
-/* A handler's exception stays set, for smi_py_succeeded to find. */
-static bool signal_handler_raised(void *unused) {
-    (void)unused;
-    PyGILState_STATE state = PyGILState_Ensure();
-    bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
-    PyGILState_Release(state);
-    return raised;
-}
-
-void smi_py_block(smi_py_call *call) {
-    sm_set_interrupt_callback(signal_handler_raised, NULL);
-    call->thread = PyEval_SaveThread();
-}
-
-sm_status smi_py_unblock(const smi_py_call *call, sm_status status) {
-    PyEval_RestoreThread(call->thread);
-    return status;
-}
-
-PyObject *smi_py_unblock_tensor(const smi_py_call *call, sm_tensor result) {
-    smi_py_unblock(call, SM_OK);
-    return smi_py_wrap(result);
 }

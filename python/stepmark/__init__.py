@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from . import _core, _inspection, _ops, nn, optim, random
+from . import _core, _inspection, _ops, _tensor, nn, optim, random
 from ._annotations import get_metadata, scope, set_metadata, source_locations
 from ._capture import (
     SyncEvent,
@@ -94,7 +94,7 @@ from ._steps import (
 from ._tensor import Tensor
 
 __version__ = _core.version
-__array_api_version__ = "2025.12"
+__array_api_version__ = _tensor.API_VERSION
 __array_namespace_info__ = _inspection.Info
 
 newaxis = None

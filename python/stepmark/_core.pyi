@@ -13,6 +13,10 @@ version: str
 class TensorBase:
     __hash__: ClassVar[None]  # type: ignore[assignment]
     def __new__(cls, value: TensorBase, /) -> Self: ...
+    def assign(self, value: Tensor, /) -> Self:
+        """Points this tensor at a value of the same dtype and device; the shape may change."""
+
+    def __setitem__(self, key: Any, value: object, /) -> None: ...
     def __neg__(self) -> Tensor: ...
     def __pos__(self) -> Tensor: ...
     def __abs__(self) -> Tensor: ...
@@ -181,7 +185,7 @@ counters: Callable[..., list[tuple[str, int]]]
 register_tensor: Callable[..., None]
 operand: Callable[..., Tensor]
 scalar: Callable[..., Tensor]
-assign: Callable[..., None]
+holders_of_unread: Callable[..., int | None]
 shape_of: Callable[..., tuple[int, ...]]
 dtype_of: Callable[..., int]
 device_of: Callable[..., str]

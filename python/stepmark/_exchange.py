@@ -186,7 +186,7 @@ def to_dlpack(
     dl_device: tuple[int, int] | None,
     copy: bool | None,
 ) -> _core.Capsule:
-    if tuple(dl_device or dlpack_device(x)) != (DLPACK_CPU, 0):
+    if dl_device is not None and tuple(dl_device) != (DLPACK_CPU, 0):
         raise BufferError("__dlpack__: tensors are exported to host memory only, dl_device=(1, 0)")
     with_version = max_version is not None and max_version[0] >= DLPACK_VERSION[0]
     if not with_version:  # Such a consumer cannot be told that the memory is read-only.

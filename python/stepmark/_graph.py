@@ -73,7 +73,9 @@ class Graph:
     def nodes(self) -> list[Node]:
         """Numbered from 0, operands first."""
         rows = (_core.graph_node(self._handle, node) for node in range(self.info.node_count))
-        return [Node(op, _dtypes.BY_CODE[code] if code else None, *rest) for op, code, *rest in rows]
+        return [
+            Node(op, _dtypes.BY_CODE[code] if code else None, *rest) for op, code, *rest in rows
+        ]
 
     @property
     def kernels(self) -> list[Kernel]:

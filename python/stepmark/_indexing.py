@@ -7,6 +7,7 @@ the key holds an array, the gather then takes the axes of all its arrays and int
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core, _dtypes, _ops
@@ -163,6 +164,22 @@ def get(x: Tensor, key: Any) -> Tensor:
     part = _core.gather(_ops.reshape(part, selection.view_shape), list(selection.picks), indices)
     move = selection.misplaced_axes(indices)
     return _ops.moveaxis(part, *move) if move else part
+
+
+def rows(x: Tensor, count: int) -> Iterator[Tensor]:
+    """x[0], x[1] and so on, for a loop. One that assigns to them and moves on would lose writes."""
+    written: list[Tensor] = []  # the row before, if the loop left a write in it
+    for index in range(count):
+        row = [get(x, index)]
+        yield row[0]
+        holders = _core.holders_of_unread(row)
+        is_dropped = bool(written) and _core.holders_of_unread(written) == 0
+        if is_dropped or (index == count - 1 and holders == 1):  # the loop's variable alone
+            raise ValueError(
+                "the loop assigned to a row and never used it, so the write would be lost: "
+                "a row is a new value, not a view. Assign to x[i] instead"
+            )
+        written = [] if holders is None else row
 
 
 def _fit(value: Tensor, shape: Shape | list[int]) -> Tensor:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+API_VERSION = "2025.12"
 
 
 def _in_place(name: str) -> Callable[[Tensor, _core.Operand], Tensor]:
@@ -97,11 +97,6 @@ class Tensor(_core.TensorBase):
 
     # ---- Values ----
 
-    def assign(self, value: Tensor, /) -> Self:
-        """Points this tensor at a value of the same dtype and device; the shape may change."""
-        _core.assign(self, value)
-        return self
-
     def copy(self) -> Tensor:
         """A tensor that later assignments to this one leave alone. No data moves."""
         return Tensor(self)
@@ -142,16 +137,13 @@ class Tensor(_core.TensorBase):
     def __getitem__(self, key: Any, /) -> Tensor:
         return _indexing.get(self, key)
 
-    def __setitem__(self, key: Any, value: object, /) -> None:
-        self.assign(_indexing.updated(self, key, value))
-
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a tensor of rank 0 has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(len(self)))
+        return _indexing.rows(self, len(self))
 
     # ---- Reads: each syncs what it needs, and waits ----
 
@@ -189,8 +181,10 @@ class Tensor(_core.TensorBase):
         stream: object = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
+        copy: bool | None = True,
     ) -> Any:
+        """Memory is shared, marked read-only, only with a consumer that passes `copy`, as NumPy
+        does. PyTorch passes none unless its user does, and writes to what is marked read-only."""
         if stream is not None:
             raise ValueError("__dlpack__: host memory has no streams")
         return _exchange.to_dlpack(self, max_version, dl_device, copy)
@@ -199,8 +193,8 @@ class Tensor(_core.TensorBase):
         return _exchange.dlpack_device(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        if api_version is not None and api_version not in API_VERSIONS:
-            raise ValueError(f"got API version {api_version!r}; expected one of {API_VERSIONS}")
+        if api_version not in (None, API_VERSION):
+            raise ValueError(f"got API version {api_version!r}; expected {API_VERSION!r}")
         return sys.modules["stepmark"]
 
 
@@ -218,4 +212,4 @@ def _unpickle(kind: type[Tensor], is_watched: bool, device: Device, *contents: A
     return _rebuild(kind, is_watched, _core.from_host(device._handle, *contents))
 
 
-_core.register_tensor(Tensor, _exchange.foreign_operand)
+_core.register_tensor(Tensor, _exchange.foreign_operand, _indexing.updated)

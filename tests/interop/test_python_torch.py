@@ -166,13 +166,21 @@ def test_a_model_with_the_same_state_trains_alike(name, options):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float32"])
-def test_dlpack_goes_both_ways_and_exports_no_copy(dtype):
+def test_dlpack_goes_both_ways(dtype):
     original = torch.arange(24).reshape(2, 3, 4).to(getattr(torch, dtype)).permute(2, 0, 1)[1:]
     tensor = sm.from_dlpack(original)
     assert tensor.dtype is getattr(sm, dtype)
-    exported, again = torch.from_dlpack(tensor), torch.from_dlpack(tensor)
+    exported, again = (torch.from_dlpack(tensor, copy=False) for _ in range(2))
     assert exported.data_ptr() == again.data_ptr()
     tensor[...] = 0
     assert not sm.any(tensor)
     del tensor
     assert torch.equal(exported, original)
+
+
+@pytest.mark.parametrize("export", [torch.from_dlpack, torch.as_tensor, torch.asarray])
+def test_writing_to_an_export_changes_no_tensor(export):
+    x = sm.asarray([1.0, 2.0])
+    before, pending = x.copy(), x * 2
+    assert export(x).add_(1).tolist() == [2, 3]
+    assert (x.tolist(), before.tolist(), pending.tolist()) == ([1, 2], [1, 2], [2, 4])

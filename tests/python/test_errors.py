@@ -73,6 +73,25 @@ except KeyboardInterrupt:
     assert (done.returncode, done.stdout, done.stderr) == (0, b"interrupted (2000, 2000)\n", b"")
 
 
+@pytest.mark.parametrize("wait", ['sm.wait("ref")', "x.tolist()"])
+def test_a_daemon_thread_in_a_wait_does_not_crash_the_exit(wait):
+    """C's exit handler outlasts Python, and several of the wait's checks for a signal."""
+    program = f"""
+import ctypes, threading, stepmark as sm
+x = sm.ones((2000, 2000), device="ref")
+for _ in range(100):
+    x = x @ x
+sm.sync_tensors(x)
+started = threading.Event()
+threading.Thread(target=lambda: (started.set(), {wait}), daemon=True).start()
+started.wait()
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_threads_trace_read_and_step():
     def work(index):
         own = sm.zeros(8, device=f"cpu:{index + 1}")

@@ -94,8 +94,26 @@ def test_a_copy_is_the_consumers_own():
     assert x.tolist() == [1, 1]
 
 
+def test_a_consumer_that_says_nothing_of_copies_may_write():
+    class Silent(Unversioned):
+        def __dlpack__(self, *, max_version, **options):
+            return self.source.__dlpack__(max_version=max_version)
+
+    x = sm.asarray([1.0, 2.0])
+    before, pending = x.copy(), x * 2
+    np.from_dlpack(Silent(x))[:] = 0
+    assert (x.tolist(), before.tolist(), pending.tolist()) == ([1, 2], [1, 2], [2, 4])
+
+
+def test_a_device_with_memory_of_its_own_exports_a_copy():
+    x = sm.asarray([1.0, 2.0], device="vulkan") * 2
+    assert np.from_dlpack(x).tolist() == np.asarray(x).tolist() == [2, 4]
+    with pytest.raises(BufferError, match="copy=False"):
+        np.from_dlpack(x, copy=False)
+
+
 def test_a_capsule_that_nobody_takes_frees_its_memory(counted):
-    capsule = sm.ones(100).__dlpack__(max_version=(1, 3))
+    capsule = sm.ones(100).__dlpack__(max_version=(1, 3), copy=None)
     assert "dltensor_versioned" in repr(capsule)
     assert counted("bytes_in_use") > 0
     del capsule

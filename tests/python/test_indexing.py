@@ -90,6 +90,49 @@ def test_an_index_is_a_value_and_not_a_view():
 
 
 @pytest.mark.parametrize(
+    "statement",
+    [
+        "x[0][1] = 5",
+        "x[0][1] += 5",
+        "x.T[0] = 1",
+        "x[:1][:, 0] = 1",
+        "x[[0]][0] = 1",
+        "sm.reshape(x, -1)[0] = 1",
+        "x[0].assign(sm.ones(2))",
+        "for row in x: row[0] = 1",
+        "for row in x[:1]: row += 1",
+        "for i, row in enumerate(x): row[i] = 1",
+        "for row, other in zip(x, x): row -= other",
+    ],
+)
+def test_a_write_that_would_be_lost_is_an_error(statement):
+    x = sm.zeros((2, 2))
+    with pytest.raises(ValueError, match="would be lost"):
+        exec(statement, {"x": x, "sm": sm})
+    assert x.tolist() == [[0, 0], [0, 0]]
+
+
+def test_a_write_that_can_be_read_takes_effect():
+    x, holder = sm.zeros((2, 2)), {"x": sm.zeros(2)}
+    x[0] += 1
+    x[1, :1] -= 1
+    holder["x"][1] = 3
+    row = x[0]
+    row[1] = 5
+    sm.live_tensors()[-1][0] = 4
+    assert (x.tolist(), row.tolist(), holder["x"].tolist()) == ([[1, 1], [-1, 0]], [4, 5], [0, 3])
+    assert sm.nn.Parameter(row).assign(holder["x"]).tolist() == [0, 3]
+    kept, total = [], 0
+    for each in x:
+        each *= 2
+        kept.append(each)
+    for each in x:
+        each += 1
+        total += sm.sum(each)
+    assert (sm.stack(kept).tolist(), total.item()) == ([[2, 2], [-2, 0]], 5)
+
+
+@pytest.mark.parametrize(
     "key",
     [
         *(3, -4, [0, 3], (0, np.array([-3])), (0, 0, 0), (..., ...), 1.5, "a", [0.5]),

@@ -70,6 +70,8 @@ def test_every_name_of_the_standard_is_there_with_its_parameters():
             for key, parameter in inspect.signature(theirs).parameters.items():
                 assert parameter.kind != parameter.KEYWORD_ONLY or key in ours, (name, key)
     assert sm.zeros(1).__array_namespace__(api_version=strict.__array_api_version__) is sm
+    with pytest.raises(ValueError, match="2021"):
+        sm.zeros(1).__array_namespace__(api_version="2021.12")
     info = sm.__array_namespace_info__()
     assert list(info.dtypes(kind="unsigned integer")) == UNSIGNED
     assert sm.zeros((1,) * info.capabilities()["max dimensions"]).device is info.default_device()
