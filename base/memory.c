@@ -54,10 +54,13 @@ void *smi_reallocate(void *memory, size_t count, size_t size) {
     return checked(bytes ? realloc(memory, bytes) : NULL, count, size);
 }
 
+void *smi_duplicate(const void *items, size_t count, size_t size) {
+    void *copy = smi_allocate(count, size);
+    return copy && count ? memcpy(copy, items, count * size) : copy;
+}
+
 char *smi_duplicate_string(const char *text) {
-    size_t bytes = strlen(text) + 1;
-    char *copy = smi_allocate(bytes, 1);
-    return copy ? memcpy(copy, text, bytes) : NULL;
+    return smi_duplicate(text, strlen(text) + 1, 1);
 }
 
 void smi_free(void *memory) {

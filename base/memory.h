@@ -14,6 +14,7 @@ void *smi_allocate(size_t count, size_t size);
 void *smi_allocate_zeroed(size_t count, size_t size);
 void *smi_allocate_aligned(size_t bytes);
 void *smi_reallocate(void *memory, size_t count, size_t size); /* keeps `memory` on failure */
+void *smi_duplicate(const void *items, size_t count, size_t size);
 char *smi_duplicate_string(const char *text);
 void smi_free(void *memory);
 

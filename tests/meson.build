@@ -58,6 +58,7 @@ test_sources = files(
   'tensor/files/safetensors_test.c',
   'tensor/files/writer_test.c',
   'tensor/gradient/differences.c',
+  'tensor/gradient/long_steps_test.c',
   'tensor/gradient/reverse_test.c',
   'tensor/gradient/rules_test.c',
   'tensor/handles_test.c',

@@ -10,6 +10,7 @@ sources += files(
   'commands/schedule.c',
   'commands/share.c',
   'commands/tenancy.c',
+  'fusion/boundaries.c',
   'fusion/box.c',
   'fusion/emit.c',
   'fusion/fuse.c',

@@ -14,7 +14,12 @@ typedef struct {
     uint32_t index; /* of the input or output */
     size_t offset;  /* in the workspace */
     size_t bytes;
+    bool is_running_sum; /* its reader adds the next term, and can do so in place */
 } smi_slot;
+
+/* Planning counts a value this small as taking no memory. A few numbers, such as an optimizer's
+ * bias corrections, would otherwise hold back every command that needs them. */
+enum { SMI_NEGLIGIBLE_BYTES = 256 };
 
 /* An operand that a kernel reads where it lies. Strides are in elements, and of any sign. */
 typedef struct {

@@ -2,11 +2,14 @@
  *
  * Updates go in runs along their last axis. Where no index varies along it, as in an embedding's
  * gradient, a run is checked once and moved as a whole. Sums of a half type are made in an f32 copy
- * of the result.
+ * of the result, of which only the elements that are updated are ever filled in.
  */
 #include "lower/cpu/copy.h"
 #include "lower/cpu/fold.h"
 #include "lower/cpu/lines.h"
+
+/* What a walk over the updates does at each place. All but sums of a half type need only UPDATE. */
+typedef enum { WIDEN, UPDATE, NARROW } sweep;
 
 typedef struct {
     const smi_kernel *kernel;
@@ -21,8 +24,24 @@ typedef struct {
     bool widens;
 } scatter_routine;
 
-static void apply(const scatter_routine *self, const smi_cpu_frame *frame, int64_t target,
-                  const char *from) {
+static void apply_widened(const scatter_routine *self, sweep what, uint16_t *halves, float *sums,
+                          const uint16_t *from) {
+    const smi_strided *updates = &self->kernel->operands[0];
+    int64_t to_stride = self->own.strides[self->last], from_stride = updates->strides[self->last];
+    for (int64_t at = 0; at < self->run; at++) {
+        int64_t to = at * to_stride;
+        switch (what) {
+        case WIDEN: sums[to] = (float)smi_bits_to_double(updates->dtype, halves[to]); break;
+        case UPDATE:
+            sums[to] += (float)smi_bits_to_double(updates->dtype, from[at * from_stride]);
+            break;
+        case NARROW: halves[to] = (uint16_t)smi_bits_from_double(updates->dtype, sums[to]); break;
+        }
+    }
+}
+
+static void apply(const scatter_routine *self, const smi_cpu_frame *frame, sweep what,
+                  int64_t target, const char *from) {
     const smi_strided *updates = &self->kernel->operands[0];
     int64_t to_stride = self->own.strides[self->last], from_stride = updates->strides[self->last];
     char *to = (char *)frame->arguments[self->result.argument] +
@@ -30,9 +49,8 @@ static void apply(const scatter_routine *self, const smi_cpu_frame *frame, int64
     if (!self->sum) {
         self->copy(to, from, &(smi_copy_shape){1, self->run, 0, to_stride, 0, from_stride});
     } else if (self->widens) {
-        for (int64_t at = 0; at < self->run; at++)
-            ((float *)frame->scratch)[target + at * to_stride] += (float)smi_bits_to_double(
-                updates->dtype, ((const uint16_t *)from)[at * from_stride]);
+        apply_widened(self, what, (uint16_t *)to, (float *)frame->scratch + target,
+                      (const uint16_t *)from);
     } else if (self->run > 1 && to_stride == 1 && from_stride == 1) {
         self->sum->lines(to, from, self->run, self->run);
     } else if (updates->dtype == SM_F32) {
@@ -46,7 +64,8 @@ static void apply(const scatter_routine *self, const smi_cpu_frame *frame, int64
 }
 
 /* False if any index is out of range. */
-static bool scatter_line(const scatter_routine *self, const smi_cpu_frame *frame, int64_t line) {
+static bool scatter_line(const scatter_routine *self, const smi_cpu_frame *frame, sweep what,
+                         int64_t line) {
     const smi_strided *updates = &self->kernel->operands[0], *indices = updates + 1;
     int index_count = self->kernel->operand_count - 1;
     const int64_t *index_lines[SM_MAX_RANK];
@@ -65,25 +84,26 @@ static bool scatter_line(const scatter_routine *self, const smi_cpu_frame *frame
             target += inside ? index * self->result.strides[self->indexed[which]] : 0;
         }
         if (inside)
-            apply(self, frame, target, from + at * updates->strides[self->last] * self->size);
+            apply(self, frame, what, target, from + at * updates->strides[self->last] * self->size);
         all_inside &= inside;
     }
     return all_inside;
 }
 
-static void run_scatter(const void *state, const smi_cpu_frame *frame) {
-    const scatter_routine *self = state;
-    int64_t widened = self->widens ? smi_strided_size(&self->result) : 0;
-    uint16_t *halves = (uint16_t *)smi_line_address(frame, &self->result, self->last, 0);
-    float *sums = (float *)frame->scratch;
-    for (int64_t at = 0; at < widened; at++)
-        sums[at] = (float)smi_bits_to_double(self->result.dtype, halves[at]);
+static void sweep_lines(const scatter_routine *self, const smi_cpu_frame *frame, sweep what) {
     int64_t lines = smi_strided_size(&self->kernel->operands[0]) / self->length;
     for (int64_t line = 0; line < lines; line++)
-        if (!scatter_line(self, frame, line))
+        if (!scatter_line(self, frame, what, line))
             sm_execution_report_index(frame->execution, self->kernel->node);
-    for (int64_t at = 0; at < widened; at++)
-        halves[at] = (uint16_t)smi_bits_from_double(self->result.dtype, sums[at]);
+}
+
+static void run_scatter(const void *state, const smi_cpu_frame *frame) {
+    const scatter_routine *self = state;
+    if (self->widens)
+        sweep_lines(self, frame, WIDEN);
+    sweep_lines(self, frame, UPDATE);
+    if (self->widens)
+        sweep_lines(self, frame, NARROW);
 }
 
 /* An axis that has an index can still make runs, if every index stays the same along it; but then

@@ -25,9 +25,12 @@ bool smi_backward_wants(const smi_backward *backward, size_t operand);
 /* Adds to a wanted operand's gradient. `gradient` has the operand's shape, and any float dtype. */
 void smi_backward_pass(const smi_backward *backward, size_t operand, smi_node *gradient);
 
-/* Adds to the part of the first operand's gradient that begins at `start` along `axis`. */
-void smi_backward_pass_part(const smi_backward *backward, int axis, int64_t start,
-                            smi_node *gradient);
+/* The rule of a slice or a gather: adds to the part of the first operand's gradient that it read.
+ */
+void smi_backward_pass_part(const smi_backward *backward);
+
+/* Where the rules of scatters keep the integer table that the last of them used, or NULL. */
+smi_node **smi_backward_position_table(const smi_backward *backward);
 
 /* Builds and passes `gradient` only if the operand is wanted. */
 #define SMI_PASS(backward, operand, gradient)                                                      \

@@ -1,6 +1,7 @@
 sources += files(
   'custom.c',
   'elementwise.c',
+  'parts.c',
   'reverse.c',
   'structural.c',
   'tape.c',

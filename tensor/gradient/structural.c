@@ -29,28 +29,6 @@ static smi_node *transpose_back(smi_builder *builder, smi_node *x, int rank, con
     return smi_transpose(builder, x, inverse);
 }
 
-static void slice_rule(const smi_backward *backward, const smi_node *x) {
-    const int64_t *starts = smi_node_attributes(backward->node), *steps = starts + x->rank;
-    if (smi_node_size(backward->node) == 0)
-        return;
-    int cut_axis = 0, cut_count = 0;
-    bool strided = false;
-    for (int axis = 0; axis < x->rank; axis++) {
-        strided |= steps[axis] != 1;
-        if (smi_node_dims(backward->node)[axis] != smi_node_dims(x)[axis]) {
-            cut_axis = axis;
-            cut_count++;
-        }
-    }
-    smi_builder *builder = backward->builder;
-    if (cut_count == 1 && !strided)
-        smi_backward_pass_part(backward, cut_axis, starts[cut_axis], backward->gradient);
-    else
-        smi_backward_pass(
-            backward, 0,
-            smi_update_slice(builder, zeros_like(builder, x), backward->gradient, starts, steps));
-}
-
 static void update_slice_rule(const smi_backward *backward, const smi_node *update) {
     smi_builder *builder = backward->builder;
     smi_node *gradient = backward->gradient;
@@ -82,20 +60,32 @@ static void concatenate_rule(const smi_backward *backward) {
     }
 }
 
+static bool may_collide(const smi_node *updates, smi_axes axes) {
+    for (int axis = 0; axis < updates->rank; axis++)
+        if (smi_axes_has(axes, axis) && smi_node_dims(updates)[axis] > 1)
+            return true;
+    return false;
+}
+
 /* Of the updates written to one place only the last shows in the result. Scattering their
- * positions and reading them back finds those. */
+ * positions and reading them back finds those. Only what was just written is read, so a chain of
+ * scatters goes on in one table and never clears it. */
 static smi_node *surviving_updates_rule(const smi_backward *backward, smi_axes axes) {
     smi_builder *builder = backward->builder;
     smi_node *const *operand = smi_node_operands(backward->node), *const *indices = operand + 2;
+    smi_node *gradient = smi_gather(builder, backward->gradient, axes, indices);
+    if (!may_collide(operand[1], axes))
+        return gradient;
     smi_type base = smi_node_type(operand[0]), updates = smi_node_type(operand[1]);
     base.dtype = updates.dtype = smi_type_size(updates) <= INT32_MAX ? SM_I32 : SM_I64;
     smi_node *positions = smi_build(builder, SMI_OP_IOTA, updates, 0, NULL, 0, NULL);
-    smi_node *writers = smi_scatter(builder, SMI_OP_SCATTER, smi_constant(builder, base, 0),
-                                    positions, axes, indices);
+    smi_node **table = smi_backward_position_table(backward);
+    if (!*table || !smi_same_type(smi_node_type(*table), base))
+        *table = smi_constant(builder, base, 0);
+    *table = smi_scatter(builder, SMI_OP_SCATTER, *table, positions, axes, indices);
     smi_node *survives =
-        smi_binary(builder, SMI_OP_EQUAL, smi_gather(builder, writers, axes, indices), positions);
-    return smi_select(builder, survives, smi_gather(builder, backward->gradient, axes, indices),
-                      zeros_like(builder, operand[1]));
+        smi_binary(builder, SMI_OP_EQUAL, smi_gather(builder, *table, axes, indices), positions);
+    return smi_select(builder, survives, gradient, zeros_like(builder, operand[1]));
 }
 
 static smi_node *reverse(smi_builder *builder, smi_node *x, int axis) {
@@ -265,20 +255,12 @@ void smi_backward_primitive(const smi_backward *backward) {
     case SMI_OP_TRANSPOSE:
         SMI_PASS(backward, 0, transpose_back(builder, gradient, x->rank, attributes));
         break;
-    case SMI_OP_SLICE: slice_rule(backward, x); break;
     case SMI_OP_UPDATE_SLICE: update_slice_rule(backward, operand[1]); break;
-    case SMI_OP_DYNAMIC_SLICE:
-        SMI_PASS(backward, 0,
-                 smi_dynamic_update_slice(builder, zeros_like(builder, x), gradient, axes_of(y),
-                                          operand + 1));
-        break;
     case SMI_OP_DYNAMIC_UPDATE_SLICE: dynamic_update_slice_rule(backward, operand[1]); break;
     case SMI_OP_CONCATENATE: concatenate_rule(backward); break;
-    case SMI_OP_GATHER:
-        SMI_PASS(backward, 0,
-                 smi_scatter(builder, SMI_OP_SCATTER_ADD, zeros_like(builder, x), gradient,
-                             axes_of(y), operand + 1));
-        break;
+    case SMI_OP_SLICE:
+    case SMI_OP_DYNAMIC_SLICE:
+    case SMI_OP_GATHER: smi_backward_pass_part(backward); break;
     case SMI_OP_SCATTER:
         SMI_PASS(backward, 0,
                  smi_scatter(builder, SMI_OP_SCATTER, gradient, zeros_like(builder, operand[1]),

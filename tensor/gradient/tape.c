@@ -4,8 +4,6 @@
 #include "base/limits.h"
 #include "tensor/gradient/backward.h"
 
-#include <stdlib.h>
-
 /* Holds a small network's step without growing. */
 enum { FIRST_TABLE_BITS = 8 };
 
@@ -92,87 +90,41 @@ void smi_backward_pass_to_tuple(const smi_backward *backward) {
     operand_entry(backward, 0)->gradient = backward->gradient;
 }
 
-void smi_backward_pass_part(const smi_backward *backward, int axis, int64_t start,
-                            smi_node *gradient) {
+void smi_backward_pass_part(const smi_backward *backward) {
     smi_tape *tape = backward->tape;
     smi_tape_entry *entry = operand_entry(backward, 0);
-    if (smi_vector_push(&tape->parts, (smi_tape_part){gradient, start, axis, entry->last_part}))
+    if (!smi_backward_wants(backward, 0) || smi_node_size(backward->node) == 0)
+        return;
+    smi_tape_part part = {{backward->node, backward->gradient}, entry->last_part};
+    if (smi_vector_push(&tape->parts, part))
         entry->last_part = (uint32_t)tape->parts.count;
     else
         smi_build_try(tape->builder, SM_ERROR_MEMORY);
 }
 
-static int64_t part_length(const smi_tape_part *part) {
-    return smi_node_dims(part->gradient)[part->axis];
+smi_node **smi_backward_position_table(const smi_backward *backward) {
+    return &backward->tape->position_table;
 }
 
-/* By axis and place. No two parts of an entry have the same `previous`, so the order is total. */
-static int compare_parts(const void *left, const void *right) {
-    const smi_tape_part *a = left, *b = right;
-    if (a->axis != b->axis)
-        return a->axis - b->axis;
-    if (a->start != b->start)
-        return a->start < b->start ? -1 : 1;
-    if (part_length(a) != part_length(b))
-        return part_length(a) < part_length(b) ? -1 : 1;
-    return a->previous < b->previous ? -1 : 1;
-}
-
-static smi_node *zeros_along(smi_builder *builder, const smi_node *like, int axis, int64_t length) {
-    int64_t dims[SM_MAX_RANK];
-    for (int index = 0; index < like->rank; index++)
-        dims[index] = index == axis ? length : smi_node_dims(like)[index];
-    return smi_constant(builder, (smi_type){(sm_dtype)like->dtype, like->rank, dims}, 0);
-}
-
-/* Joins the longest run of sorted parts that lie side by side along one axis into one value, with
- * zeros in the gaps, and adds it to the entry. Returns how many parts that took. */
-static size_t add_run(smi_tape *tape, smi_tape_entry *entry, const smi_tape_part *parts,
-                      size_t count, smi_node **pieces) {
-    smi_builder *builder = tape->builder;
-    int axis = parts[0].axis;
-    size_t taken = 0, piece_count = 0;
-    int64_t start = -1, end = 0;
-    for (; taken < count && parts[taken].axis == axis; taken++) {
-        const smi_tape_part *part = &parts[taken];
-        if (piece_count > 0 && part->start == start && part->start + part_length(part) == end) {
-            pieces[piece_count - 1] = smi_add(builder, pieces[piece_count - 1], part->gradient);
-            continue;
-        }
-        if (part->start < end)
-            break;
-        if (part->start > end)
-            pieces[piece_count++] = zeros_along(builder, entry->node, axis, part->start - end);
-        pieces[piece_count++] = part->gradient;
-        start = part->start;
-        end = start + part_length(part);
-    }
-    int64_t rest = smi_node_dims(entry->node)[axis] - end;
-    if (rest > 0)
-        pieces[piece_count++] = zeros_along(builder, entry->node, axis, rest);
-    smi_tape_add(tape, entry, smi_concatenate(builder, piece_count, pieces, axis));
-    return taken;
-}
-
-/* A split's gradient is then one concatenation, where padding each part would cost a pass over the
- * whole for every one of them. */
+/* The parts come last, in the order in which they were passed, so that they have a sum to update.
+ */
 static void add_parts(smi_tape *tape, smi_tape_entry *entry) {
     size_t count = 0;
     for (uint32_t part = entry->last_part; part; part = tape->parts.items[part - 1].previous)
         count++;
-    smi_tape_part *parts = smi_build_allocate(tape->builder, count, sizeof *parts);
-    smi_node **pieces = smi_build_allocate(tape->builder, 2 * count + 1, sizeof *pieces);
-    if (parts && pieces) {
-        for (size_t index = 0; index < count; index++) {
-            parts[index] = tape->parts.items[entry->last_part - 1];
-            entry->last_part = parts[index].previous;
-        }
-        qsort(parts, count, sizeof *parts, compare_parts);
-        for (size_t done = 0; done < count;)
-            done += add_run(tape, entry, parts + done, count - done, pieces);
+    smi_gradient_part *parts = smi_build_allocate(tape->builder, count, sizeof *parts);
+    if (!parts)
+        return;
+    for (size_t index = count; index-- > 0;) {
+        const smi_tape_part *last = &tape->parts.items[entry->last_part - 1];
+        parts[index] = last->part;
+        entry->last_part = last->previous;
+        if (last->part.reader->operand_count == 0)
+            smi_build_fail(tape->builder, SM_ERROR_GRADIENT,
+                           "history was dropped while a rule ran");
     }
+    entry->gradient = smi_add_parts(tape->builder, entry->gradient, count, parts);
     smi_free(parts);
-    smi_free(pieces);
 }
 
 smi_node *smi_tape_total(smi_tape *tape, smi_tape_entry *entry) {

@@ -3,7 +3,7 @@
 #define SMI_TENSOR_GRADIENT_TAPE_H
 
 #include "base/vector.h"
-#include "ir/build.h"
+#include "tensor/gradient/parts.h"
 
 typedef struct {
     smi_node *node;          /* retained, since a user's rule runs with the device unlocked */
@@ -17,11 +17,8 @@ typedef struct {
     bool searched;           /* by the search for uses before a watch */
 } smi_tape_entry;
 
-/* The gradient of a slice along one axis. */
 typedef struct {
-    smi_node *gradient;
-    int64_t start;
-    int axis;
+    smi_gradient_part part;
     uint32_t previous; /* of the same entry */
 } smi_tape_part;
 
@@ -31,6 +28,7 @@ typedef struct smi_tape {
     SMI_VECTOR(smi_tape_part) parts;
     uint32_t *table; /* open addressing: entries counted from 1, and 0 where empty */
     int table_bits;
+    smi_node *position_table; /* see smi_backward_position_table */
 } smi_tape;
 
 /* A node's entry or NULL. Entries move when one is added. */

@@ -248,7 +248,7 @@ static sm_status check_read_in_place(const smi_kernel *kernel, uint32_t number,
     const smi_loop *loop = &kernel->loop;
     const smi_instruction *read = &loop->instructions[number];
     SMI_CHECK(read->kind == SMI_LOOP_LOAD && read->access == store->access &&
-                  read->window == SMI_NO_WINDOW && store->window == SMI_NO_WINDOW &&
+                  read->window == store->window &&
                   sm_dtype_size(read->dtype) == sm_dtype_size(store->dtype),
               "an element is overwritten by another point than reads it");
     smi_axes still = ((1U << loop->rank) - 1) & ~moving_axes(loop, store->access);

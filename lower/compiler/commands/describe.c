@@ -60,9 +60,11 @@ static void measure(const smi_kernel *kernel, sm_kernel_info *info) {
     for (int i = 0; i < kernel->operand_count; i++)
         info->bytes +=
             elements_of(&kernel->operands[i], true) * sm_dtype_size(kernel->operands[i].dtype);
+    /* A scatter writes only as many elements as it has updates. */
+    bool scatters = kernel->op == SMI_OP_SCATTER || kernel->op == SMI_OP_SCATTER_ADD;
     for (int i = 0; kernel->kind == SMI_KERNEL_OPAQUE && i < kernel->result_count; i++)
-        info->bytes +=
-            elements_of(&kernel->results[i], true) * sm_dtype_size(kernel->results[i].dtype);
+        info->bytes += elements_of(scatters ? &kernel->operands[0] : &kernel->results[i], false) *
+                       sm_dtype_size(kernel->results[i].dtype);
     const smi_loop *loop = &kernel->loop;
     for (uint32_t i = 0; i < loop->instruction_count; i++) {
         const smi_instruction *own = &loop->instructions[i];

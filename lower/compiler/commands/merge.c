@@ -14,6 +14,16 @@ typedef struct {
     smi_overwrites found;
 } merger;
 
+static bool can_overwrite_input(const merger *state, const smi_command *command, uint32_t written) {
+    for (size_t i = 0; i < state->found.pairs.count; i++) {
+        smi_overwrite pair = state->found.pairs.items[i];
+        if (command->arguments[pair.written].slot == written &&
+            state->plan->slots[command->arguments[pair.read].slot].space == SMI_SPACE_INPUT)
+            return true;
+    }
+    return false;
+}
+
 static bool can_merge(const merger *state, uint32_t number, uint32_t read, uint32_t written) {
     const smi_slot *slots = state->plan->slots;
     if (slots[read].space != SMI_SPACE_WORKSPACE || state->lifetimes[written].first != number ||
@@ -21,10 +31,13 @@ static bool can_merge(const merger *state, uint32_t number, uint32_t read, uint3
         return false;
     bool dies = state->lifetimes[read].last == number;
     /* A copy that stays as it is can be its source for as long as both live. */
-    if (state->plan->commands[number].kernel.kind == SMI_KERNEL_COPY)
+    const smi_command *command = &state->plan->commands[number];
+    if (command->kernel.kind == SMI_KERNEL_COPY)
         return dies || !state->rewritten[written];
-    /* An output that was written sooner could share fewer inputs' buffers. */
-    return dies && slots[written].space == SMI_SPACE_WORKSPACE;
+    /* An output that was written sooner could share fewer inputs' buffers. That is worth it
+     * only for a running sum, which would else lie beside its output for most of the run. */
+    return dies && (slots[written].space == SMI_SPACE_WORKSPACE ||
+                    (slots[read].is_running_sum && !can_overwrite_input(state, command, written)));
 }
 
 /* Points a command at the slots' homes, and keeps one argument for each. */
@@ -63,16 +76,14 @@ static void rename_arguments(merger *state, smi_command *command, uint32_t *argu
     }
 }
 
-static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {
+static void merge_pairs(merger *state, uint32_t number, bool sums_only) {
     smi_plan *plan = state->plan;
     smi_command *command = &plan->commands[number];
-    /* Two operands may be one buffer by now, which decides whether that can be overwritten. */
-    rename_arguments(state, command, scratch, scratch + plan->slot_count);
-    SMI_TRY(smi_overwrites_find(plan, command, &state->found));
     for (size_t i = 0; i < state->found.pairs.count; i++) {
         smi_argument *read = &command->arguments[state->found.pairs.items[i].read];
         uint32_t written = command->arguments[state->found.pairs.items[i].written].slot;
-        if (read->writes || !can_merge(state, number, read->slot, written))
+        if (read->writes || (sums_only && !plan->slots[read->slot].is_running_sum) ||
+            !can_merge(state, number, read->slot, written))
             continue;
         read->writes = true;
         state->homes[written] = read->slot;
@@ -80,6 +91,17 @@ static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {
         smi_lifetime *lifetime = &state->lifetimes[read->slot];
         lifetime->last = SMI_MAX(lifetime->last, state->lifetimes[written].last);
     }
+}
+
+static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {
+    smi_plan *plan = state->plan;
+    smi_command *command = &plan->commands[number];
+    /* Two operands may be one buffer by now, which decides whether that can be overwritten. */
+    rename_arguments(state, command, scratch, scratch + plan->slot_count);
+    SMI_TRY(smi_overwrites_find(plan, command, &state->found));
+    /* A sum stays in its buffer, though its latest term dies here too. */
+    merge_pairs(state, number, true);
+    merge_pairs(state, number, false);
     rename_arguments(state, command, scratch, scratch + plan->slot_count);
     return SM_OK;
 }

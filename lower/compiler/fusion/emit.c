@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const smi_grouping *grouping;
     const smi_graph *graph;
+    const smi_traits *traits;
     buffer *buffers;   /* by node */
     uint32_t *results; /* the instruction that yields each use */
     SMI_VECTOR(smi_slot) slots;
@@ -42,13 +43,13 @@ static sm_status reserve(emitter *out) {
 
 static smi_slot slot_for(const emitter *out, uint32_t position) {
     smi_graph_node node = smi_graph_at(out->graph, position);
-    uint32_t output = out->grouping->traits[position].output;
+    uint32_t output = out->traits[position].output;
     size_t bytes = smi_type_bytes(node.type);
     if (node.op == SMI_OP_INPUT)
         return (smi_slot){SMI_SPACE_INPUT, (uint32_t)node.attributes[0], 0, bytes};
     if (output != SMI_NO_NODE)
         return (smi_slot){SMI_SPACE_OUTPUT, output, 0, bytes};
-    return (smi_slot){SMI_SPACE_WORKSPACE, 0, 0, bytes};
+    return (smi_slot){SMI_SPACE_WORKSPACE, 0, 0, bytes, out->traits[position].is_running_sum};
 }
 
 static uint32_t argument_for(emitter *out, uint32_t position, bool writes) {
@@ -121,7 +122,7 @@ static uint32_t append_widened(emitter *out, smi_instruction instruction) {
 
 static uint32_t gather(emitter *out, const smi_graph_node *node, const uint32_t *links) {
     smi_map map;
-    uint32_t source = smi_look_through_views(out->graph, node->operands[0], &map);
+    uint32_t source = smi_look_through_views(out->graph, out->traits, node->operands[0], &map);
     uint32_t offset = constant(out, SM_I64, 0);
     uint32_t zero = offset;
     uint32_t valid = SMI_NONE;
@@ -153,7 +154,7 @@ static uint32_t gather(emitter *out, const smi_graph_node *node, const uint32_t 
 /* Points a load or a store at the window of a dynamic slice or update. */
 static void aim_at_window(emitter *out, uint32_t position, smi_instruction *instruction) {
     smi_location location;
-    smi_locate_window(out->graph, position, &location);
+    smi_locate_window(out->graph, out->traits, position, &location);
     instruction->argument = argument_for(out, location.stored, instruction->kind == SMI_LOOP_STORE);
     instruction->window = window_for(out, &location, instruction->argument);
 }
@@ -169,10 +170,23 @@ static uint32_t leaf(emitter *out, const smi_graph_node *node, uint32_t access) 
     return append(out, (smi_instruction){.kind = SMI_LOOP_INDEX, .dtype = dtype, .access = access});
 }
 
+static uint32_t load_old_region(emitter *out, sm_dtype dtype) {
+    const smi_group *group = out->group;
+    smi_instruction load = {.kind = SMI_LOOP_LOAD,
+                            .dtype = dtype,
+                            .argument = argument_for(out, group->part.node, false),
+                            .access = group->part.access};
+    if (group->part.in_window)
+        aim_at_window(out, group->part.node, &load);
+    return append(out, load);
+}
+
 static uint32_t evaluate(emitter *out, const smi_use *use) {
     smi_graph_node node = smi_graph_at(out->graph, use->node);
     smi_op_class op_class = smi_ops[node.op].op_class;
     smi_instruction instruction = {.dtype = node.type.dtype};
+    if (use->is_old_region)
+        return load_old_region(out, node.type.dtype);
     if (!use->computed) {
         instruction.kind = SMI_LOOP_LOAD;
         instruction.argument = argument_for(out, use->node, false);
@@ -286,11 +300,6 @@ static void annotate(smi_loop *loop) {
     }
 }
 
-static void *duplicate(const void *items, size_t count, size_t size) {
-    void *copy = smi_allocate(count, size);
-    return copy && count ? memcpy(copy, items, count * size) : copy;
-}
-
 /* Whether the loop does nothing but move one whole buffer into another. */
 static bool is_copy(const emitter *out) {
     const smi_instruction *load = out->instructions.items;
@@ -317,8 +326,9 @@ static sm_status write_loop(emitter *out, smi_kernel *kernel) {
     loop->instruction_count = (uint32_t)out->instructions.count;
     loop->access_count = (uint32_t)out->box.accesses.count;
     loop->instructions =
-        duplicate(out->instructions.items, loop->instruction_count, sizeof *loop->instructions);
-    loop->accesses = duplicate(out->box.accesses.items, loop->access_count, sizeof *loop->accesses);
+        smi_duplicate(out->instructions.items, loop->instruction_count, sizeof *loop->instructions);
+    loop->accesses =
+        smi_duplicate(out->box.accesses.items, loop->access_count, sizeof *loop->accesses);
     if (!loop->instructions || !loop->accesses)
         return SM_ERROR_MEMORY;
     annotate(loop);
@@ -350,7 +360,7 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     for (uint32_t i = scatters; i < node.operand_count; i++) {
         SMI_TRY(reserve(out));
         smi_location location;
-        smi_locate_operand(out->graph, &node, i, &location);
+        smi_locate_operand(out->graph, out->traits, &node, i, &location);
         smi_strided *operand = &kernel->operands[kernel->operand_count++];
         *operand = strided(argument_for(out, location.stored, false),
                            smi_graph_type(out->graph, location.stored).dtype, &location.map);
@@ -363,7 +373,7 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     for (uint32_t value = values.first; value < values.end; value++) {
         SMI_TRY(reserve(out));
         smi_map map;
-        smi_look_through_views(out->graph, value, &map);
+        smi_look_through_views(out->graph, out->traits, value, &map);
         uint32_t result = kernel->kind == SMI_KERNEL_OPAQUE ? argument_for(out, value, true) : 0;
         kernel->results[kernel->result_count++] =
             strided(result, smi_graph_type(out->graph, value).dtype, &map);
@@ -383,13 +393,14 @@ static sm_status write_command(emitter *out, const smi_group *group, smi_command
         SMI_TRY(write_loop(out, &command->kernel));
     command->argument_count = (uint32_t)out->arguments.count;
     command->arguments =
-        duplicate(out->arguments.items, out->arguments.count, sizeof *command->arguments);
+        smi_duplicate(out->arguments.items, out->arguments.count, sizeof *command->arguments);
     if (!command->arguments)
         return SM_ERROR_MEMORY;
     if (out->windows.count == 0)
         return SM_OK;
     command->kernel.window_count = (uint32_t)out->windows.count;
-    command->kernel.windows = duplicate(out->windows.items, out->windows.count, sizeof(smi_window));
+    command->kernel.windows =
+        smi_duplicate(out->windows.items, out->windows.count, sizeof(smi_window));
     return command->kernel.windows ? SM_OK : SM_ERROR_MEMORY;
 }
 
@@ -409,7 +420,7 @@ static sm_status write_commands(emitter *out, smi_plan *plan) {
 }
 
 sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan) {
-    emitter out = {.grouping = grouping, .graph = grouping->graph};
+    emitter out = {.grouping = grouping, .graph = grouping->graph, .traits = grouping->traits};
     sm_status status = write_commands(&out, plan);
     plan->slots = out.slots.items;
     plan->slot_count = (uint32_t)out.slots.count;

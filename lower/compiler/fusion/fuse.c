@@ -6,7 +6,7 @@
  *   2. computed in the first of those groups to run, which stores it for any others;
  *   3. the root of a new group, which runs before all that exist.
  * In each case a value is made no later than its first use, so no cycle can form and none is
- * searched for.
+ * searched for. A boundary, such as the running total of a long sum, is always the third.
  *
  * Two kinds of node take their turn late, which is sound for any node whose operands wait too. A
  * family with shared members waits for its head, so that all demands on it are known and it can
@@ -15,6 +15,8 @@
 #include "lower/compiler/fusion/fuse.h"
 
 #include "lower/compiler/fusion/emit.h"
+
+#include <string.h>
 
 /* A node's demands, summed up. */
 typedef struct {
@@ -73,7 +75,8 @@ static bool can_join_scalars(const smi_grouping *grouping, const census *node) {
     smi_graph_node own = smi_graph_at(grouping->graph, node->position);
     uint32_t reader = grouping->demands[node->position].buffer_reader;
     bool is_uniform = grouping->traits[node->position].uniform != SMI_NO_NODE;
-    if (group == SMI_NONE || (smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE && !is_uniform))
+    if (group == SMI_NONE || grouping->traits[node->position].is_boundary ||
+        (smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE && !is_uniform))
         return false;
     const smi_group *scalars = &grouping->groups.items[group];
     return scalars->box.frame.rank == 0 && scalars->operation == SMI_NO_NODE &&
@@ -123,6 +126,7 @@ static bool fits_everywhere(const smi_grouping *grouping, uint32_t position) {
 static bool should_join(const smi_grouping *grouping, const census *node, smi_axes *rows) {
     bool stored = node->shared || node->needs_buffer;
     if (node->earliest == SMI_NONE || node->contested ||
+        grouping->traits[node->position].is_boundary ||
         !smi_use_fits(grouping, node->earliest, stored))
         return false;
     const smi_use *use = &grouping->uses.items[node->earliest];
@@ -197,6 +201,34 @@ static sm_status place_concatenation(smi_grouping *grouping, uint32_t position) 
     return SM_OK;
 }
 
+/* Whether a node reads the very region of the base that an update replaces. */
+static bool is_region_of(const smi_graph *graph, uint32_t position, const smi_graph_node *update) {
+    smi_graph_node slice = smi_graph_at(graph, position);
+    smi_op op = update->op == SMI_OP_UPDATE_SLICE ? SMI_OP_SLICE : SMI_OP_DYNAMIC_SLICE;
+    if (slice.op != op || slice.operands[0] != update->operands[0] ||
+        slice.operand_count + 1 != update->operand_count)
+        return false;
+    for (uint32_t i = 1; i < slice.operand_count; i++)
+        if (slice.operands[i] != update->operands[i + 1])
+            return false;
+    return memcmp(slice.attributes, update->attributes,
+                  (size_t)slice.attribute_count * sizeof *slice.attributes) == 0;
+}
+
+/* In x[i] = x[i] + t, the x[i] that nothing else reads; or SMI_NO_NODE. The kernel that writes the
+ * region can load that from the result, where the base has been put by then. */
+static uint32_t find_old_region(const smi_grouping *grouping, const smi_graph_node *update) {
+    smi_graph_node value = smi_graph_at(grouping->graph, update->operands[1]);
+    if (smi_ops[value.op].op_class != SMI_CLASS_ELEMENTWISE ||
+        grouping->traits[update->operands[1]].consumers > 1)
+        return SMI_NO_NODE;
+    for (uint32_t i = 0; i < value.operand_count; i++)
+        if (grouping->traits[value.operands[i]].consumers == 1 &&
+            is_region_of(grouping->graph, value.operands[i], update))
+            return value.operands[i];
+    return SMI_NO_NODE;
+}
+
 /* An update that read its base while writing would keep the two from sharing a buffer, and so cost
  * a copy of the whole base. */
 static bool update_may_read_base(const smi_grouping *grouping, const smi_graph_node *node) {
@@ -205,8 +237,27 @@ static bool update_may_read_base(const smi_grouping *grouping, const smi_graph_n
     smi_graph_node view = smi_graph_at(grouping->graph, base);
     if (traits[base].origin == SMI_NO_NODE || traits[node->operands[1]].uniform != SMI_NO_NODE)
         return false;
-    return traits[base].consumers > 1 ||
+    return traits[base].consumers > (find_old_region(grouping, node) == SMI_NO_NODE ? 1 : 2) ||
            (view.op == SMI_OP_RESHAPE && traits[view.operands[0]].consumers > 1);
+}
+
+/* Settles a slice as a load from its update's result, if it is that update's old region. */
+static bool load_old_region(smi_grouping *grouping, const census *node) {
+    if (node->needs_buffer || node->shared)
+        return false;
+    smi_use *use = &grouping->uses.items[node->earliest];
+    const smi_group *group = &grouping->groups.items[use->group];
+    if (group->part.node == SMI_NO_NODE)
+        return false;
+    smi_graph_node update = smi_graph_at(grouping->graph, group->part.node);
+    if ((update.op != SMI_OP_UPDATE_SLICE && !group->part.in_window) ||
+        use->access != grouping->uses.items[group->part.use].access ||
+        grouping->uses.items[group->part.use].node != update.operands[1] ||
+        find_old_region(grouping, &update) != node->position)
+        return false;
+    use->is_old_region = true;
+    smi_use_settle(grouping, node->earliest);
+    return true;
 }
 
 static sm_status place_opaque(smi_grouping *grouping, uint32_t position, uint32_t first_operand) {
@@ -226,7 +277,7 @@ static sm_status place_update(smi_grouping *grouping, uint32_t position) {
                          update_may_read_base(grouping, &node)));
     } else if (node.op == SMI_OP_DYNAMIC_UPDATE_SLICE) {
         smi_location window;
-        smi_locate_window(grouping->graph, position, &window);
+        smi_locate_window(grouping->graph, grouping->traits, position, &window);
         uint32_t group = (uint32_t)grouping->groups.count;
         SMI_TRY(add_part(grouping, position, node.operands[1], &window.map,
                          update_may_read_base(grouping, &node)));
@@ -257,6 +308,8 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     if (node.size == 0 || !(is_tuple || is_demanded(&node)))
         return SM_OK;
     smi_op op = (smi_op)grouping->graph->heads[position].op;
+    if ((op == SMI_OP_SLICE || op == SMI_OP_DYNAMIC_SLICE) && load_old_region(grouping, &node))
+        return SM_OK;
     bool everywhere = false;
     switch (smi_ops[op].op_class) {
     case SMI_CLASS_LEAF:
@@ -283,7 +336,9 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
             return place_unfused(grouping, position, op);
         break;
     }
-    return everywhere ? compute_everywhere(grouping, &node) : compute_once(grouping, &node);
+    return everywhere && !grouping->traits[position].is_boundary
+               ? compute_everywhere(grouping, &node)
+               : compute_once(grouping, &node);
 }
 
 /* Whether a member is demanded, and would be loaded or computed once for that. */

@@ -1,6 +1,8 @@
 /* The mechanics of putting a node into a group. Whether to is for fuse.c to say. */
 #include "lower/compiler/fusion/groups.h"
 
+#include "lower/compiler/fusion/boundaries.h"
+
 enum {
     /* Bounds the work that a back end's compiler is given at once. */
     MAX_USES = 2048,
@@ -21,7 +23,7 @@ sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uin
         return SM_ERROR_MEMORY;
     for (uint32_t position = 0; position < graph->node_count; position++)
         grouping->demands[position] = (smi_demands){SMI_NONE, SMI_NONE};
-    return SM_OK;
+    return smi_boundaries_find(graph, grouping->traits);
 }
 
 void smi_grouping_free(smi_grouping *grouping) {
@@ -125,7 +127,7 @@ void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t no
     smi_graph_node operation = smi_graph_at(grouping->graph, node);
     for (uint32_t i = first; i < operation.operand_count; i++) {
         smi_location location;
-        smi_locate_operand(grouping->graph, &operation, i, &location);
+        smi_locate_operand(grouping->graph, grouping->traits, &operation, i, &location);
         demand_location(grouping, &location, group);
     }
     grouping->groups.items[group].operation = node;
@@ -257,7 +259,8 @@ static sm_status suit_contraction(attempt *at) {
 
 static sm_status suit_gather(attempt *at) {
     smi_map map;
-    uint32_t source = smi_look_through_views(at->grouping->graph, at->node.operands[0], &map);
+    uint32_t source = smi_look_through_views(at->grouping->graph, at->grouping->traits,
+                                             at->node.operands[0], &map);
     for (int axis = 0; axis < map.rank; axis++) {
         map.dims[axis] = at->node.type.dims[axis];
         if (smi_axes_has((smi_axes)at->node.attributes[0], axis))
@@ -275,7 +278,7 @@ static sm_status suit_gather(attempt *at) {
 static sm_status suit_dynamic_slice(attempt *at) {
     const smi_use *use = &at->grouping->uses.items[at->use];
     smi_location location;
-    smi_locate_window(at->grouping->graph, use->node, &location);
+    smi_locate_window(at->grouping->graph, at->grouping->traits, use->node, &location);
     uint32_t access = 0;
     SMI_TRY(follow_map(at, &location.map, &access));
     if (!at->suited)

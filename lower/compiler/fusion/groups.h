@@ -23,7 +23,8 @@ typedef struct {
      * nothing but the access to its window. */
     uint32_t links;
     bool computed;
-    bool stored; /* into its node's buffer, through the same access */
+    bool stored;        /* into its node's buffer, through the same access */
+    bool is_old_region; /* loaded from the very place where its group's part is stored */
 } smi_use;
 
 typedef struct {

@@ -20,6 +20,8 @@ typedef struct {
     uint32_t head, next_member;
     uint32_t shared_members; /* of a head */
     bool follows_product; /* it could be in the epilogue of a contraction that nothing else uses */
+    bool is_boundary;     /* a kernel of its own must store it; see boundaries.c */
+    bool is_running_sum;  /* a boundary to which its consumer adds the next term */
 } smi_traits;
 
 /* Whether a member has several readers and is not computed again for them. */

@@ -33,11 +33,12 @@ static smi_map row_major(smi_type type) {
     return map;
 }
 
-uint32_t smi_look_through_views(const smi_graph *graph, uint32_t position, smi_map *map) {
+uint32_t smi_look_through_views(const smi_graph *graph, const smi_traits *traits, uint32_t position,
+                                smi_map *map) {
     *map = row_major(smi_graph_type(graph, position));
     for (int depth = 0; depth < MAX_VIEW_DEPTH; depth++) {
         smi_graph_node view = smi_graph_at(graph, position);
-        if (smi_ops[view.op].op_class != SMI_CLASS_VIEW)
+        if (smi_ops[view.op].op_class != SMI_CLASS_VIEW || traits[position].is_boundary)
             break;
         smi_map step = smi_map_of_view(graph, &view);
         if (!follow(map, &step))
@@ -56,9 +57,10 @@ static void locate_stored(const smi_graph *graph, uint32_t position, smi_locatio
     location->window.offset = 0;
 }
 
-static smi_window_start start_of(const smi_graph *graph, uint32_t position) {
+static smi_window_start start_of(const smi_graph *graph, const smi_traits *traits,
+                                 uint32_t position) {
     smi_map map;
-    uint32_t stored = smi_look_through_views(graph, position, &map);
+    uint32_t stored = smi_look_through_views(graph, traits, position, &map);
     smi_graph_node node = smi_graph_at(graph, stored);
     bool is_scalar = node.op == SMI_OP_SCALAR;
     return (smi_window_start){.dtype = node.type.dtype,
@@ -106,7 +108,8 @@ static bool shape_window(smi_map *map, smi_window *window) {
 }
 
 /* Narrows the location of a whole tensor to the window that the node at `position` has in it. */
-static bool narrow(const smi_graph *graph, uint32_t position, smi_location *location) {
+static bool narrow(const smi_graph *graph, const smi_traits *traits, uint32_t position,
+                   smi_location *location) {
     smi_graph_node node = smi_graph_at(graph, position);
     bool updates = node.op == SMI_OP_DYNAMIC_UPDATE_SLICE;
     smi_type part = updates ? smi_graph_type(graph, node.operands[1]) : node.type;
@@ -116,7 +119,7 @@ static bool narrow(const smi_graph *graph, uint32_t position, smi_location *loca
         if (!smi_axes_has((smi_axes)node.attributes[0], axis))
             continue;
         smi_window_start *start = &window->starts[window->start_count++];
-        *start = start_of(graph, *operand++);
+        *start = start_of(graph, traits, *operand++);
         start->length = part.dims[axis];
         start->limit = location->map.dims[axis];
         start->stride = location->map.strides[axis];
@@ -138,70 +141,75 @@ static bool picks_one(const smi_graph_node *slice) {
 }
 
 /* Begins a location beneath the views at `position`. */
-static void locate_through_views(const smi_graph *graph, uint32_t position,
-                                 smi_location *location) {
+static void locate_through_views(const smi_graph *graph, const smi_traits *traits,
+                                 uint32_t position, smi_location *location) {
     locate_stored(graph, position, location);
-    location->stored = smi_look_through_views(graph, position, &location->map);
+    location->stored = smi_look_through_views(graph, traits, position, &location->map);
 }
 
 /* Locates the slice at `position`, whose source is a view of the value that `location` locates. */
-static bool descend(const smi_graph *graph, uint32_t position, smi_location *location) {
+static bool descend(const smi_graph *graph, const smi_traits *traits, uint32_t position,
+                    smi_location *location) {
     smi_map map;
-    smi_look_through_views(graph, smi_graph_at(graph, position).operands[0], &map);
+    smi_look_through_views(graph, traits, smi_graph_at(graph, position).operands[0], &map);
     if (!follow(&map, &location->map))
         return false;
     location->map = map;
-    return narrow(graph, position, location);
+    return narrow(graph, traits, position, location);
 }
 
 /* Lists a slice and the slices that it lies in, as `x[i][j]` lies in `x[i]`, from the outermost. */
-static int list_nested_slices(const smi_graph *graph, uint32_t position,
+static int list_nested_slices(const smi_graph *graph, const smi_traits *traits, uint32_t position,
                               uint32_t slices[SM_MAX_RANK]) {
     int count = 0;
     uint32_t start_count = 0;
     for (smi_graph_node slice = smi_graph_at(graph, position);
-         slice.op == SMI_OP_DYNAMIC_SLICE && (count == 0 || picks_one(&slice));
+         slice.op == SMI_OP_DYNAMIC_SLICE &&
+         (count == 0 || (picks_one(&slice) && !traits[position].is_boundary));
          slice = smi_graph_at(graph, position)) {
         start_count += slice.operand_count - 1;
         if (start_count > SM_MAX_RANK)
             break;
         slices[count++] = position;
         smi_map map;
-        position = smi_look_through_views(graph, slice.operands[0], &map);
+        position = smi_look_through_views(graph, traits, slice.operands[0], &map);
     }
     return count;
 }
 
-static bool locate_slices(const smi_graph *graph, const uint32_t *slices, int count,
-                          smi_location *location) {
-    locate_through_views(graph, smi_graph_at(graph, slices[count - 1]).operands[0], location);
-    bool located = narrow(graph, slices[--count], location);
+static bool locate_slices(const smi_graph *graph, const smi_traits *traits, const uint32_t *slices,
+                          int count, smi_location *location) {
+    locate_through_views(graph, traits, smi_graph_at(graph, slices[count - 1]).operands[0],
+                         location);
+    bool located = narrow(graph, traits, slices[--count], location);
     while (located && count > 0)
-        located = descend(graph, slices[--count], location);
+        located = descend(graph, traits, slices[--count], location);
     return located;
 }
 
-void smi_locate_window(const smi_graph *graph, uint32_t position, smi_location *location) {
+void smi_locate_window(const smi_graph *graph, const smi_traits *traits, uint32_t position,
+                       smi_location *location) {
     uint32_t slices[SM_MAX_RANK];
-    for (int count = list_nested_slices(graph, position, slices); count > 0; count--)
-        if (locate_slices(graph, slices, count, location))
+    for (int count = list_nested_slices(graph, traits, position, slices); count > 0; count--)
+        if (locate_slices(graph, traits, slices, count, location))
             return;
     /* A row-major buffer holds any window. */
     smi_graph_node node = smi_graph_at(graph, position);
     locate_stored(graph, node.op == SMI_OP_DYNAMIC_SLICE ? node.operands[0] : position, location);
-    narrow(graph, position, location);
+    narrow(graph, traits, position, location);
 }
 
-void smi_locate_operand(const smi_graph *graph, const smi_graph_node *node, uint32_t operand,
-                        smi_location *location) {
-    locate_through_views(graph, node->operands[operand], location);
+void smi_locate_operand(const smi_graph *graph, const smi_traits *traits,
+                        const smi_graph_node *node, uint32_t operand, smi_location *location) {
+    locate_through_views(graph, traits, node->operands[operand], location);
     /* A device may run a custom op on the host, on copies of whole buffers. */
-    if (graph->heads[location->stored].op != SMI_OP_DYNAMIC_SLICE || node->op == SMI_OP_CUSTOM)
+    if (graph->heads[location->stored].op != SMI_OP_DYNAMIC_SLICE ||
+        traits[location->stored].is_boundary || node->op == SMI_OP_CUSTOM)
         return;
     smi_map map = location->map;
-    smi_locate_window(graph, location->stored, location);
+    smi_locate_window(graph, traits, location->stored, location);
     if (follow(&map, &location->map))
         location->map = map;
     else
-        locate_through_views(graph, node->operands[operand], location);
+        locate_through_views(graph, traits, node->operands[operand], location);
 }

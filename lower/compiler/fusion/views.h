@@ -2,12 +2,13 @@
 #ifndef SMI_LOWER_COMPILER_FUSION_VIEWS_H
 #define SMI_LOWER_COMPILER_FUSION_VIEWS_H
 
-#include "lower/compiler/fusion/box.h"
+#include "lower/compiler/fusion/traits.h"
 #include "lower/compiler/window.h"
 
-/* Looks through as many views as strides can express. Returns the node beneath them, and sets `map`
- * to where the elements of `position` lie in it. */
-uint32_t smi_look_through_views(const smi_graph *graph, uint32_t position, smi_map *map);
+/* Looks through as many views as strides can express, but no boundary. Returns the node beneath
+ * them, and sets `map` to where the elements of `position` lie in it. */
+uint32_t smi_look_through_views(const smi_graph *graph, const smi_traits *traits, uint32_t position,
+                                smi_map *map);
 
 /* Where the elements of a value lie. */
 typedef struct {
@@ -21,10 +22,11 @@ typedef struct {
 } smi_location;
 
 /* The location of a dynamic slice in its source, or of a dynamic update in its result. */
-void smi_locate_window(const smi_graph *graph, uint32_t position, smi_location *location);
+void smi_locate_window(const smi_graph *graph, const smi_traits *traits, uint32_t position,
+                       smi_location *location);
 
 /* The location from which a contraction or an opaque kernel reads one of its operands. */
-void smi_locate_operand(const smi_graph *graph, const smi_graph_node *node, uint32_t operand,
-                        smi_location *location);
+void smi_locate_operand(const smi_graph *graph, const smi_traits *traits,
+                        const smi_graph_node *node, uint32_t operand, smi_location *location);
 
 #endif
