@@ -14,6 +14,7 @@ TIMES = {"first_step_ms", "median_step_ms", "min_step_ms", "total_ms"}
 
 sys.path.insert(0, str(SOURCE / "bench/peers"))
 import compare  # noqa: E402
+import growth  # noqa: E402
 import report  # noqa: E402
 
 
@@ -98,3 +99,24 @@ class Compare(TestWithFolder):
         )
         words = list(ElementTree.fromstring(report.chart(results)).itertext())
         self.assertLessEqual({"matmul (jax)", "0.50"}, set(words))
+
+
+class Growth(TestWithFolder):
+    def rows(self, *outcomes):
+        """Two scales, where the runs of Stepmark and PyTorch have these outcomes in turn."""
+        with mock.patch.object(growth, "run_apart", side_effect=outcomes):
+            return growth.compare("lookups", [1, 10], 1)
+
+    def test_memory_is_a_fault_only_past_both_of_its_bounds(self):
+        small, large = self.rows(
+            *(growth.Run(60, 1, 5), growth.Run(10, 2, 5)),
+            *(growth.Run(160, 12, 5), growth.Run(100, 24, 5)),
+        )
+        self.assertEqual(small[2:], ["60", "10", "6.00", "1.00", "2.00", "0.50", "1.0", ""])
+        self.assertEqual(large[-2:], ["12.0", "too much memory"])
+
+    def test_another_result_or_a_failure_is_a_fault(self):
+        run = growth.Run(1, 1, 5)
+        wrong, failed = self.rows(run, growth.Run(1, 1, 6), "stepmark failed", run)
+        self.assertIn("results differ", wrong[-1])
+        self.assertEqual((failed[4], failed[-1]), ("", "stepmark failed"))
