@@ -24,6 +24,7 @@ enum {
     SMI_REMEMBERED_ERRORS = 128,     /* error tensors whose messages are held */
     SMI_MAX_DIFFERENCE_ORDER = 1024, /* of sm_diff, which traces three nodes for each */
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
+    SMI_MAX_IDLE_PIPELINE_MEBIBYTES = 128, /* of a Vulkan device, kept for programs yet to come */
     SMI_MAX_VULKAN_WAIT_SECONDS = 600,     /* for one run, unless STEPMARK_VULKAN_TIMEOUT is set */
 };
 
@@ -44,7 +45,7 @@ enum {
 enum {
     SMI_DISK_CACHE_MEBIBYTES = 256, /* unless STEPMARK_CACHE_MIB says otherwise */
     SMI_COMPILER_SECONDS = 60,      /* for a batch, unless STEPMARK_CC_SECONDS says otherwise */
-    SMI_MAX_NATIVE_KERNELS = 4096,  /* in a process; further loops stay on the tile executor */
+    SMI_MAX_NATIVE_MEBIBYTES = 32,  /* of loaded code in a process */
 };
 
 /* A loop that never marks. */

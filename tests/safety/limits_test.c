@@ -14,6 +14,7 @@
 #include "tests/support/wrapped.h"
 #include "tests/tensor/files/folder.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <stepmark/custom.h>
@@ -304,24 +305,51 @@ Test(limits, on_native_kernels) {
     smi_compiler_free(&compiler);
 
     smi_native_builder builder = {.displaced = SMI_NO_PROCESS};
-    builder.store.built = SMI_MAX_NATIVE_KERNELS - 1;
-    cr_expect(find_kernel(&builder.store, 1));
-    builder.store.loaded = 1;
-    cr_expect(find_kernel(&builder.store, 1) && !find_kernel(&builder.store, 2));
+    builder.store.library_bytes = (SMI_MAX_NATIVE_MEBIBYTES << 20) - 1;
     smi_native_builder_advance(&builder);
-    cr_expect(strstr(builder.info.reason, "limit of 4096 kernels"));
+    cr_expect_str_empty(builder.info.reason);
+    builder.store.library_bytes++;
+    smi_native_builder_advance(&builder);
+    cr_expect(strstr(builder.info.reason, "limit of 32 MiB"));
     smi_native_builder_free(&builder);
+}
+
+/* Gives a kernel a library of one mebibyte, for which the process's own stands in. */
+static smi_native_kernel *load_kernel(smi_native_store *store, uint64_t number) {
+    smi_native_kernel *kernel = find_kernel(store, number);
+    kernel->library = smi_allocate(1, sizeof *kernel->library);
+    *kernel->library = (smi_native_library){.handle = dlopen(NULL, RTLD_NOW), .bytes = 1 << 20};
+    DL_APPEND(store->libraries, kernel->library);
+    store->library_bytes += kernel->library->bytes;
+    return kernel;
+}
+
+Test(limits, native_code_is_unloaded_unless_it_is_in_use_or_was_lately) {
+    smi_native_store store = {0};
+    smi_native_kernel *held = load_kernel(&store, 0);
+    load_kernel(&store, 1)->sites--;
+    for (uint64_t number = 2; number < 4 * (uint64_t)SMI_MAX_NATIVE_MEBIBYTES; number++) {
+        load_kernel(&store, number)->sites--;
+        smi_native_kernel *favourite = find_kernel(&store, 1);
+        cr_assert(favourite->library);
+        favourite->sites--;
+        smi_native_store_sweep(&store);
+        cr_assert(smi_native_store_has_room(&store));
+    }
+    cr_expect(find_kernel(&store, 0) == held && held->library);
+    cr_expect_null(find_kernel(&store, 2)->library);
+    smi_native_store_free(&store);
 }
 
 Test(limits, kernels_that_never_got_hot_use_up_no_room_and_go_with_their_sites) {
     smi_native_store store = {0};
     smi_native_kernel *held = find_kernel(&store, 0);
-    for (uint64_t number = 1; number <= SMI_MAX_NATIVE_KERNELS + 1; number++) {
+    for (uint64_t number = 1; number <= 4096; number++) {
         smi_native_site site = {.kernel = find_kernel(&store, number)};
         cr_assert(site.kernel);
         smi_native_site_free(&site);
         smi_native_store_sweep(&store);
-        cr_assert_lt(HASH_COUNT(store.kernels), SMI_MAX_NATIVE_KERNELS / 4);
+        cr_assert_lt(HASH_COUNT(store.kernels), 1024);
     }
     cr_expect(find_kernel(&store, 0) == held && held->sites == 2);
     smi_native_store_free(&store);

@@ -95,9 +95,8 @@ static int hottest_first(const smi_native_kernel *a, const smi_native_kernel *b)
 static bool choose(smi_native_builder *builder, double share, smi_native_batch *batch) {
     *batch = (smi_native_batch){.seconds = BATCH_SECONDS};
     double heat = 0;
-    int64_t most = SMI_MIN(smi_native_store_room(&builder->store), SMI_BATCH_KERNELS);
-    for (smi_native_kernel *kernel = builder->store.kernels; kernel && (int64_t)batch->count < most;
-         kernel = kernel->hh.next) {
+    for (smi_native_kernel *kernel = builder->store.kernels;
+         kernel && batch->count < SMI_BATCH_KERNELS; kernel = kernel->hh.next) {
         if (!kernel->body || !kernel->repeated || kernel->heat < share * cost_of(kernel) ||
             (batch->count && kernel->isa != batch->kernels[0]->isa))
             continue;
@@ -197,13 +196,17 @@ bool smi_native_builder_advance(smi_native_builder *builder) {
         smi_process_close(&builder->displaced);
         smi_native_store_sweep(&builder->store);
     }
-    if (smi_native_store_room(&builder->store) <= 0)
+    bool is_full = !smi_native_store_has_room(&builder->store);
+    if (is_full)
         snprintf(builder->info.reason, sizeof builder->info.reason,
-                 "the process has reached its limit of %d kernels", SMI_MAX_NATIVE_KERNELS);
+                 "the kernels in use have reached their limit of %d MiB", SMI_MAX_NATIVE_MEBIBYTES);
+    else if (builder->was_full && !builder->given_up)
+        builder->info.reason[0] = '\0';
+    builder->was_full = is_full;
     if (busy && check_build(builder))
         return true;
     bool may_yield = builder->job.idle && builder->seconds > BATCH_SECONDS;
-    if (builder->given_up || (busy && !may_yield))
+    if (builder->given_up || is_full || (busy && !may_yield))
         return false;
     smi_native_batch batch;
     HASH_SORT(builder->store.kernels, hottest_first);

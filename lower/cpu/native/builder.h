@@ -25,6 +25,7 @@ typedef struct {
     smi_process displaced;  /* an idle compiler that was killed, and may be too starved to end */
     double polled, seconds; /* when the job was last looked at, and how long it has had */
     bool given_up;
+    bool was_full; /* the store had no room, when last asked */
     sm_native_info info;
 } smi_native_builder;
 

@@ -3,6 +3,7 @@
 
 #include "base/environment.h"
 #include "base/file.h"
+#include "base/limits.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,8 +11,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* Kept for programs yet to come: a new shape often shares most of its kernels with an old one. */
-enum { MOST_IDLE = 512 };
+/* No driver says what a pipeline takes. These fit lavapipe's, for shaders of 5 to 30 KiB. */
+enum { PIPELINE_BYTES = 128 << 10, BYTES_PER_CODE_BYTE = 32 };
 
 /* A driver's cache forgets nothing, so it starts again once it takes a quarter of the disk cache.
  */
@@ -46,7 +47,8 @@ static void start_cache(smi_pipelines *pipelines, const void *data, size_t bytes
 }
 
 sm_status smi_pipelines_begin(smi_pipelines *pipelines, smi_gpu *gpu) {
-    *pipelines = (smi_pipelines){gpu, PTHREAD_MUTEX_INITIALIZER};
+    *pipelines = (smi_pipelines){gpu, PTHREAD_MUTEX_INITIALIZER,
+                                 .most_idle_bytes = SMI_MAX_IDLE_PIPELINE_MEBIBYTES << 20};
     SMI_TRY(smi_disk_cache_locate(&pipelines->disk));
     VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(smi_push_constants)};
     VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -114,7 +116,7 @@ static void evict_oldest(smi_pipelines *pipelines) {
     smi_pipeline *oldest = pipelines->idle;
     DL_DELETE(pipelines->idle, oldest);
     HASH_DELETE(hh, pipelines->table, oldest); /* NOLINT(clang-analyzer-core.NullDereference) */
-    pipelines->idle_count--;
+    pipelines->idle_bytes -= oldest->bytes;
     destroy(pipelines->gpu, oldest);
 }
 
@@ -182,12 +184,13 @@ static sm_status find_or_build(smi_pipelines *pipelines, const smi_stage *stage,
     HASH_FIND_BYHASHVALUE(hh, pipelines->table, &key, sizeof key, (unsigned)key.low, own);
     if (own && own->users == 0) {
         DL_DELETE(pipelines->idle, own);
-        pipelines->idle_count--;
+        pipelines->idle_bytes -= own->bytes;
     } else if (!own) {
         own = smi_allocate_zeroed(1, sizeof *own);
         if (!own)
             return SM_ERROR_MEMORY;
         own->key = key;
+        own->bytes = PIPELINE_BYTES + BYTES_PER_CODE_BYTE * (4 * stage->code.count);
         sm_status status = build(pipelines, stage, own);
         if (status != SM_OK) {
             destroy(pipelines->gpu, own);
@@ -213,7 +216,9 @@ void smi_pipelines_release(smi_pipelines *pipelines, smi_pipeline *pipeline) {
     pthread_mutex_lock(&pipelines->lock);
     if (--pipeline->users == 0) {
         DL_APPEND(pipelines->idle, pipeline);
-        if (++pipelines->idle_count > MOST_IDLE)
+        pipelines->idle_bytes += pipeline->bytes;
+        /* The others stay, since a new shape often shares most of its kernels with an old one. */
+        while (pipelines->idle && pipelines->idle_bytes > pipelines->most_idle_bytes)
             evict_oldest(pipelines);
     }
     pthread_mutex_unlock(&pipelines->lock);

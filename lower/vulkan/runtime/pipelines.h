@@ -10,6 +10,7 @@
 typedef struct smi_pipeline {
     sm_hash key; /* of its SPIR-V */
     VkPipeline handle;
+    size_t bytes; /* of host memory, by estimate */
     size_t users;
     struct smi_pipeline *prev, *next; /* among the idle ones */
     UT_hash_handle hh;
@@ -23,7 +24,7 @@ typedef struct {
     VkPipelineCache cache; /* none if the disk cache is off */
     smi_disk_cache disk;
     smi_pipeline *table, *idle;
-    size_t idle_count;
+    size_t idle_bytes, most_idle_bytes;
     size_t made_count, saved_count; /* since the cache started, and that number at its last save */
     size_t saved_bytes;
 } smi_pipelines;

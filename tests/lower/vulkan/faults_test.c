@@ -160,7 +160,8 @@ Test(vulkan_faults, any_one_allocation_of_a_compile_may_fail) {
         smi_compilation_free(&compilation);
     } while (allocations_left < 0);
     cr_expect_gt(tries, 100);
-    cr_expect_eq(device->pipelines.idle_count, HASH_COUNT(device->pipelines.table));
+    for (const smi_pipeline *each = device->pipelines.table; each; each = each->hh.next)
+        cr_expect_eq(each->users, 0);
     smi_graph_release(graph);
     test_trace_end(&trace);
 }

@@ -1,4 +1,5 @@
 /* The driver's pipeline cache on its way to the disk and back. */
+#include "base/limits.h"
 #include "tests/lower/vulkan/pair.h"
 #include "tests/tensor/files/folder.h"
 
@@ -82,5 +83,24 @@ Test(vulkan_pipelines, a_cache_that_outgrows_its_share_starts_again) {
     inside->pipelines.disk.most_bytes = 4 * (int64_t)inside->pipelines.saved_bytes - 1;
     EXPECT_VALUES(sm_negative(TENSOR(device, SM_F32, SM_DIMS(1), 3)), -3);
     cr_expect_eq(fresh_starts, 1);
+    test_close(device);
+}
+
+Test(vulkan_pipelines, those_that_no_program_uses_are_kept_up_to_a_number_of_bytes) {
+    enum { MOST_BYTES = 1 << 20, SHADERS = 12 };
+    setenv("STEPMARK_PROGRAM_CACHE", "1", true);
+    sm_device *device = test_open("vulkan");
+    smi_pipelines *pipelines = &pair_inside(device)->pipelines;
+    cr_expect_eq(pipelines->most_idle_bytes, SMI_MAX_IDLE_PIPELINE_MEBIBYTES << 20);
+    pipelines->most_idle_bytes = MOST_BYTES;
+    for (int length = 1; length <= SHADERS; length++) {
+        sm_tensor x = TENSOR(device, SM_F32, SM_DIMS(1), 3);
+        for (int i = 0; i < 2 * length; i++)
+            x = sm_negative(x);
+        EXPECT_VALUES(x, 3);
+        cr_assert_leq(pipelines->idle_bytes, MOST_BYTES);
+    }
+    cr_expect_gt(pipelines->idle_bytes, MOST_BYTES / 2);
+    cr_expect_lt(HASH_COUNT(pipelines->table), SHADERS);
     test_close(device);
 }
