@@ -193,7 +193,7 @@ def small_parameters(lib: Library, scale: int) -> float:
         loss = lib.ops.sum(lib.ops.tanh(lib.ops.stack(parameters)))
         minimize(loss)
         lib.end_step()
-    return loss.item()
+    return float(loss.item())
 
 
 # ---- Loops ----
@@ -216,7 +216,7 @@ def lstm(lib: Library, scale: int) -> float:
         loss = loss_of(lib.normal(int(lib.random.integers(20, 400)), 4, 32))
         minimize(loss)
         lib.end_step()
-    return loss.item()
+    return float(loss.item())
 
 
 def random_rows(lib: Library, scale: int) -> float:
