@@ -4,6 +4,23 @@ if interpreter.language_version().version_compare('< 3.11')
 endif
 python_headers = interpreter.dependency().as_system()
 
+# DLPack's makers publish its header for Python in apache-tvm-ffi, which pip fetches for a build.
+dlpack_package = run_command(
+  interpreter,
+  '-c',
+  'import importlib.metadata as m; print(m.distribution("apache-tvm-ffi").locate_file("tvm_ffi"))',
+  check: false,
+)
+if cc.has_header_symbol('dlpack/dlpack.h', 'DLPACK_MAJOR_VERSION')
+  dlpack = declare_dependency()
+elif dlpack_package.returncode() == 0
+  dlpack = declare_dependency(
+    compile_args: ['-isystem', dlpack_package.stdout().strip() / 'include'],
+  )
+else
+  dlpack = dependency('dlpack', version: '>= 1.0')
+endif
+
 extension_sources = files(
   'extension/annotations.c',
   'extension/arguments.c',

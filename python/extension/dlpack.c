@@ -6,47 +6,22 @@
  */
 #include "binding.h"
 
-/* The layouts that DLPack 1 fixes. */
-enum { DL_MAJOR_VERSION = 1, DL_CPU = 1, DL_READ_ONLY = 1 << 0, DL_IS_COPIED = 1 << 1 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
-
-typedef struct {
-    void *data;
-    int32_t device_type, device_id, rank;
-    uint8_t kind, bits;
-    uint16_t lanes;
-    int64_t *shape, *strides; /* in elements; no strides means row-major */
-    uint64_t byte_offset;
-} dl_tensor;
-
-typedef struct dl_unversioned {
-    dl_tensor tensor;
-    void *context;
-    void (*deleter)(struct dl_unversioned *self);
-} dl_unversioned;
-
-typedef struct dl_versioned {
-    uint32_t major, minor;
-    void *context;
-    void (*deleter)(struct dl_versioned *self);
-    uint64_t flags;
-    dl_tensor tensor;
-} dl_versioned;
+#include <dlpack/dlpack.h>
 
 static const char unversioned_name[] = "dltensor", versioned_name[] = "dltensor_versioned";
 
 static const uint8_t kinds[] = {
-    [SM_BOOL] = DL_BOOL, [SM_U8] = DL_UINT,   [SM_U16] = DL_UINT,    [SM_U32] = DL_UINT,
-    [SM_U64] = DL_UINT,  [SM_I8] = DL_INT,    [SM_I16] = DL_INT,     [SM_I32] = DL_INT,
-    [SM_I64] = DL_INT,   [SM_F16] = DL_FLOAT, [SM_BF16] = DL_BFLOAT, [SM_F32] = DL_FLOAT,
-    [SM_F64] = DL_FLOAT,
+    [SM_BOOL] = kDLBool, [SM_U8] = kDLUInt,   [SM_U16] = kDLUInt,    [SM_U32] = kDLUInt,
+    [SM_U64] = kDLUInt,  [SM_I8] = kDLInt,    [SM_I16] = kDLInt,     [SM_I32] = kDLInt,
+    [SM_I64] = kDLInt,   [SM_F16] = kDLFloat, [SM_BF16] = kDLBfloat, [SM_F32] = kDLFloat,
+    [SM_F64] = kDLFloat,
 };
 
 /* ---- Exporting ---- */
 
 typedef struct {
-    dl_unversioned unversioned;
-    dl_versioned versioned;
+    DLManagedTensor unversioned;
+    DLManagedTensorVersioned versioned;
     int64_t shape[SM_MAX_RANK], strides[SM_MAX_RANK];
     Py_buffer view;
 } exported;
@@ -60,12 +35,12 @@ static void free_export(exported *self) {
     PyGILState_Release(state);
 }
 
-static void delete_unversioned(dl_unversioned *self) {
-    free_export(self->context);
+static void delete_unversioned(DLManagedTensor *self) {
+    free_export(self->manager_ctx);
 }
 
-static void delete_versioned(dl_versioned *self) {
-    free_export(self->context);
+static void delete_versioned(DLManagedTensorVersioned *self) {
+    free_export(self->manager_ctx);
 }
 
 static void destroy_capsule(PyObject *capsule) {
@@ -83,19 +58,19 @@ static PyObject *to_dlpack(sm_tensor source, PyObject *memory, bool with_version
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     }
     sm_dtype dtype = sm_dtype_of(source);
-    dl_tensor tensor = {.data = self->view.buf,
-                        .device_type = DL_CPU,
-                        .rank = (int32_t)sm_shape(source, self->shape, SM_MAX_RANK),
-                        .kind = kinds[dtype],
-                        .bits = (uint8_t)(CHAR_BIT * sm_dtype_size(dtype)),
-                        .lanes = 1,
-                        .shape = self->shape,
-                        .strides = self->strides};
-    for (int64_t axis = tensor.rank - 1, stride = 1; axis >= 0; stride *= self->shape[axis--])
+    DLTensor tensor = {.data = self->view.buf,
+                       .device = {kDLCPU, 0},
+                       .ndim = (int32_t)sm_shape(source, self->shape, SM_MAX_RANK),
+                       .dtype = {kinds[dtype], (uint8_t)(CHAR_BIT * sm_dtype_size(dtype)), 1},
+                       .shape = self->shape,
+                       .strides = self->strides};
+    for (int64_t axis = tensor.ndim - 1, stride = 1; axis >= 0; stride *= self->shape[axis--])
         self->strides[axis] = stride;
-    uint64_t flags = self->view.readonly ? DL_READ_ONLY : DL_IS_COPIED;
-    self->unversioned = (dl_unversioned){tensor, self, delete_unversioned};
-    self->versioned = (dl_versioned){DL_MAJOR_VERSION, 0, self, delete_versioned, flags, tensor};
+    uint64_t flags =
+        self->view.readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : DLPACK_FLAG_BITMASK_IS_COPIED;
+    self->unversioned = (DLManagedTensor){tensor, self, delete_unversioned};
+    self->versioned = (DLManagedTensorVersioned){
+        {DLPACK_MAJOR_VERSION, 0}, self, delete_versioned, flags, tensor};
     PyObject *capsule = with_version
                             ? PyCapsule_New(&self->versioned, versioned_name, destroy_capsule)
                             : PyCapsule_New(&self->unversioned, unversioned_name, destroy_capsule);
@@ -106,53 +81,55 @@ static PyObject *to_dlpack(sm_tensor source, PyObject *memory, bool with_version
 
 /* ---- Importing ---- */
 
-static const dl_tensor *tensor_in(PyObject *capsule) {
+static const DLTensor *tensor_in(PyObject *capsule) {
     if (!PyCapsule_IsValid(capsule, versioned_name)) {
-        const dl_unversioned *unversioned = PyCapsule_GetPointer(capsule, unversioned_name);
-        return unversioned ? &unversioned->tensor : NULL;
+        const DLManagedTensor *unversioned = PyCapsule_GetPointer(capsule, unversioned_name);
+        return unversioned ? &unversioned->dl_tensor : NULL;
     }
-    const dl_versioned *versioned = PyCapsule_GetPointer(capsule, versioned_name);
-    if (versioned->major == DL_MAJOR_VERSION)
-        return &versioned->tensor;
-    PyErr_Format(PyExc_BufferError, "from_dlpack: got DLPack %u; expected 1", versioned->major);
+    const DLManagedTensorVersioned *versioned = PyCapsule_GetPointer(capsule, versioned_name);
+    if (versioned->version.major == DLPACK_MAJOR_VERSION)
+        return &versioned->dl_tensor;
+    PyErr_Format(PyExc_BufferError, "from_dlpack: got DLPack %u; expected 1",
+                 versioned->version.major);
     return NULL;
 }
 
-static sm_dtype dtype_of(const dl_tensor *tensor) {
-    for (sm_dtype dtype = SM_BOOL; dtype <= SM_F64 && tensor->lanes == 1; dtype++)
-        if (kinds[dtype] == tensor->kind && CHAR_BIT * sm_dtype_size(dtype) == tensor->bits)
+static sm_dtype dtype_of(const DLTensor *tensor) {
+    for (sm_dtype dtype = SM_BOOL; dtype <= SM_F64 && tensor->dtype.lanes == 1; dtype++)
+        if (kinds[dtype] == tensor->dtype.code &&
+            CHAR_BIT * sm_dtype_size(dtype) == tensor->dtype.bits)
             return dtype;
     return SM_NO_DTYPE;
 }
 
 static PyObject *from_dlpack(sm_device *device, PyObject *capsule) {
-    const dl_tensor *tensor = tensor_in(capsule);
+    const DLTensor *tensor = tensor_in(capsule);
     if (!tensor)
         return NULL;
     sm_dtype dtype = dtype_of(tensor);
-    if (tensor->device_type != DL_CPU || dtype == SM_NO_DTYPE || tensor->rank < 0 ||
-        tensor->rank > SM_MAX_RANK)
+    if (tensor->device.device_type != kDLCPU || dtype == SM_NO_DTYPE || tensor->ndim < 0 ||
+        tensor->ndim > SM_MAX_RANK)
         return PyErr_Format(PyExc_BufferError,
                             "from_dlpack: got device type %d, type code %d of %d bits and rank %d; "
                             "expected host memory, a real dtype and at most %d axes",
-                            tensor->device_type, tensor->kind, tensor->bits, tensor->rank,
-                            SM_MAX_RANK);
+                            tensor->device.device_type, tensor->dtype.code, tensor->dtype.bits,
+                            tensor->ndim, SM_MAX_RANK);
 
     Py_ssize_t shape[SM_MAX_RANK], strides[SM_MAX_RANK], size = (Py_ssize_t)sm_dtype_size(dtype);
     Py_buffer view = {.buf = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL,
                       .len = size,
                       .itemsize = size,
-                      .ndim = tensor->rank,
+                      .ndim = tensor->ndim,
                       .format = "B",
                       .shape = shape,
                       .strides = strides};
-    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+    for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
         shape[axis] = tensor->shape[axis];
         strides[axis] = tensor->strides ? tensor->strides[axis] * size : view.len;
         if (__builtin_mul_overflow(view.len, shape[axis], &view.len))
             return PyErr_NoMemory();
     }
-    return smi_py_from_buffer(device, dtype, (sm_dims){(size_t)tensor->rank, tensor->shape}, &view);
+    return smi_py_from_buffer(device, dtype, (sm_dims){(size_t)tensor->ndim, tensor->shape}, &view);
 }
 
 #define FUNCTIONS(X)                                                                               \

@@ -53,7 +53,7 @@ endif
 built += interpreter.extension_module(
   '_core',
   extension_sources,
-  dependencies: [python_headers, library_dependencies],
+  dependencies: [python_headers, dlpack, library_dependencies],
   include_directories: [public_include, extension_include],
   link_whole: stepmark.get_static_lib(),
   link_args: cc.get_supported_link_arguments('-Wl,-Bsymbolic'),

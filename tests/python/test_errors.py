@@ -73,18 +73,17 @@ except KeyboardInterrupt:
     assert (done.returncode, done.stdout, done.stderr) == (0, b"interrupted (2000, 2000)\n", b"")
 
 
-@pytest.mark.parametrize("wait", ['sm.wait("ref")', "x.tolist()"])
+@pytest.mark.parametrize("wait", ['sm.wait("ref")', "float(x[0, 0])"])
 def test_a_daemon_thread_in_a_wait_does_not_crash_the_exit(wait):
     """C's exit handler outlasts Python, and several of the wait's checks for a signal."""
     program = f"""
-import ctypes, threading, stepmark as sm
+import ctypes, threading, time, stepmark as sm
 x = sm.ones((2000, 2000), device="ref")
 for _ in range(100):
     x = x @ x
 sm.sync_tensors(x)
-started = threading.Event()
-threading.Thread(target=lambda: (started.set(), {wait}), daemon=True).start()
-started.wait()
+threading.Thread(target=lambda: {wait}, daemon=True).start()
+time.sleep(0.005)
 libc = ctypes.CDLL(None)
 libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)
 """
