@@ -85,7 +85,7 @@ static sm_status compile(sm_device *device, smi_cache_entry *entry, smi_graph *g
 static void note_use(smi_cache *cache, smi_cache_entry *entry, sm_graph *trace) {
     DL_DELETE(cache->by_use, entry);
     DL_APPEND(cache->by_use, entry);
-    if (trace->origins || entry->trace->origins) {
+    if (smi_graph_is_annotated(trace) || smi_graph_is_annotated(entry->trace)) {
         sm_graph *old = entry->trace;
         entry->trace = sm_graph_retain(trace);
         smi_graph_handle_release(old);

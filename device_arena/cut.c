@@ -9,13 +9,23 @@
 #include "device_arena/speculation.h"
 #include "lower/backend/custom.h"
 
-static void add_output(smi_flattener *flattener, smi_node *node) {
-    node = smi_node_resolve(node);
-    if (node->value || node->flags & SMI_NODE_OUTPUT)
+static void add_output(smi_flattener *flattener, smi_node *root) {
+    smi_node *node = smi_node_resolve(root);
+    if (node->value || node->flags & SMI_NODE_OUTPUT) {
+        /* An effect is an output before any tensor asks for it. */
+        for (uint32_t i = 0; !node->value && node->op == SMI_OP_CUSTOM && root != node &&
+                             i < flattener->writer.outputs.count;
+             i++)
+            if (flattener->writer.outputs.items[i] == node->position)
+                smi_flatten_output_alias(flattener, i, root);
         return;
+    }
     smi_graph_write_output(&flattener->writer, smi_flatten(flattener, node));
-    if (flattener->writer.status == SM_OK)
-        node->flags |= SMI_NODE_OUTPUT;
+    if (flattener->writer.status != SM_OK)
+        return;
+    node->flags |= SMI_NODE_OUTPUT;
+    if (root != node)
+        smi_flatten_output_alias(flattener, (uint32_t)flattener->writer.outputs.count - 1, root);
 }
 
 static smi_handle *handle_at(sm_device *device, uint32_t place) {
@@ -40,9 +50,11 @@ static void flatten_nodes(sm_device *device, size_t effect_count, size_t count,
     begin_with_effects(device, effect_count);
     for (size_t i = 0; i < count; i++)
         add_output(flattener, nodes[i]);
-    for (size_t position = 0; position < flattener->nodes.count; position++)
-        if (flattener->nodes.items[position]->first_host)
-            add_output(flattener, flattener->nodes.items[position]);
+    for (size_t position = 0; position < flattener->nodes.count; position++) {
+        uint32_t host = flattener->nodes.items[position]->first_host;
+        if (host)
+            add_output(flattener, handle_at(device, host)->node);
+    }
     finish_outputs(flattener);
 }
 
@@ -62,17 +74,7 @@ void smi_cut_flatten_step(sm_device *device) {
 }
 
 sm_status smi_cut_trace(sm_device *device, sm_graph **trace) {
-    smi_graph *graph;
-    SMI_TRY(smi_graph_snapshot(&device->flattener.writer, &graph));
-    sm_status status = smi_graph_handle_create(graph, NULL, trace);
-    smi_graph_release(graph);
-    if (status == SM_OK)
-        status = smi_flatten_origins(&device->flattener, &(*trace)->origins);
-    if (status != SM_OK) {
-        smi_graph_handle_release(*trace);
-        *trace = NULL;
-    }
-    return status;
+    return smi_graph_handle_flattened(&device->flattener, trace);
 }
 
 static void *carve(char **unused, size_t count, size_t size) {
@@ -178,6 +180,7 @@ static void attach_to_nodes(sm_device *device, smi_cut *cut) {
         for (uint32_t place = node->first_host; place; place = handle_at(device, place)->next_host)
             smi_cut_add_host(device, cut, handle_at(device, place), i);
     }
+    smi_flatten_drop_idle_rules(flattener, &device->nodes);
     for (uint32_t i = 0; i < graph->output_count; i++) {
         smi_node *node = flattener->nodes.items[graph->outputs[i]];
         if (i < cut->trace->flat->output_count || node->flags & SMI_NODE_BARRIER)

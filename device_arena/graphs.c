@@ -6,7 +6,8 @@
 static sm_status find_graph(sm_device *device, sm_hash hash, sm_graph **graph) {
     smi_cache_entry *entry;
     SMI_TRY(smi_cache_require(device, hash, &entry));
-    SMI_TRY(smi_graph_handle_create(entry->trace->flat, entry->trace->origins, graph));
+    SMI_TRY(smi_graph_handle_copy(entry->trace, graph));
+    smi_graph_handle_hold_rules(*graph);
     bool runs_widened = entry->widened && (smi_speculation_is_on(device) || !entry->plain);
     (*graph)->record =
         smi_graph_record_retain((runs_widened ? entry->widened : entry->plain)->record);
@@ -28,7 +29,7 @@ static sm_status compile_ahead(sm_device *device, const sm_graph *graph) {
     if (!graph)
         return smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
     sm_graph *trace;
-    SMI_TRY(smi_graph_handle_create(graph->flat, graph->origins, &trace));
+    SMI_TRY(smi_graph_handle_copy(graph, &trace));
     sm_sync_event event = {sizeof event, smi_graph_hash(trace->flat), device->step, SM_CAUSE_NONE};
     smi_program *program;
     sm_status status = smi_cache_get(device, &event, trace, trace->flat, &program);

@@ -2,15 +2,9 @@
 #ifndef SMI_IR_ALIGNMENT_H
 #define SMI_IR_ALIGNMENT_H
 
-#include "ir/graph.h"
-#include "ir/origin.h"
+#include "ir/overlay.h"
 
 typedef enum { SMI_BEFORE, SMI_AFTER } smi_side;
-
-typedef struct {
-    const smi_graph *graph;
-    smi_origin *const *origins; /* may be NULL */
-} smi_annotated_graph;
 
 typedef enum {
     SMI_CHANGE_ORDER,    /* nothing that an output depends on */

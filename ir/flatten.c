@@ -9,13 +9,8 @@ void smi_flatten_begin(smi_flattener *flattener, smi_node_pool *pool) {
     flattener->visit = ++pool->last_visit;
     flattener->nodes.count = flattener->inputs.count = flattener->scalars.count = 0;
     flattener->has_origins = false;
-}
-
-/* How many of a node's operands the graph needs. */
-static uint32_t needed_operands(const smi_node *node) {
-    if (node->value)
-        return 0;
-    return node->op == SMI_OP_ALIAS || node->op == SMI_OP_RESULT ? 1 : node->operand_count;
+    flattener->extras.count = 0;
+    smi_overlay_writer_clear(&flattener->overlay);
 }
 
 static uint32_t out_of_memory(smi_flattener *flattener) {
@@ -23,18 +18,33 @@ static uint32_t out_of_memory(smi_flattener *flattener) {
     return SMI_NO_NODE;
 }
 
+/* Notes an edge through an alias that the overlay keeps. Returns where that edge ends. */
+static uint32_t add_detour(smi_flattener *flattener, uint32_t user, uint32_t slot,
+                           smi_node *alias) {
+    smi_detour detour = {user, slot, alias->position & ~SMI_EXTRA_NODE};
+    if (!smi_vector_push(&flattener->overlay.detours, detour))
+        out_of_memory(flattener);
+    return smi_node_resolve(alias)->position;
+}
+
 static uint32_t write_node(smi_flattener *flattener, smi_node *node, smi_op op, int attribute_count,
                            const int64_t *attributes) {
     smi_graph_writer *writer = &flattener->writer;
-    uint32_t operand_count = needed_operands(node);
+    uint32_t operand_count = smi_flatten_needed_operands(node);
     uint32_t position =
         smi_graph_write_head(writer, (smi_graph_head){(uint8_t)op, node->dtype, node->rank,
                                                       (uint8_t)attribute_count, operand_count});
     if (position == SMI_NO_NODE)
         return SMI_NO_NODE;
     smi_graph_place place = writer->places.items[position];
-    for (uint32_t i = 0; i < operand_count; i++)
-        writer->operands.items[place.operands + i] = smi_node_operands(node)[i]->position;
+    for (uint32_t i = 0; i < operand_count; i++) {
+        uint32_t operand = smi_node_operands(node)[i]->position;
+        if (SMI_UNLIKELY(operand & SMI_EXTRA_NODE))
+            operand = add_detour(flattener, position, i, smi_node_operands(node)[i]);
+        writer->operands.items[place.operands + i] = operand;
+    }
+    if (smi_flatten_keeps_barrier(node) && !smi_vector_push(&flattener->overlay.barriers, position))
+        return out_of_memory(flattener);
     smi_copy_words(writer->words.items + place.words, smi_node_dims(node), node->rank);
     smi_copy_words(writer->words.items + place.words + node->rank, attributes, attribute_count);
     flattener->has_origins |= node->origin != NULL;
@@ -75,12 +85,19 @@ static uint32_t write_tuple(smi_flattener *flattener, smi_node *tuple) {
     return position;
 }
 
+static uint32_t place_alias(smi_flattener *flattener, smi_node *alias) {
+    if (!smi_flatten_keeps_alias(alias))
+        return smi_node_operands(alias)[0]->position;
+    uint32_t position = SMI_EXTRA_NODE | (uint32_t)flattener->extras.count;
+    return smi_vector_push(&flattener->extras, alias) ? position : out_of_memory(flattener);
+}
+
 /* Gives a position to a node whose operands have theirs. */
 static uint32_t place_node(smi_flattener *flattener, smi_node *node) {
     if (node->value || node->op == SMI_OP_INPUT)
         return write_input(flattener, node);
     if (node->op == SMI_OP_ALIAS)
-        return smi_node_operands(node)[0]->position;
+        return place_alias(flattener, node);
     if (node->op == SMI_OP_RESULT)
         return node->position; /* it came with its tuple */
     if (node->dtype == SMI_TUPLE)
@@ -94,32 +111,27 @@ static uint32_t place_node(smi_flattener *flattener, smi_node *node) {
     return write_node(flattener, node, SMI_OP_SCALAR, 1, &number);
 }
 
+static inline bool finish(void *flattener, smi_node *node) {
+    node->position = place_node(flattener, node);
+    return node->position != SMI_NO_NODE;
+}
+
 uint32_t smi_flatten(smi_flattener *flattener, smi_node *root) {
-    const uint64_t visit = flattener->visit;
     if (flattener->writer.status != SM_OK)
         return SMI_NO_NODE;
-    flattener->stack.count = 0;
-    smi_flatten_frame frame = {root, 0};
-    while (root->visit != visit) {
-        smi_node *node = frame.node;
-        uint32_t count = needed_operands(node);
-        smi_node *const *operands = smi_node_operands(node);
-        while (frame.next_operand < count && operands[frame.next_operand]->visit == visit)
-            frame.next_operand++;
-        if (frame.next_operand < count) {
-            if (!smi_vector_push(&flattener->stack, frame))
-                return out_of_memory(flattener);
-            frame = (smi_flatten_frame){operands[frame.next_operand], 0};
-            continue;
-        }
-        node->position = place_node(flattener, node);
-        if (node->position == SMI_NO_NODE)
-            return SMI_NO_NODE;
-        node->visit = visit;
-        if (flattener->stack.count > 0)
-            frame = flattener->stack.items[--flattener->stack.count];
-    }
-    return root->position;
+    if (!smi_node_walk(&flattener->stack, flattener->visit, root,
+                       (smi_node_walk_steps){smi_flatten_needed_operands, finish}, flattener) &&
+        flattener->writer.status == SM_OK)
+        flattener->writer.status = SM_ERROR_MEMORY;
+    return flattener->writer.status == SM_OK ? smi_node_resolve(root)->position : SMI_NO_NODE;
+}
+
+void smi_flatten_output_alias(smi_flattener *flattener, uint32_t output, smi_node *alias) {
+    /* Every parameter comes here in every step, as a leaf that changes nothing. */
+    if (alias->flags & SMI_NODE_LEAF && !smi_flatten_keeps_alias(alias))
+        return;
+    if (smi_flatten(flattener, alias) != SMI_NO_NODE && alias->position & SMI_EXTRA_NODE)
+        add_detour(flattener, SMI_NO_NODE, output, alias);
 }
 
 sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***origins) {
@@ -134,16 +146,12 @@ sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***orig
     return SM_OK;
 }
 
-void smi_origins_free(smi_origin **origins, size_t count) {
-    for (size_t i = 0; origins && i < count; i++)
-        smi_origin_release(origins[i]);
-    smi_free(origins);
-}
-
 void smi_flattener_free(smi_flattener *flattener) {
     smi_graph_writer_free(&flattener->writer);
     smi_vector_free(&flattener->stack);
     smi_vector_free(&flattener->nodes);
     smi_vector_free(&flattener->inputs);
     smi_vector_free(&flattener->scalars);
+    smi_vector_free(&flattener->extras);
+    smi_overlay_writer_free(&flattener->overlay);
 }

@@ -1,16 +1,17 @@
 /* Turns traced nodes into a flat graph.
  *
  * Nodes are numbered by a depth-first walk from the roots, operands left to right, so the graph
- * does not depend on the order in which they were made. Aliases vanish. A node with a value, or an
- * input node without one, becomes an input; nodes that share a value become the same input.
+ * does not depend on the order in which they were made. Aliases vanish, and those that change a
+ * gradient go to the overlay. A node with a value, or an input node without one, becomes an input;
+ * nodes that share a value become the same input.
  *
  * A tuple brings all of its results with it, whether or not the roots need them.
  */
 #ifndef SMI_IR_FLATTEN_H
 #define SMI_IR_FLATTEN_H
 
-#include "ir/graph.h"
-#include "ir/node.h"
+#include "ir/overlay.h"
+#include "ir/walk.h"
 
 /* The first member of every smi_value, by which a flattening knows a value it has met. */
 typedef struct {
@@ -18,23 +19,23 @@ typedef struct {
     uint32_t position;
 } smi_value_mark;
 
-typedef struct {
-    smi_node *node;
-    uint32_t next_operand;
-} smi_flatten_frame;
+/* In a traced node's position: the rest is its place in the flattener's `extras`. */
+#define SMI_EXTRA_NODE (UINT32_C(1) << 31)
 
 /* A zeroed flattener is ready for use, and keeps its memory from one graph to the next. Its lists
  * borrow their nodes, and last until the next begin. */
-typedef struct {
+typedef struct smi_flattener {
     smi_graph_writer writer;
     uint64_t visit;
-    SMI_VECTOR(smi_flatten_frame) stack;
+    smi_node_walk_stack stack;
     /* By position. A tuple, which can never be given a value, also stands in for those of its
      * results that have no node, or whose node has a value already. */
     SMI_VECTOR(smi_node *) nodes;
     SMI_VECTOR(smi_node *) inputs;  /* by input number */
     SMI_VECTOR(smi_node *) scalars; /* by scalar number */
     bool has_origins;
+    SMI_VECTOR(smi_node *) extras; /* the aliases for the overlay */
+    smi_overlay_writer overlay;
 } smi_flattener;
 
 void smi_flatten_begin(smi_flattener *flattener, smi_node_pool *pool);
@@ -43,10 +44,47 @@ void smi_flatten_begin(smi_flattener *flattener, smi_node_pool *pool);
  * names the outputs and finishes the graph through `writer`. */
 uint32_t smi_flatten(smi_flattener *flattener, smi_node *root);
 
+/* Notes that an output was asked for through `alias`, which stands for that output's node. */
+void smi_flatten_output_alias(smi_flattener *flattener, uint32_t output, smi_node *alias);
+
 /* The origin of each node so far, retained; NULL if none has one. */
 sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***origins);
-void smi_origins_free(smi_origin **origins, size_t count);
+
+/* The graph's overlay, or NULL if it needs none. No more nodes can be added afterwards. */
+sm_status smi_flatten_overlay(smi_flattener *flattener, smi_overlay **overlay);
+
+/* For a cut, between giving its outputs values and dropping their history: the library's rules on
+ * untracked values let go of their inputs too, or they would keep that history alive. */
+void smi_flatten_drop_idle_rules(const smi_flattener *flattener, smi_node_pool *pool);
 
 void smi_flattener_free(smi_flattener *flattener);
+
+/* How many of a node's operands, from the first, its value needs. */
+static inline uint32_t smi_flatten_needed_operands(const smi_node *node) {
+    if (node->value)
+        return 0;
+    return node->op == SMI_OP_ALIAS || node->op == SMI_OP_RESULT ? 1 : node->operand_count;
+}
+
+/* Whether an alias changes how gradients flow from the graph's outputs to its arguments. */
+static inline bool smi_flatten_keeps_alias(const smi_node *alias) {
+    const smi_node *below = smi_node_operands(alias)[0];
+    /* A watched tensor that is an argument is what gradients are for. Further in, it ends a flow.
+     */
+    if (alias->flags & SMI_NODE_LEAF)
+        return below->flags & SMI_NODE_TRACKED && !below->value;
+    if (alias->flags & SMI_NODE_BARRIER)
+        return smi_dtype_in((sm_dtype)alias->dtype, SMI_FLOAT);
+    /* The library's rule for a computed value belongs to the work that is behind the argument. */
+    return smi_has_rule(alias) && !(smi_gradient_is_named(smi_gradient_kind_of(alias)) &&
+                                    smi_node_resolve((smi_node *)below)->value);
+}
+
+/* Whether a node that is not an alias stops a gradient that its op would pass on. */
+static inline bool smi_flatten_keeps_barrier(const smi_node *node) {
+    return node->flags & SMI_NODE_BARRIER && smi_flatten_needed_operands(node) > 0 &&
+           node->op != SMI_OP_BITCAST &&
+           (node->dtype == SMI_TUPLE || smi_dtype_in((sm_dtype)node->dtype, SMI_FLOAT));
+}
 
 #endif

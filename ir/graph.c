@@ -52,23 +52,30 @@ uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head) {
     return (uint32_t)position;
 }
 
-uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source) {
-    if (writer->status == SM_OK && source != SMI_NO_NODE &&
-        !smi_vector_push(&writer->sources, source))
-        writer->status = SM_ERROR_MEMORY;
+uint32_t *smi_graph_write_open(smi_graph_writer *writer, const smi_graph_node *node) {
     uint32_t position = smi_graph_write_head(
         writer,
         (smi_graph_head){(uint8_t)node->op, (uint8_t)node->type.dtype, (uint8_t)node->type.rank,
                          (uint8_t)node->attribute_count, node->operand_count});
     if (position == SMI_NO_NODE)
-        return SMI_NO_NODE;
+        return NULL;
     smi_graph_place place = writer->places.items[position];
-    for (uint32_t i = 0; i < node->operand_count; i++)
-        writer->operands.items[place.operands + i] = node->operands[i];
     int64_t *words = writer->words.items + place.words;
     smi_copy_words(words, node->type.dims, node->type.rank);
     smi_copy_words(words + node->type.rank, node->attributes, node->attribute_count);
-    return position;
+    return writer->operands.items + place.operands;
+}
+
+uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source) {
+    if (writer->status == SM_OK && source != SMI_NO_NODE &&
+        !smi_vector_push(&writer->sources, source))
+        writer->status = SM_ERROR_MEMORY;
+    uint32_t *operands = smi_graph_write_open(writer, node);
+    if (!operands)
+        return SMI_NO_NODE;
+    for (uint32_t i = 0; i < node->operand_count; i++)
+        operands[i] = node->operands[i];
+    return (uint32_t)writer->heads.count - 1;
 }
 
 void smi_graph_write_output(smi_graph_writer *writer, uint32_t position) {

@@ -106,8 +106,11 @@ sm_hash smi_graph_hash(const smi_graph *graph);
 /* Checks the order of nodes, every op's rule, and the numbers of inputs, scalars and outputs. */
 sm_status smi_graph_verify(const smi_graph *graph);
 
+/* Only a graph that is merged with its overlay has aliases. */
+typedef enum { SMI_WITHOUT_ALIASES, SMI_WITH_ALIASES } smi_graph_form;
+
 /* The same, and gives the node at fault, or SMI_NO_NODE if it is none. */
-sm_status smi_graph_find_fault(const smi_graph *graph, uint32_t *faulty);
+sm_status smi_graph_find_fault(const smi_graph *graph, smi_graph_form form, uint32_t *faulty);
 
 /* Writes a graph, node by node. A zeroed writer is empty. A failure is kept until the finish. */
 typedef struct {
@@ -123,6 +126,9 @@ typedef struct {
  * a graph's nodes or for none. `node` must not borrow from the writer. */
 uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source);
 void smi_graph_write_output(smi_graph_writer *writer, uint32_t position);
+
+/* As smi_graph_write, but gives room for the operands, for the caller to fill in; or NULL. */
+uint32_t *smi_graph_write_open(smi_graph_writer *writer, const smi_graph_node *node);
 
 /* As smi_graph_write, but the caller fills in the operands and words at the node's place. */
 uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head);

@@ -127,6 +127,8 @@ void smi_node_destroy(smi_node_pool *pool, smi_node *node) {
         }
         if (node->value)
             pool->release_value(pool, node->value);
+        for (int i = 0; i < node->attachment_count; i++)
+            smi_node_attachment(node, i)->detach(smi_node_attachment(node, i));
         if (node->origin)
             smi_origin_release(node->origin);
         if (node->size_class == UNPOOLED) {
@@ -146,6 +148,11 @@ void smi_node_drop_history(smi_node_pool *pool, smi_node *node) {
     node->operand_count = 0;
     for (uint32_t i = 0; i < count; i++)
         smi_node_release(pool, smi_node_operands(node)[i]);
+}
+
+void smi_node_drop_rule(smi_node_pool *pool, smi_node *alias) {
+    while (alias->operand_count > 1)
+        smi_node_release(pool, smi_node_operands(alias)[--alias->operand_count]);
 }
 
 void smi_node_pool_free(smi_node_pool *pool) {

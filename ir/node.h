@@ -37,8 +37,9 @@ typedef struct smi_node {
     uint8_t op, dtype, rank, attribute_count;
     uint32_t operand_count; /* 0 once the node has let go of its history */
     uint8_t flags, size_class;
-    uint32_t first_host; /* the library's own slot: a weak list of live tensors, 0 if empty */
-    uint32_t position;   /* in the graph of the flattening numbered `visit` */
+    uint8_t attachment_count; /* its last attributes point at so many attachments */
+    uint32_t first_host;      /* the library's own slot: a weak list of live tensors, 0 if empty */
+    uint32_t position;        /* in the graph of the flattening numbered `visit` */
     uint64_t visit;
     /* The early read that computed it without keeping it, or 0, and its position in that graph. */
     uint32_t read_number, read_position;
@@ -48,6 +49,11 @@ typedef struct smi_node {
     struct smi_node *next; /* in a builder's list, or a free list */
     int64_t words[];       /* lengths, attributes, and then the operands */
 } smi_node;
+
+/* The head of a counted object that a traced node owns, such as a user's gradient rule. */
+typedef struct smi_attachment {
+    void (*detach)(struct smi_attachment *attachment); /* as the node is freed */
+} smi_attachment;
 
 enum { SMI_NODE_SIZE_CLASSES = 16 };
 
@@ -80,6 +86,20 @@ static inline const int64_t *smi_node_attributes(const smi_node *node) {
 
 static inline smi_node *const *smi_node_operands(const smi_node *node) {
     return (smi_node *const *)(node->words + node->rank + node->attribute_count);
+}
+
+typedef union {
+    int64_t word;
+    smi_attachment *pointer;
+} smi_attachment_attribute;
+
+static inline int64_t smi_attachment_word(smi_attachment *attachment) {
+    return (smi_attachment_attribute){.pointer = attachment}.word;
+}
+
+static inline smi_attachment *smi_node_attachment(const smi_node *node, int index) {
+    int first = node->attribute_count - node->attachment_count;
+    return (smi_attachment_attribute){smi_node_attributes(node)[first + index]}.pointer;
 }
 
 /* What a tuple knows of one of its results. A result holds its tuple, so the link back is weak: it
@@ -149,6 +169,9 @@ static inline void smi_node_release(smi_node_pool *pool, smi_node *node) {
 
 /* Lets go of the operands of a node that has a value. */
 void smi_node_drop_history(smi_node_pool *pool, smi_node *node);
+
+/* Leaves an alias only the operand that is its value, and so without its rule. */
+void smi_node_drop_rule(smi_node_pool *pool, smi_node *alias);
 
 /* Frees the pool's memory, once all of its nodes are gone. */
 void smi_node_pool_free(smi_node_pool *pool);

@@ -30,17 +30,32 @@ sm_status smi_origin_create(const char *scope, const char *file, int line, smi_o
     return *origin ? SM_OK : SM_ERROR_MEMORY;
 }
 
+void smi_metadata_release(smi_metadata *metadata) {
+    if (atomic_fetch_sub(&metadata->references, 1) == 1) {
+        metadata->next_dead = dead;
+        dead = metadata;
+    }
+}
+
 void smi_origin_release(smi_origin *origin) {
     if (!origin || atomic_fetch_sub(&origin->references, 1) != 1)
         return;
-    for (size_t i = 0; i < origin->slot_count; i++) {
-        smi_metadata *metadata = origin->slots[i];
-        if (atomic_fetch_sub(&metadata->references, 1) == 1) {
-            metadata->next_dead = dead;
-            dead = metadata;
-        }
-    }
+    for (size_t i = 0; i < origin->slot_count; i++)
+        smi_metadata_release(origin->slots[i]);
     smi_free(origin);
+}
+
+sm_status smi_origins_copy(smi_origin *const *origins, size_t count, smi_origin ***copy) {
+    *copy = smi_allocate(count, sizeof(smi_origin *));
+    for (size_t i = 0; *copy && i < count; i++)
+        (*copy)[i] = smi_origin_retain(origins[i]);
+    return *copy ? SM_OK : SM_ERROR_MEMORY;
+}
+
+void smi_origins_free(smi_origin **origins, size_t count) {
+    for (size_t i = 0; origins && i < count; i++)
+        smi_origin_release(origins[i]);
+    smi_free(origins);
 }
 
 void smi_origin_run_destructors(void) {
@@ -63,7 +78,7 @@ void smi_origin_run_destructors(void) {
     running = false;
 }
 
-static smi_metadata *create_metadata(const char *key, void *pointer, sm_destructor destructor) {
+smi_metadata *smi_metadata_create(const char *key, void *pointer, sm_destructor destructor) {
     size_t key_bytes = strlen(key) + 1;
     smi_metadata *metadata = smi_allocate(sizeof *metadata + key_bytes, 1);
     if (!metadata)
@@ -80,7 +95,7 @@ sm_status smi_origin_set_metadata(smi_origin **origin, const char *key, void *po
     static const smi_origin empty = {.scope = "", .file = ""};
     const smi_origin *old = *origin ? *origin : &empty;
     smi_origin *changed = allocate_origin(old->scope, old->file, old->line, old->slot_count + 1);
-    smi_metadata *added = changed && pointer ? create_metadata(key, pointer, destructor) : NULL;
+    smi_metadata *added = changed && pointer ? smi_metadata_create(key, pointer, destructor) : NULL;
     if (!changed || (pointer && !added)) {
         smi_free(changed);
         return SM_ERROR_MEMORY;

@@ -35,6 +35,14 @@ static inline smi_origin *smi_origin_retain(smi_origin *origin) {
 /* Runs no destructor: those wait for this thread's next smi_origin_run_destructors. */
 void smi_origin_release(smi_origin *origin);
 
+/* Arrays of origins, each retained. The second ignores NULL. */
+sm_status smi_origins_copy(smi_origin *const *origins, size_t count, smi_origin ***copy);
+void smi_origins_free(smi_origin **origins, size_t count);
+
+/* With one reference; NULL if memory runs out. Its destructor is put off as an origin's are. */
+smi_metadata *smi_metadata_create(const char *key, void *pointer, sm_destructor destructor);
+void smi_metadata_release(smi_metadata *metadata);
+
 /* To be called with no lock held. */
 void smi_origin_run_destructors(void);
 

@@ -1,4 +1,5 @@
-/* The text form of a flat graph: a header, a line for each node, and the outputs.
+/* The text form of a flat graph: a header, a line for each node, the overlay if there is one, and
+ * the outputs.
  *
  *     stepmark graph 1
  *     hash 0123456789abcdef0123456789abcdef
@@ -90,7 +91,11 @@ static void print_attributes(smi_text *text, const smi_graph_node *node) {
         smi_text_format(text, " {0x%" PRIx64 "}", (uint64_t)node->attributes[0]);
         return;
     }
-    int first = node->op == SMI_OP_CUSTOM ? SM_CUSTOM_NAME_WORDS : 0;
+    if (node->op == SMI_OP_ALIAS && node->attributes[SMI_RULE_AXES] == 0)
+        return;
+    int first = node->op == SMI_OP_CUSTOM  ? SM_CUSTOM_NAME_WORDS
+                : node->op == SMI_OP_ALIAS ? SMI_RULE_AXES
+                                           : 0;
     print_list(text, " {", node->attributes + first, node->attribute_count - first);
     if (node->attribute_count > first)
         smi_text_append(text, "}");
@@ -112,29 +117,61 @@ static void print_origin(smi_text *text, const smi_origin *origin) {
     }
 }
 
-void smi_graph_print(smi_text *text, const smi_graph *graph, smi_origin *const *origins) {
-    sm_hash hash = smi_graph_hash(graph);
-    smi_text_format(text, "stepmark graph %d\nhash %016" PRIx64 "%016" PRIx64 "\n",
-                    SMI_GRAPH_TEXT_VERSION, hash.high, hash.low);
-    for (uint32_t position = 0; position < graph->node_count; position++) {
-        smi_graph_node node = smi_graph_at(graph, position);
-        smi_text_format(text, "%%%u = %s", position, smi_ops[node.op].name);
-        if (node.op == SMI_OP_CUSTOM)
-            smi_text_format(text, " \"%s\"", smi_custom_name(node.attributes));
-        for (uint32_t i = 0; i < node.operand_count; i++)
-            smi_text_format(text, " %%%u", node.operands[i]);
-        print_attributes(text, &node);
-        smi_text_format(text, " : %s", smi_type_name(node.type).text);
-        if (origins && origins[position])
-            print_origin(text, origins[position]);
-        if (node.op == SMI_OP_CONSTANT) {
-            smi_text_append(text, "  # ");
-            print_value(text, node.type.dtype, (uint64_t)node.attributes[0]);
-        }
-        smi_text_append(text, "\n");
+static void print_node(smi_text *text, const smi_annotated_graph *whole, uint32_t number) {
+    smi_graph_node node = smi_annotated_node(whole, number);
+    smi_text_format(text, "%%%u = %s", number, smi_ops[node.op].name);
+    if (node.op == SMI_OP_CUSTOM)
+        smi_text_format(text, " \"%s\"", smi_custom_name(node.attributes));
+    if (node.op == SMI_OP_ALIAS)
+        smi_text_format(text, " \"%s\"",
+                        smi_gradient_name((smi_gradient_kind)node.attributes[SMI_RULE_KIND]));
+    for (uint32_t i = 0; i < node.operand_count; i++)
+        smi_text_format(text, " %%%u", node.operands[i]);
+    print_attributes(text, &node);
+    smi_text_format(text, " : %s", smi_type_name(node.type).text);
+    if (smi_annotated_is_barrier(whole, number))
+        smi_text_append(text, " no_gradient");
+    const smi_origin *origin = smi_annotated_origin(whole, number);
+    if (origin)
+        print_origin(text, origin);
+    if (node.op == SMI_OP_CONSTANT) {
+        smi_text_append(text, "  # ");
+        print_value(text, node.type.dtype, (uint64_t)node.attributes[0]);
+    }
+    smi_text_append(text, "\n");
+}
+
+static void print_graph(smi_text *text, const smi_annotated_graph *whole) {
+    const smi_graph *graph = whole->graph;
+    for (uint32_t number = 0; number < smi_annotated_count(whole); number++) {
+        if (number == graph->node_count)
+            smi_text_append(text, "gradients\n");
+        print_node(text, whole, number);
+    }
+    for (size_t i = 0; whole->overlay && i < whole->overlay->detour_count; i++) {
+        smi_detour detour = whole->overlay->detours[i];
+        if (detour.user == SMI_NO_NODE)
+            smi_text_format(text, "output %u", detour.slot);
+        else
+            smi_text_format(text, "operand %u of %%%u", detour.slot, detour.user);
+        smi_text_format(text, " is %%%u\n", graph->node_count + detour.via);
     }
     smi_text_append(text, "outputs");
     for (uint32_t i = 0; i < graph->output_count; i++)
         smi_text_format(text, " %%%u", graph->outputs[i]);
     smi_text_append(text, "\n");
+}
+
+static bool needs_version_2(const smi_annotated_graph *whole) {
+    bool needs = whole->overlay;
+    for (uint32_t position = 0; !needs && position < whole->graph->node_count; position++)
+        needs = smi_op_opset((smi_op)whole->graph->heads[position].op) > 0;
+    return needs;
+}
+
+void smi_graph_print(smi_text *text, smi_annotated_graph whole) {
+    sm_hash hash = smi_graph_hash(whole.graph);
+    smi_text_format(text, "stepmark graph %d\nhash %016" PRIx64 "%016" PRIx64 "\n",
+                    needs_version_2(&whole) ? 2 : 1, hash.high, hash.low);
+    print_graph(text, &whole);
 }

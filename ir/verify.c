@@ -2,12 +2,13 @@
 #include "ir/graph.h"
 
 #include "base/error.h"
-#include "ir/rules.h"
+#include "ir/gradient_rule.h"
 
 #include <inttypes.h>
 
 typedef struct {
     const smi_graph *graph;
+    smi_graph_form form;
     SMI_VECTOR(smi_type) operand_types, result_types;
     bool *taken; /* each input number, and then each scalar number */
 } verifier;
@@ -48,7 +49,7 @@ static sm_status find_results(verifier *state, uint32_t position, smi_type tuple
 static sm_status verify_node(verifier *state, uint32_t position) {
     const smi_graph *graph = state->graph;
     smi_graph_node node = smi_graph_at(graph, position);
-    if (node.op == SMI_OP_ALIAS)
+    if (node.op == SMI_OP_ALIAS && state->form == SMI_WITHOUT_ALIASES)
         return smi_fail(SM_ERROR_ARGUMENT, "it exists only while tracing");
     state->operand_types.count = 0;
     for (uint32_t i = 0; i < node.operand_count; i++) {
@@ -59,9 +60,16 @@ static sm_status verify_node(verifier *state, uint32_t position) {
     }
     if (node.type.dtype == SMI_TUPLE)
         SMI_TRY(find_results(state, position, node.type));
-    SMI_TRY(smi_rules_check(&(smi_signature){node.op, node.type, node.operand_count,
-                                             state->operand_types.items, node.attribute_count,
-                                             node.attributes, state->result_types.items}));
+    const smi_signature use = {node.op,
+                               node.type,
+                               node.operand_count,
+                               state->operand_types.items,
+                               node.attribute_count,
+                               node.attributes,
+                               state->result_types.items};
+    SMI_TRY(smi_rules_check(&use));
+    if (node.op == SMI_OP_ALIAS)
+        return smi_gradient_check(&use);
     if (node.op == SMI_OP_RESULT &&
         position != smi_graph_result(node.operands[0], (uint32_t)node.attributes[0]))
         return smi_fail(SM_ERROR_ARGUMENT, "it repeats a result that follows node %u",
@@ -82,7 +90,9 @@ static sm_status verify_all(verifier *state, uint32_t *faulty) {
             *faulty = position;
             unsigned op = graph->heads[position].op;
             const char *name = op < SMI_OP_END && smi_ops[op].name ? smi_ops[op].name : "unknown";
-            return smi_fail(status, "node %u (%s): %s", position, name, smi_error_text());
+            uint32_t number =
+                state->form == SMI_WITH_ALIASES ? smi_graph_source(graph, position) : position;
+            return smi_fail(status, "node %u (%s): %s", number, name, smi_error_text());
         }
     }
     for (uint32_t i = 0; i < graph->output_count; i++) {
@@ -97,9 +107,9 @@ static sm_status verify_all(verifier *state, uint32_t *faulty) {
     return SM_OK;
 }
 
-sm_status smi_graph_find_fault(const smi_graph *graph, uint32_t *faulty) {
+sm_status smi_graph_find_fault(const smi_graph *graph, smi_graph_form form, uint32_t *faulty) {
     *faulty = SMI_NO_NODE;
-    verifier state = {graph};
+    verifier state = {graph, form};
     state.taken =
         smi_allocate_zeroed((size_t)graph->input_count + graph->scalar_count, sizeof *state.taken);
     sm_status status = state.taken ? verify_all(&state, faulty) : SM_ERROR_MEMORY;
@@ -111,5 +121,5 @@ sm_status smi_graph_find_fault(const smi_graph *graph, uint32_t *faulty) {
 
 sm_status smi_graph_verify(const smi_graph *graph) {
     uint32_t faulty;
-    return smi_graph_find_fault(graph, &faulty);
+    return smi_graph_find_fault(graph, SMI_WITHOUT_ALIASES, &faulty);
 }

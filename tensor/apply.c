@@ -2,6 +2,7 @@
  * graph that some tensors would be cut into. */
 #include "device_arena/cut.h"
 #include "device_arena/effects.h"
+#include "ir/retrace.h"
 #include "lower/backend/custom.h"
 #include "tensor/call.h"
 
@@ -13,36 +14,26 @@ static void expect_count(smi_builder *builder, const char *what, size_t got, siz
                        expected);
 }
 
-static smi_node *take_argument(smi_call *call, const smi_graph *graph, const smi_graph_node *node,
-                               const sm_tensor *arguments) {
-    size_t number = smi_graph_argument_number(graph, node);
-    smi_node *argument = smi_call_operand(call, arguments[number]);
-    if (!argument || smi_same_type(smi_node_type(argument), node->type))
-        return argument;
-    return smi_build_fail(&call->builder,
-                          argument->dtype == node->type.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
-                          "argument %zu (%s %d) is %s; expected %s", number, smi_ops[node->op].name,
-                          (int)node->attributes[0], smi_type_name(smi_node_type(argument)).text,
-                          smi_type_name(node->type).text);
-}
-
-/* Fills in `nodes` by position. `operands` has room for those of any one node. */
-static void trace(smi_call *call, const sm_graph *graph, const sm_tensor *arguments,
-                  smi_node **nodes, smi_node **operands) {
+/* The arguments' nodes, for the caller to free. */
+static smi_node **take_arguments(smi_call *call, const smi_graph *graph, size_t count,
+                                 const sm_tensor *arguments) {
     smi_builder *builder = &call->builder;
-    smi_origin *callers = builder->origin;
-    for (uint32_t position = 0; position < graph->flat->node_count && builder->status == SM_OK;
-         position++) {
-        smi_graph_node node = smi_graph_at(graph->flat, position);
-        for (uint32_t i = 0; i < node.operand_count; i++)
-            operands[i] = nodes[node.operands[i]];
-        smi_origin *own = graph->origins ? graph->origins[position] : NULL;
-        builder->origin = own ? own : callers;
-        nodes[position] = smi_op_is_argument(node.op)
-                              ? take_argument(call, graph->flat, &node, arguments)
-                              : smi_build_from_graph(builder, graph->flat, position, operands);
+    smi_node **nodes = smi_build_allocate(builder, count, sizeof(smi_node *));
+    if (!nodes || !smi_call_operands(call, count, arguments, nodes))
+        return nodes;
+    for (uint32_t position = 0; position < graph->node_count; position++) {
+        smi_graph_node node = smi_graph_at(graph, position);
+        if (!smi_op_is_argument(node.op))
+            continue;
+        size_t number = smi_graph_argument_number(graph, &node);
+        smi_type given = smi_node_type(nodes[number]);
+        if (!smi_same_type(given, node.type))
+            smi_build_fail(
+                builder, given.dtype == node.type.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
+                "argument %zu (%s %d) is %s; expected %s", number, smi_ops[node.op].name,
+                (int)node.attributes[0], smi_type_name(given).text, smi_type_name(node.type).text);
     }
-    builder->origin = callers;
+    return nodes;
 }
 
 /* Either all of a graph's effects are listed, or none. What could still fail is reserved first. */
@@ -70,22 +61,15 @@ sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argume
     expect_count(builder, "arguments", argument_count,
                  (size_t)flat->input_count + flat->scalar_count);
     expect_count(builder, "outputs", output_count, flat->output_count);
-    if (smi_call_device(&call, device))
-        smi_build_try(builder, smi_require_array(arguments, argument_count));
-
-    size_t spare = SMI_MAX(flat->operand_count, flat->output_count);
-    smi_node **nodes = smi_build_allocate(builder, flat->node_count + spare, sizeof(smi_node *));
-    smi_node **results = nodes ? nodes + flat->node_count : NULL;
-    if (nodes) {
-        trace(&call, graph, arguments, nodes, results);
-        for (uint32_t i = 0; i < flat->output_count; i++)
-            results[i] = nodes[flat->outputs[i]];
-        if (builder->status == SM_OK &&
-            smi_build_try(builder, smi_require_array(outputs, output_count)))
-            list_effects(&call, flat, nodes);
-    }
+    smi_call_device(&call, device);
+    smi_node **taken = take_arguments(&call, flat, argument_count, arguments);
+    smi_annotated_graph whole = smi_graph_annotated(graph);
+    smi_node **results = smi_retrace(builder, &whole, taken);
+    if (results && smi_build_try(builder, smi_require_array(outputs, output_count)))
+        list_effects(&call, flat, results + output_count);
     sm_status status = smi_call_return_all(&call, output_count, results, outputs);
-    smi_free(nodes);
+    smi_free(taken);
+    smi_free(results);
     return status;
 }
 

@@ -1,11 +1,9 @@
-/* Tracing a custom op: its shape rule, its node, and its gradient as a user's rule around it. */
+/* Tracing a custom op: its shape rule, its node, and its place among the effects. */
 #include "base/registry.h"
 #include "device_arena/effects.h"
 #include "lower/backend/custom.h"
 #include "tensor/call.h"
 
-#include <stepmark/gradient.h>
-#include <stepmark/tensor.h>
 #include <string.h>
 
 typedef struct {
@@ -64,13 +62,6 @@ static sm_tensor return_node(smi_call *call, const sm_custom_op *op, smi_node *n
     return smi_call_return_wrapped(call, result);
 }
 
-static sm_status run_gradient(void *context, sm_tensor output, sm_tensor output_gradient,
-                              size_t count, const sm_tensor *inputs, sm_tensor *gradients) {
-    (void)count;
-    const use *made = context;
-    return made->op->gradient(&made->call, output, output_gradient, inputs, gradients);
-}
-
 sm_tensor sm_custom(const char *name, size_t count, const sm_tensor *inputs, sm_dims parameters) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "custom");
@@ -78,20 +69,5 @@ sm_tensor sm_custom(const char *name, size_t count, const sm_tensor *inputs, sm_
     if (!smi_build_try(builder, describe_use(name, count, parameters, &made)) || !made.op)
         return smi_call_return(&call, NULL);
     call.name = made.op->name;
-    smi_node *node = build_node(&call, &made, count, inputs);
-    if (!node || !made.op->gradient || !(node->flags & SMI_NODE_TRACKED) || builder->no_gradient)
-        return return_node(&call, made.op, node);
-
-    use *context = smi_build_allocate(builder, 1, sizeof *context);
-    sm_tensor value = return_node(&call, made.op, node);
-    if (!context || sm_size(value) < 0) {
-        smi_free(context);
-        return value;
-    }
-    *context = made;
-    sm_tensor result = sm_custom_gradient(value, count, inputs, run_gradient, context, smi_free);
-    if (sm_size(result) < 0)
-        smi_free(context);
-    sm_release(value);
-    return result;
+    return return_node(&call, made.op, build_node(&call, &made, count, inputs));
 }

@@ -64,6 +64,7 @@ sm_tensor sm_from_host(sm_device *device, sm_dtype dtype, sm_dims shape, const v
 
 static sm_status compute(sm_device *device, smi_node *node) {
     SMI_TRY(smi_sync_nodes(device, SM_CAUSE_READ, 1, &node));
+    node = smi_node_resolve(node);
     SMI_TRY(smi_sync_await(device, node->value->run));
     if (node->value->failure)
         (void)smi_sync_take_report(device, false); /* this read says so */
@@ -73,7 +74,7 @@ static sm_status compute(sm_device *device, smi_node *node) {
 static sm_status compute_and_drain(sm_device *device, smi_node *node, smi_chunk_sink *sink,
                                    void *context) {
     SMI_TRY(compute(device, node));
-    SMI_TRY(smi_value_drain(device, node->value, sink, context));
+    SMI_TRY(smi_value_drain(device, smi_node_resolve(node)->value, sink, context));
     return smi_sync_take_report(device, true);
 }
 
@@ -81,7 +82,7 @@ static void download(smi_call *call, smi_node *node, smi_chunk_sink *sink, void 
     if (call->builder.status != SM_OK)
         return;
     /* The reference keeps the value from being donated while the lock is let go of. */
-    node = smi_node_retain(smi_node_resolve(node));
+    smi_node_retain(node);
     smi_build_try(&call->builder, compute_and_drain(call->device, node, sink, context));
     smi_node_release(call->builder.pool, node);
 }
@@ -125,8 +126,8 @@ static sm_status map(sm_device *device, smi_node *node, sm_mapping *mapping, con
                         device->name);
     SMI_TRY(compute(device, node));
     SMI_TRY(smi_sync_take_report(device, true));
-    mapping->value = smi_value_retain(node->value);
-    *data = node->value->buffer->allocation.memory;
+    mapping->value = smi_value_retain(smi_node_resolve(node)->value);
+    *data = mapping->value->buffer->allocation.memory;
     return SM_OK;
 }
 
@@ -140,7 +141,7 @@ sm_status sm_map(sm_tensor tensor, const void **data, sm_mapping **mapping) {
     smi_node *node = node_to_read(&call, tensor);
     sm_mapping *made = node ? smi_build_allocate(builder, 1, sizeof *made) : NULL;
     if (made) {
-        node = smi_node_retain(smi_node_resolve(node));
+        smi_node_retain(node);
         smi_call_suspend(&call); /* the table of devices is locked before any one of them */
         *made = (sm_mapping){smi_device_retain(call.device)};
         smi_call_resume(&call);

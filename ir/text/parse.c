@@ -2,8 +2,9 @@
  * leaves the rest to the verifier, whose complaint it then points at the node's line. */
 #include "ir/text/parse.h"
 
-#include "ir/flatten.h"
+#include "base/limits.h"
 #include "ir/print.h"
+#include "ir/retrace.h"
 #include "ir/text/scanner.h"
 
 #include <inttypes.h>
@@ -15,11 +16,14 @@
 typedef struct {
     smi_scanner scanner;
     smi_graph_writer writer;
-    SMI_VECTOR(smi_origin *) origins;
+    smi_overlay_writer overlay;
+    bool in_overlay;                    /* past the line "gradients" */
+    SMI_VECTOR(smi_origin *) origins;   /* by number, the extra nodes' too */
     SMI_VECTOR(const char *) op_places; /* where each node's op is named */
-    SMI_VECTOR(uint32_t) operands;      /* of the line in hand */
-    smi_text scope, file, name;         /* the same */
-    const char *hash_place;             /* NULL if the text states no hash */
+    SMI_VECTOR(const char *) detour_places;
+    SMI_VECTOR(uint32_t) operands; /* of the line in hand */
+    smi_text scope, file, name;    /* the same */
+    const char *hash_place;        /* NULL if the text states no hash */
     sm_hash hash;
 } parser;
 
@@ -33,10 +37,10 @@ static sm_status parse_header(parser *work) {
         return smi_scan_expected(scanner, "'stepmark graph', with which graph text starts");
     int64_t version;
     SMI_TRY(smi_scan_integer(scanner, "the format's version", &version));
-    if (version != SMI_GRAPH_TEXT_VERSION)
+    if (version < 1 || version > SMI_LATEST_TEXT_VERSION)
         return smi_scan_fail(scanner, scanner->token, SM_ERROR_FORMAT,
-                             "got version %" PRId64 "; this release reads version %d", version,
-                             SMI_GRAPH_TEXT_VERSION);
+                             "got version %" PRId64 "; this release reads versions 1 to %d",
+                             version, SMI_LATEST_TEXT_VERSION);
     SMI_TRY(smi_scan_end_of_line(scanner));
     if (!smi_scan_keyword(scanner, "hash"))
         return SM_OK;
@@ -45,15 +49,15 @@ static sm_status parse_header(parser *work) {
     return smi_scan_end_of_line(scanner);
 }
 
-/* Any number of earlier nodes, into `operands`. */
-static sm_status parse_references(parser *work) {
+/* Any number of nodes below `end`, into `operands`. */
+static sm_status parse_references(parser *work, size_t end) {
     smi_scanner *scanner = &work->scanner;
     work->operands.count = 0;
     while (smi_scan_mark(scanner, '%')) {
         const char *place = scanner->token;
         int64_t position;
         SMI_TRY(smi_scan_integer(scanner, "a node's number", &position));
-        if ((uint64_t)position >= work->origins.count)
+        if ((uint64_t)position >= end)
             return smi_scan_fail(scanner, place, SM_ERROR_FORMAT,
                                  "%%%" PRId64 " is not an earlier node", position);
         if (!smi_vector_push(&work->operands, (uint32_t)position))
@@ -99,6 +103,18 @@ static sm_status parse_custom_name(parser *work, int64_t *attributes) {
     memset(attributes, 0, room);
     memcpy(attributes, work->name.bytes.items, work->name.bytes.count);
     return SM_OK;
+}
+
+/* The kind of an alias, which is its first attribute. */
+static sm_status parse_gradient_kind(parser *work, int64_t *attributes) {
+    SMI_TRY(smi_scan_string(&work->scanner, &work->name));
+    for (smi_gradient_kind kind = 0; kind < SMI_GRADIENT_END; kind++) {
+        attributes[SMI_RULE_KIND] = kind;
+        if (strcmp(work->name.bytes.items, smi_gradient_name(kind)) == 0)
+            return SM_OK;
+    }
+    return smi_scan_fail(&work->scanner, work->scanner.token, SM_ERROR_FORMAT,
+                         "this release has no gradient rule of that name");
 }
 
 static sm_status parse_type(smi_scanner *scanner, int64_t dims[SM_MAX_RANK], smi_type *type) {
@@ -155,7 +171,7 @@ static sm_status parse_origin(parser *work) {
 static sm_status parse_node(parser *work) {
     smi_scanner *scanner = &work->scanner;
     const char *place = scanner->token;
-    int64_t number, dims[SM_MAX_RANK], attributes[SMI_MAX_ATTRIBUTES];
+    int64_t number, dims[SM_MAX_RANK], attributes[SMI_MAX_ATTRIBUTES] = {0};
     SMI_TRY(smi_scan_integer(scanner, "a node's number", &number));
     if ((uint64_t)number != work->origins.count)
         return smi_scan_fail(scanner, place, SM_ERROR_FORMAT,
@@ -170,29 +186,89 @@ static sm_status parse_node(parser *work) {
         SMI_TRY(parse_custom_name(work, attributes));
         node.attribute_count = SM_CUSTOM_NAME_WORDS;
     }
-    SMI_TRY(parse_references(work));
+    bool is_alias = node.op == SMI_OP_ALIAS && work->in_overlay;
+    if (is_alias) {
+        SMI_TRY(parse_gradient_kind(work, attributes));
+        node.attribute_count = SMI_RULE_AXES;
+    }
+    SMI_TRY(parse_references(work, work->in_overlay ? SMI_MAX_GRAPH_NODES : work->origins.count));
     node.operand_count = (uint32_t)work->operands.count;
     node.operands = work->operands.items;
     if (smi_scan_mark(scanner, '{'))
-        SMI_TRY(parse_list(scanner, '}', SMI_MAX_ATTRIBUTES, attributes, &node.attribute_count));
+        SMI_TRY(parse_list(scanner, '}', is_alias ? SMI_RULE_ATTRIBUTES : SMI_MAX_ATTRIBUTES,
+                           attributes, &node.attribute_count));
+    if (is_alias)
+        node.attribute_count = SMI_RULE_ATTRIBUTES;
     SMI_TRY(expect_mark(scanner, ':', "':' and a type"));
     SMI_TRY(parse_type(scanner, dims, &node.type));
+    if (smi_scan_keyword(scanner, "no_gradient") &&
+        !smi_vector_push(&work->overlay.barriers, (uint32_t)number))
+        return SM_ERROR_MEMORY;
     SMI_TRY(parse_origin(work));
+    if (work->in_overlay && !smi_vector_push(&work->overlay.origins, work->origins.items[number]))
+        return SM_ERROR_MEMORY;
 
-    work->writer.input_count += node.op == SMI_OP_INPUT;
-    work->writer.scalar_count += node.op == SMI_OP_SCALAR;
-    if (smi_graph_write(&work->writer, &node, SMI_NO_NODE) == SMI_NO_NODE) {
+    smi_graph_writer *writer = work->in_overlay ? &work->overlay.extras : &work->writer;
+    writer->input_count += node.op == SMI_OP_INPUT;
+    writer->scalar_count += node.op == SMI_OP_SCALAR;
+    if (smi_graph_write(writer, &node, SMI_NO_NODE) == SMI_NO_NODE) {
         smi_scan_locate(scanner, place);
-        return work->writer.status;
+        return writer->status;
     }
     return smi_scan_end_of_line(scanner);
+}
+
+/* A word, and then a node whose number is from `first` up to, but without, `end`. */
+static sm_status parse_one_reference(smi_scanner *scanner, const char *word, size_t first,
+                                     size_t end, uint32_t *position) {
+    int64_t number;
+    if (!smi_scan_keyword(scanner, word) || !smi_scan_mark(scanner, '%'))
+        return smi_scan_expected(scanner, "'operand N of %USER is %ALIAS' or 'output N is %ALIAS'");
+    SMI_TRY(smi_scan_integer(scanner, "a node's number", &number));
+    if ((uint64_t)number < first || (uint64_t)number >= end)
+        return smi_scan_expected(scanner, *word == 'o' ? "a node before 'gradients'"
+                                                       : "a node after 'gradients'");
+    *position = (uint32_t)((size_t)number - first);
+    return SM_OK;
+}
+
+/* A detour's line, after the word that starts it. */
+static sm_status parse_detour(parser *work, bool of_output) {
+    smi_scanner *scanner = &work->scanner;
+    size_t count = work->writer.heads.count;
+    smi_detour detour = {.user = SMI_NO_NODE};
+    int64_t slot;
+    if (!smi_vector_push(&work->detour_places, scanner->token))
+        return SM_ERROR_MEMORY;
+    SMI_TRY(smi_scan_integer(scanner, "its number", &slot));
+    detour.slot = (uint32_t)SMI_MIN((uint64_t)slot, UINT32_MAX);
+    if (!of_output)
+        SMI_TRY(parse_one_reference(scanner, "of", 0, count, &detour.user));
+    SMI_TRY(parse_one_reference(scanner, "is", count, work->origins.count, &detour.via));
+    return smi_vector_push(&work->overlay.detours, detour) ? smi_scan_end_of_line(scanner)
+                                                           : SM_ERROR_MEMORY;
+}
+
+static sm_status parse_overlay(parser *work) {
+    smi_scanner *scanner = &work->scanner;
+    SMI_TRY(smi_scan_end_of_line(scanner));
+    work->in_overlay = true;
+    while (smi_scan_mark(scanner, '%'))
+        SMI_TRY(parse_node(work));
+    work->in_overlay = false;
+    for (;;) {
+        bool of_output = smi_scan_keyword(scanner, "output");
+        if (!of_output && !smi_scan_keyword(scanner, "operand"))
+            return SM_OK;
+        SMI_TRY(parse_detour(work, of_output));
+    }
 }
 
 static sm_status parse_outputs(parser *work) {
     smi_scanner *scanner = &work->scanner;
     if (!smi_scan_keyword(scanner, "outputs"))
         return smi_scan_expected(scanner, "a node or 'outputs'");
-    SMI_TRY(parse_references(work));
+    SMI_TRY(parse_references(work, work->writer.heads.count));
     for (size_t i = 0; i < work->operands.count; i++)
         smi_graph_write_output(&work->writer, work->operands.items[i]);
     SMI_TRY(smi_scan_end_of_line(scanner));
@@ -200,15 +276,39 @@ static sm_status parse_outputs(parser *work) {
                                        : smi_scan_expected(scanner, "nothing after the outputs");
 }
 
-static sm_status check(const parser *work, const smi_graph *graph) {
-    uint32_t faulty;
-    sm_status status = smi_graph_find_fault(graph, &faulty);
-    if (status == SM_ERROR_MEMORY)
+/* Points a verifier's complaint at the line of the node at fault. */
+static sm_status locate_fault(const parser *work, sm_status status, const uint32_t *faulty) {
+    if (status == SM_OK || status == SM_ERROR_MEMORY)
         return status;
-    if (status != SM_OK) {
-        smi_scan_locate(&work->scanner, work->op_places.items[faulty]);
-        return status == SM_ERROR_LIMIT ? status : SM_ERROR_FORMAT;
-    }
+    smi_scan_locate(&work->scanner, work->op_places.items[*faulty]);
+    return status == SM_ERROR_LIMIT ? status : SM_ERROR_FORMAT;
+}
+
+/* A detour that led to another value would make the text compute what its hash does not say. */
+static bool leads_to_same_value(const smi_annotated_graph *whole, smi_detour detour) {
+    const smi_graph *graph = whole->graph;
+    smi_graph_node user = {.operand_count = graph->output_count, .operands = graph->outputs};
+    if (detour.user != SMI_NO_NODE)
+        user = smi_graph_at(graph, detour.user);
+    smi_graph_node via = smi_annotated_node(whole, graph->node_count + detour.via);
+    return detour.slot < user.operand_count && via.op == SMI_OP_ALIAS && via.operand_count > 0 &&
+           via.operands[SMI_RULE_VALUE] == user.operands[detour.slot];
+}
+
+static sm_status check(const parser *work, const smi_annotated_graph *whole) {
+    uint32_t faulty;
+    SMI_TRY(locate_fault(work, smi_graph_find_fault(whole->graph, SMI_WITHOUT_ALIASES, &faulty),
+                         &faulty));
+    for (size_t i = 0; i < work->overlay.detours.count; i++)
+        if (!leads_to_same_value(whole, work->overlay.detours.items[i]))
+            return smi_scan_fail(&work->scanner, work->detour_places.items[i], SM_ERROR_FORMAT,
+                                 "expected an edge that the graph has, and an alias of the node "
+                                 "that it leads to");
+    return whole->overlay ? locate_fault(work, smi_overlay_find_fault(whole, &faulty), &faulty)
+                          : SM_OK;
+}
+
+static sm_status check_hash(const parser *work, const smi_graph *graph) {
     sm_hash hash = smi_graph_hash(graph);
     if (work->hash_place && (hash.low != work->hash.low || hash.high != work->hash.high))
         return smi_scan_fail(&work->scanner, work->hash_place, SM_ERROR_FORMAT,
@@ -218,7 +318,8 @@ static sm_status check(const parser *work, const smi_graph *graph) {
     return SM_OK;
 }
 
-static sm_status parse(parser *work, const char *text, size_t bytes, smi_graph **graph) {
+static sm_status parse(parser *work, const char *text, size_t bytes, smi_graph **graph,
+                       smi_overlay **overlay) {
     if (bytes > SM_MAX_GRAPH_TEXT_BYTES)
         return smi_fail(SM_ERROR_LIMIT, "the text is over the limit of %d bytes",
                         SM_MAX_GRAPH_TEXT_BYTES);
@@ -226,25 +327,38 @@ static sm_status parse(parser *work, const char *text, size_t bytes, smi_graph *
     SMI_TRY(parse_header(work));
     while (smi_scan_mark(&work->scanner, '%'))
         SMI_TRY(parse_node(work));
+    if (smi_scan_keyword(&work->scanner, "gradients"))
+        SMI_TRY(parse_overlay(work));
     SMI_TRY(parse_outputs(work));
     SMI_TRY(smi_graph_finish(&work->writer, graph));
-    return check(work, *graph);
+    SMI_TRY(smi_overlay_create(&work->overlay, overlay));
+    SMI_TRY(check(work, &(smi_annotated_graph){*graph, NULL, *overlay}));
+    SMI_TRY(check_hash(work, *graph));
+    /* The overlay has its own hold on the origins of the extra nodes. */
+    while (work->origins.count > (*graph)->node_count)
+        smi_origin_release(work->origins.items[--work->origins.count]);
+    return SM_OK;
 }
 
-sm_status smi_graph_parse(const char *text, size_t bytes, smi_graph **graph,
-                          smi_origin ***origins) {
+sm_status smi_graph_parse(const char *text, size_t bytes, smi_graph **graph, smi_origin ***origins,
+                          smi_overlay **overlay) {
     parser work = {0};
     *graph = NULL;
-    sm_status status = parse(&work, text, bytes, graph);
+    *overlay = NULL;
+    sm_status status = parse(&work, text, bytes, graph, overlay);
     *origins = work.origins.items;
     if (status != SM_OK) {
         smi_graph_release(*graph);
         smi_origins_free(*origins, work.origins.count);
+        smi_overlay_release(*overlay);
         *graph = NULL;
+        *overlay = NULL;
         *origins = NULL;
     }
     smi_graph_writer_free(&work.writer);
+    smi_overlay_writer_free(&work.overlay);
     smi_vector_free(&work.op_places);
+    smi_vector_free(&work.detour_places);
     smi_vector_free(&work.operands);
     smi_vector_free(&work.scope.bytes);
     smi_vector_free(&work.file.bytes);

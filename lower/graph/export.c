@@ -1,6 +1,5 @@
 /* The public calls between graph handles and text. */
 #include "ir/difference.h"
-#include "ir/flatten.h"
 #include "ir/print.h"
 #include "ir/stablehlo/module.h"
 #include "ir/text/dot.h"
@@ -29,7 +28,7 @@ sm_status sm_graph_to_text(const sm_graph *graph, char **text) {
     smi_text written = {0};
     sm_status status = check_arguments(graph, text);
     if (status == SM_OK)
-        smi_graph_print(&written, graph->flat, graph->origins);
+        smi_graph_print(&written, smi_graph_annotated(graph));
     return hand_over("graph_to_text", status, &written, text);
 }
 
@@ -40,8 +39,11 @@ static sm_status read_graph(const char *text, size_t bytes, sm_graph **graph) {
     SMI_TRY(smi_require_array(text, bytes));
     smi_graph *flat;
     smi_origin **origins;
-    SMI_TRY(smi_graph_parse(text ? text : "", bytes, &flat, &origins));
-    sm_status status = smi_graph_handle_create(flat, origins, graph);
+    smi_overlay *overlay;
+    SMI_TRY(smi_graph_parse(text ? text : "", bytes, &flat, &origins, &overlay));
+    sm_status status = smi_graph_handle_copy(
+        &(sm_graph){.flat = flat, .origins = origins, .overlay = overlay}, graph);
+    smi_overlay_release(overlay);
     smi_origins_free(origins, flat->node_count);
     smi_graph_release(flat);
     return status;

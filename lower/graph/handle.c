@@ -10,16 +10,46 @@
 #include <string.h>
 
 sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, sm_graph **handle) {
-    smi_origin **copy = origins ? smi_allocate(flat->node_count, sizeof(smi_origin *)) : NULL;
-    *handle = copy || !origins ? smi_allocate(1, sizeof **handle) : NULL;
-    if (!*handle) {
-        smi_free(copy);
+    smi_origin **copy = NULL;
+    *handle = smi_allocate(1, sizeof **handle);
+    if (!*handle || (origins && smi_origins_copy(origins, flat->node_count, &copy) != SM_OK)) {
+        smi_free(*handle);
+        *handle = NULL;
         return SM_ERROR_MEMORY;
     }
-    for (uint32_t i = 0; origins && i < flat->node_count; i++)
-        copy[i] = smi_origin_retain(origins[i]);
     **handle = (sm_graph){.flat = smi_graph_retain(flat), .origins = copy, .references = 1};
     return SM_OK;
+}
+
+sm_status smi_graph_handle_copy(const sm_graph *original, sm_graph **handle) {
+    SMI_TRY(smi_graph_handle_create(original->flat, original->origins, handle));
+    (*handle)->overlay = smi_overlay_retain(original->overlay);
+    return SM_OK;
+}
+
+sm_status smi_graph_handle_flattened(smi_flattener *flattener, sm_graph **handle) {
+    smi_graph *flat;
+    SMI_TRY(smi_graph_snapshot(&flattener->writer, &flat));
+    sm_status status = smi_graph_handle_create(flat, NULL, handle);
+    smi_graph_release(flat);
+    if (status == SM_OK)
+        status = smi_flatten_origins(flattener, &(*handle)->origins);
+    if (status == SM_OK)
+        status = smi_flatten_overlay(flattener, &(*handle)->overlay);
+    if (status != SM_OK) {
+        smi_graph_handle_release(*handle);
+        *handle = NULL;
+    }
+    return status;
+}
+
+void smi_graph_handle_hold_rules(sm_graph *handle) {
+    smi_overlay_hold_rules(handle->overlay);
+    handle->holds_rules = true;
+}
+
+smi_annotated_graph smi_graph_annotated(const sm_graph *handle) {
+    return (smi_annotated_graph){handle->flat, handle->origins, handle->overlay};
 }
 
 sm_graph *sm_graph_retain(sm_graph *graph) {
@@ -32,16 +62,19 @@ void smi_graph_handle_release(sm_graph *handle) {
     if (!handle || handle->references == 0 || atomic_fetch_sub(&handle->references, 1) != 1)
         return;
     smi_origins_free(handle->origins, handle->flat->node_count);
+    if (handle->holds_rules)
+        smi_overlay_let_go_of_rules(handle->overlay);
+    smi_overlay_release(handle->overlay);
     smi_graph_record_release(handle->record);
     smi_graph_release(handle->flat);
     smi_free(handle);
 }
 
 void sm_graph_release(sm_graph *graph) {
-    /* A back end may release its graphs, which have no origins, with the device's lock held. */
-    bool has_origins = graph && graph->origins;
+    /* A back end may release its graphs, which have no annotations, with the device's lock held. */
+    bool is_annotated = graph && smi_graph_is_annotated(graph);
     smi_graph_handle_release(graph);
-    if (has_origins)
+    if (is_annotated)
         smi_origin_run_destructors();
 }
 

@@ -27,10 +27,29 @@ struct sm_graph {
     smi_origin **origins;     /* of each node, or NULL */
     smi_graph_record *record; /* or NULL */
     atomic_size_t references;
+    struct smi_overlay *overlay; /* or NULL */
+    bool holds_rules;            /* those of the overlay */
 };
 
 /* Retains `flat` and each of `origins`, which may be NULL. */
 sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, sm_graph **handle);
+
+/* A handle on the graph and the annotations of another, with no record. */
+sm_status smi_graph_handle_copy(const sm_graph *original, sm_graph **handle);
+
+struct smi_flattener;
+
+/* A handle on what a flattener holds, to which no nodes can be added afterwards. */
+sm_status smi_graph_handle_flattened(struct smi_flattener *flattener, sm_graph **handle);
+
+/* For a new handle that goes to the user: keeps the users' rules in it from ending. */
+void smi_graph_handle_hold_rules(sm_graph *handle);
+
+struct smi_annotated_graph smi_graph_annotated(const sm_graph *handle);
+
+static inline bool smi_graph_is_annotated(const sm_graph *handle) {
+    return handle->origins || handle->overlay;
+}
 
 /* As sm_graph_release, but leaves destructors for later, and so is safe under a lock. */
 void smi_graph_handle_release(sm_graph *handle);

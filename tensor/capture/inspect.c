@@ -15,7 +15,8 @@ sm_status sm_graph_of(size_t count, const sm_tensor *tensors, sm_graph **graph) 
     smi_node **nodes = smi_build_allocate(builder, count, sizeof(smi_node *));
     if (nodes && smi_call_operands(&call, count, tensors, nodes)) {
         smi_cut_flatten_nodes(call.device, count, nodes);
-        smi_build_try(builder, smi_cut_trace(call.device, graph));
+        if (smi_build_try(builder, smi_cut_trace(call.device, graph)))
+            smi_graph_handle_hold_rules(*graph);
     }
     smi_free(nodes);
     return smi_call_end(&call);

@@ -4,6 +4,7 @@
 #define SMI_TENSOR_GRADIENT_BACKWARD_H
 
 #include "ir/build.h"
+#include "ir/gradient_rule.h"
 
 typedef struct {
     smi_builder *builder;
@@ -49,17 +50,14 @@ void smi_backward_elementwise(const smi_backward *backward);
 /* Where `x` holds `extreme`, a maximum or minimum taken over it. That is NaN if any element is. */
 smi_node *smi_attains(smi_builder *builder, smi_node *x, smi_node *extreme);
 
-/* A composition may bring a rule of its own, where the derived one would be slower or less stable.
- * It then ends in an alias whose first operand is its value; the others are its input and whatever
- * the rule needs. Those are ordinary nodes, so the rule's result can be differentiated again. */
-typedef smi_node *(*smi_rule)(const smi_backward *backward);
+/* The rules that compositions bring, each beside its op. It gives the gradient of the input. */
+#define X(id, name, saves) smi_node *smi_##name##_rule(const smi_backward *backward);
+SMI_NAMED_RULES(X)
+#undef X
 
-enum { SMI_RULE_VALUE, SMI_RULE_INPUT, SMI_RULE_SAVED };        /* operands */
-enum { SMI_RULE_FUNCTION, SMI_RULE_AXES, SMI_RULE_ATTRIBUTES }; /* attributes */
-
-/* `value`, whose gradient `rule` turns into that of `input`. `saved` may be NULL. */
-smi_node *smi_with_rule(smi_builder *builder, smi_rule rule, smi_node *value, smi_node *input,
-                        smi_node *saved, smi_axes axes);
+/* `value`, whose gradient the named rule turns into that of `input`. `saved` may be NULL. */
+smi_node *smi_with_rule(smi_builder *builder, smi_gradient_kind rule, smi_node *value,
+                        smi_node *input, smi_node *saved, smi_axes axes);
 
 static inline smi_node *smi_backward_operand(const smi_backward *backward, size_t operand) {
     return smi_node_operands(backward->node)[operand];

@@ -5,13 +5,8 @@
 #include "tensor/call.h"
 #include "tensor/gradient/backward.h"
 
-static inline bool smi_has_custom_rule(const smi_node *node) {
-    return node->op == SMI_OP_ALIAS && node->operand_count > 1;
-}
-
-static inline bool smi_has_user_rule(const smi_node *node) {
-    return smi_has_custom_rule(node) && node->attribute_count == 0;
-}
+/* Whether the node's gradient is for a user's function to give: that of an alias or a custom op. */
+bool smi_has_user_rule(const smi_node *node);
 
 void smi_backward_composition(const smi_backward *backward);
 

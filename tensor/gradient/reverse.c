@@ -92,7 +92,7 @@ static bool reach(reversal *pass, smi_node *node) {
         if (is_leaf)
             check_leaf(pass, node);
         else
-            push(pass, node, smi_has_custom_rule(node) ? SMI_RULE_INPUT : 0);
+            push(pass, node, smi_has_rule(node) ? SMI_RULE_INPUT : 0);
     }
     return entry->wanted;
 }
@@ -251,7 +251,7 @@ static void check_late_watches(reversal *pass) {
 
 static void apply_rule(const smi_backward *backward) {
     origin_change change = enter_origin(backward->builder, backward->node);
-    if (smi_has_custom_rule(backward->node))
+    if (smi_has_rule(backward->node))
         smi_backward_composition(backward);
     else
         smi_backward_primitive(backward);

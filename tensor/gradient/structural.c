@@ -304,7 +304,7 @@ void smi_backward_primitive(const smi_backward *backward) {
                              smi_backward_result(backward, 0), 1U << attributes[0],
                              (smi_node *[]){smi_result(builder, y, 1)}));
         break;
-    case SMI_OP_CUSTOM: /* one with a gradient lies behind the alias that carries its rule */
+    case SMI_OP_CUSTOM: /* one with a gradient is a user's rule */
         smi_build_fail(builder, SM_ERROR_GRADIENT, "the custom op \"%s\" has no gradient",
                        smi_custom_name(attributes));
         break;

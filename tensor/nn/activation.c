@@ -14,7 +14,7 @@ static smi_node *rule_input(const smi_backward *backward) {
 }
 
 /* Reads the result, which the next layer keeps anyway. */
-static smi_node *relu_rule(const smi_backward *backward) {
+smi_node *smi_relu_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *zero = smi_constant_like(builder, backward->node, 0);
     return smi_select(builder, smi_binary(builder, SMI_OP_LESS_EQUAL, backward->node, zero), zero,
@@ -26,22 +26,22 @@ sm_tensor sm_relu(sm_tensor x) {
     smi_builder *builder = smi_call_begin(&call, "relu");
     smi_node *input = smi_require(builder, smi_call_operand(&call, x), SMI_NUMBER);
     smi_node *value = smi_binary_constant(builder, SMI_OP_MAXIMUM, input, 0);
-    return smi_call_return(&call, smi_with_rule(builder, relu_rule, value, input, NULL, 0));
+    return smi_call_return(&call, smi_with_rule(builder, SMI_GRADIENT_RELU, value, input, NULL, 0));
 }
 
 static smi_node *sigmoid_slope(smi_builder *builder, smi_node *y) {
     return smi_multiply(builder, y, smi_subtract(builder, smi_constant_like(builder, y, 1), y));
 }
 
-static smi_node *sigmoid_rule(const smi_backward *backward) {
+smi_node *smi_sigmoid_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     return smi_multiply(builder, backward->gradient, sigmoid_slope(builder, backward->node));
 }
 
 static smi_node *sigmoid(smi_builder *builder, smi_node *x) {
     smi_node *odds = smi_unary(builder, SMI_OP_EXP, smi_unary(builder, SMI_OP_NEGATE, x));
-    return smi_with_rule(builder, sigmoid_rule, smi_reciprocal(builder, smi_plus(builder, odds, 1)),
-                         x, NULL, 0);
+    return smi_with_rule(builder, SMI_GRADIENT_SIGMOID,
+                         smi_reciprocal(builder, smi_plus(builder, odds, 1)), x, NULL, 0);
 }
 
 /* The other three are x gate(x), with the slope gate(x) + x gate'(x). */
@@ -52,20 +52,20 @@ static smi_node *gated_rule(const smi_backward *backward, smi_node *gate_slope) 
     return smi_multiply(builder, backward->gradient, slope);
 }
 
-static smi_node *gated(smi_builder *builder, smi_rule rule, smi_node *x, smi_node *gate) {
+static smi_node *gated(smi_builder *builder, smi_gradient_kind rule, smi_node *x, smi_node *gate) {
     return smi_with_rule(builder, rule, smi_multiply(builder, x, gate), x, gate, 0);
 }
 
-static smi_node *silu_rule(const smi_backward *backward) {
+smi_node *smi_silu_rule(const smi_backward *backward) {
     smi_node *gate = smi_backward_operand(backward, SMI_RULE_SAVED);
     return gated_rule(backward, sigmoid_slope(backward->builder, gate));
 }
 
 static smi_node *silu(smi_builder *builder, smi_node *x) {
-    return gated(builder, silu_rule, x, sigmoid(builder, x));
+    return gated(builder, SMI_GRADIENT_SILU, x, sigmoid(builder, x));
 }
 
-static smi_node *gelu_rule(const smi_backward *backward) {
+smi_node *smi_gelu_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *x = rule_input(backward);
     smi_node *bell =
@@ -75,7 +75,8 @@ static smi_node *gelu_rule(const smi_backward *backward) {
 
 static smi_node *gelu(smi_builder *builder, smi_node *x) {
     smi_node *error = smi_unary(builder, SMI_OP_ERF, smi_times(builder, x, M_SQRT1_2));
-    return gated(builder, gelu_rule, x, smi_times(builder, smi_plus(builder, error, 1), 0.5));
+    return gated(builder, SMI_GRADIENT_GELU, x,
+                 smi_times(builder, smi_plus(builder, error, 1), 0.5));
 }
 
 /* GELU_LINEAR + cubic x^2 */
@@ -83,7 +84,7 @@ static smi_node *gelu_quadratic(smi_builder *builder, smi_node *x, double cubic)
     return smi_plus(builder, smi_times(builder, smi_multiply(builder, x, x), cubic), GELU_LINEAR);
 }
 
-static smi_node *gelu_tanh_rule(const smi_backward *backward) {
+smi_node *smi_gelu_tanh_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *outer = sigmoid_slope(builder, smi_backward_operand(backward, SMI_RULE_SAVED));
     smi_node *inner = gelu_quadratic(builder, rule_input(backward), 3 * GELU_CUBIC);
@@ -92,7 +93,7 @@ static smi_node *gelu_tanh_rule(const smi_backward *backward) {
 
 static smi_node *gelu_tanh(smi_builder *builder, smi_node *x) {
     smi_node *argument = smi_multiply(builder, x, gelu_quadratic(builder, x, GELU_CUBIC));
-    return gated(builder, gelu_tanh_rule, x, sigmoid(builder, argument));
+    return gated(builder, SMI_GRADIENT_GELU_TANH, x, sigmoid(builder, argument));
 }
 
 static sm_tensor activate(const char *name, smi_node *(*function)(smi_builder *, smi_node *),
@@ -124,7 +125,7 @@ static smi_node *rule_sum(const smi_backward *backward, smi_node *x) {
     return smi_reduce(backward->builder, SMI_OP_REDUCE_SUM, x, smi_backward_axes(backward));
 }
 
-static smi_node *softmax_rule(const smi_backward *backward) {
+smi_node *smi_softmax_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *y = backward->node, *gradient = backward->gradient;
     smi_node *expected = rule_sum(backward, smi_multiply(builder, gradient, y));
@@ -135,10 +136,10 @@ static smi_node *softmax(smi_builder *builder, smi_node *x, smi_axes axes) {
     smi_node *weights = smi_unary(builder, SMI_OP_EXP, smi_less_maximum(builder, x, axes));
     smi_node *total = smi_reduce(builder, SMI_OP_REDUCE_SUM, weights, axes);
     smi_node *value = smi_multiply(builder, weights, smi_reciprocal(builder, total));
-    return smi_with_rule(builder, softmax_rule, value, x, NULL, axes);
+    return smi_with_rule(builder, SMI_GRADIENT_SOFTMAX, value, x, NULL, axes);
 }
 
-static smi_node *log_softmax_rule(const smi_backward *backward) {
+smi_node *smi_log_softmax_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *probabilities = smi_unary(builder, SMI_OP_EXP, backward->node);
     smi_node *total = rule_sum(backward, backward->gradient);
@@ -150,7 +151,7 @@ static smi_node *log_softmax(smi_builder *builder, smi_node *x, smi_axes axes) {
     smi_node *total =
         smi_reduce(builder, SMI_OP_REDUCE_SUM, smi_unary(builder, SMI_OP_EXP, shifted), axes);
     smi_node *value = smi_subtract(builder, shifted, smi_unary(builder, SMI_OP_LOG, total));
-    return smi_with_rule(builder, log_softmax_rule, value, x, NULL, axes);
+    return smi_with_rule(builder, SMI_GRADIENT_LOG_SOFTMAX, value, x, NULL, axes);
 }
 
 static sm_tensor activate_rows(const char *name,

@@ -29,11 +29,11 @@ static smi_node *scale_rule(const smi_backward *backward, smi_node *remainder) {
                         smi_backward_operand(backward, SMI_RULE_SAVED));
 }
 
-static smi_node *uncentered_rule(const smi_backward *backward) {
+smi_node *smi_uncentered_norm_rule(const smi_backward *backward) {
     return scale_rule(backward, backward->gradient);
 }
 
-static smi_node *centered_rule(const smi_backward *backward) {
+smi_node *smi_centered_norm_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *mean = smi_mean(builder, backward->gradient, smi_backward_axes(backward));
     return scale_rule(backward, smi_subtract(builder, backward->gradient, mean));
@@ -49,8 +49,9 @@ static normalization normalize(smi_builder *builder, smi_node *x, smi_axes axes,
     }
     result.variance = smi_mean(builder, smi_multiply(builder, offsets, offsets), axes);
     smi_node *factor = inverse_deviation(builder, result.variance, epsilon);
-    result.normalized = smi_with_rule(builder, centered ? centered_rule : uncentered_rule,
-                                      smi_multiply(builder, offsets, factor), x, factor, axes);
+    result.normalized =
+        smi_with_rule(builder, centered ? SMI_GRADIENT_CENTERED_NORM : SMI_GRADIENT_UNCENTERED_NORM,
+                      smi_multiply(builder, offsets, factor), x, factor, axes);
     return result;
 }
 

@@ -61,7 +61,7 @@ static smi_node *windows_of(smi_builder *builder, smi_node *image, const pool_ge
 }
 
 /* The gradient goes to the first place, in row-major order, that holds the window's maximum. */
-static smi_node *first_maximum_rule(const smi_backward *backward) {
+smi_node *smi_max_pool_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *windows = smi_backward_operand(backward, SMI_RULE_INPUT);
     const int64_t *dims = smi_node_dims(windows);
@@ -82,7 +82,7 @@ static smi_node *reduce_windows(smi_builder *builder, pool_kind kind, smi_node *
         return smi_mean(builder, windows_of(builder, image, geometry, 0), WINDOW_AXES);
     smi_node *windows = windows_of(builder, image, geometry, -INFINITY);
     smi_node *maxima = smi_reduce(builder, SMI_OP_REDUCE_MAX, windows, WINDOW_AXES);
-    return smi_with_rule(builder, first_maximum_rule, maxima, windows, NULL, WINDOW_AXES);
+    return smi_with_rule(builder, SMI_GRADIENT_MAX_POOL, maxima, windows, NULL, WINDOW_AXES);
 }
 
 static bool read_geometry(smi_builder *builder, const smi_node *x, sm_dims window,

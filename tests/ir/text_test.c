@@ -93,7 +93,7 @@ Test(graph_text, a_fault_is_reported_with_its_line_and_column) {
     } cases[] = {
         {"", "line 1, column 1: the text ends; expected 'stepmark graph'"},
         {"\xff\xfes", "line 1, column 1: the text is UTF-16"},
-        {"stepmark graph 2\n", "line 1, column 16: got version 2"},
+        {"stepmark graph 3\n", "line 1, column 16: got version 3"},
         {HEADER "hash 12\n", "line 2, column 6: got '12'; expected a hash"},
         {HEADER "hash 0123456789abcdef0123456789ABCDEF\noutputs",
          "line 2, column 6: the graph's hash is "},

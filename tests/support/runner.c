@@ -77,7 +77,7 @@ smi_graph *test_trace_graph(test_trace *trace, size_t count, smi_node *const *ro
 char *test_trace_text(test_trace *trace, size_t count, smi_node *const *roots) {
     smi_graph *graph = test_trace_graph(trace, count, roots);
     smi_text text = {0};
-    smi_graph_print(&text, graph, NULL);
+    smi_graph_print(&text, (smi_annotated_graph){graph});
     smi_graph_release(graph);
     char *string;
     REQUIRE(smi_text_finish(&text, &string) == SM_OK);
