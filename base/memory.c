@@ -4,23 +4,15 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool (*_Atomic gate)(size_t bytes);
-
-void smi_memory_set_gate(bool (*allow)(size_t bytes)) {
-    gate = allow;
-}
-
-/* The bytes to ask the system for, or 0 if the request is refused. */
+/* The bytes to ask the system for, or 0 if no object can be that large. */
 static size_t admit(size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX)
         return 0;
-    bool (*allow)(size_t) = atomic_load_explicit(&gate, memory_order_relaxed);
-    return allow && !allow(bytes) ? 0 : SMI_MAX(bytes, 1);
+    return SMI_MAX(bytes, 1);
 }
 
 static void *checked(void *memory, size_t count, size_t size) {

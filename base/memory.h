@@ -1,4 +1,4 @@
-/* The host allocator. Every allocation of the library goes through it, so tests can fail any. */
+/* The host allocator. Every allocation of the library goes through it, and any may fail. */
 #ifndef SMI_BASE_MEMORY_H
 #define SMI_BASE_MEMORY_H
 
@@ -22,8 +22,5 @@ void smi_free(void *memory);
  * with the same size, so large blocks of ever new sizes leave no holes in the heap. */
 void *smi_allocate_pages(size_t bytes);
 void smi_free_pages(void *memory, size_t bytes);
-
-/* Installs a function that is asked before each allocation and may refuse it; NULL removes it. */
-void smi_memory_set_gate(bool (*allow)(size_t bytes));
 
 #endif

@@ -27,10 +27,9 @@ sm_status smi_sized_read(void *copy, size_t size, const void *given, const char 
 
 sm_status smi_sized_write(void *callers, const void *full, size_t full_size) {
     size_t size = callers ? *(size_t *)callers : 0;
-    if (size <= sizeof size || size > MAX_STRUCT_BYTES)
+    if (size <= sizeof size || size > full_size)
         return smi_fail(SM_ERROR_ARGUMENT, "expected a struct whose `size` is set to its size");
-    memset(callers, 0, size);
-    memcpy(callers, full, SMI_MIN(size, full_size));
+    memcpy(callers, full, size);
     *(size_t *)callers = size;
     return SM_OK;
 }

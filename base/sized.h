@@ -1,4 +1,6 @@
-/* A caller's struct that starts with its size, and may be of an older or newer layout. */
+/* A caller's struct that starts with its size. A program that was built against an earlier release
+ * has a shorter one, and a back end that was built against a later release may have a longer one.
+ */
 #ifndef SMI_BASE_SIZED_H
 #define SMI_BASE_SIZED_H
 
@@ -8,7 +10,7 @@
  * lacks. Fails if it sets a field past those. `what` names it in messages. */
 sm_status smi_sized_read(void *copy, size_t size, const void *given, const char *what);
 
-/* Copies as much of `full` as the caller's struct holds, zeroes any more, and keeps its size. */
+/* Copies as much of `full` as the caller's struct holds, and keeps its size. */
 sm_status smi_sized_write(void *callers, const void *full, size_t full_size);
 
 #endif

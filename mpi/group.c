@@ -14,8 +14,6 @@ enum {
     DEFAULT_BUCKET_BYTES = 1 << 20,
     /* One rank may well spend minutes on evaluation or a checkpoint. */
     DEFAULT_TIMEOUT_SECONDS = 1800,
-    /* Far above any struct, so that a size that was never set is refused and not read through. */
-    MAX_OPTION_BYTES = 1024,
 };
 
 static sm_mpi_group *groups;
@@ -26,16 +24,12 @@ static atomic_bool is_finalizing; /* by the library itself, which then holds the
 
 static sm_status read_options(const sm_mpi_options *given, sm_mpi_options *options) {
     *options = (sm_mpi_options){0};
-    if (given && (given->size < sizeof given->size || given->size > MAX_OPTION_BYTES))
+    if (given && (given->size < sizeof given->size || given->size > sizeof *options))
         return smi_mpi_fail(SM_ERROR_ARGUMENT,
                             "options.size is %zu; expected the size of the struct, %zu",
                             given->size, sizeof *options);
-    for (size_t offset = sizeof *options; given && offset < given->size; offset++)
-        if (((const char *)given)[offset] != 0)
-            return smi_mpi_fail(SM_ERROR_UNSUPPORTED,
-                                "a field that this release does not have is set in the options");
     if (given)
-        memcpy(options, given, given->size < sizeof *options ? given->size : sizeof *options);
+        memcpy(options, given, given->size);
     if (!(options->timeout_seconds >= 0))
         return smi_mpi_fail(SM_ERROR_ARGUMENT, "the timeout is %g s; expected 0 or more",
                             options->timeout_seconds);

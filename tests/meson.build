@@ -85,6 +85,16 @@ test_support = static_library(
   include_directories: private_include,
 )
 
+# A program with this dependency allocates through support/heap.c.
+heap_wraps = []
+foreach name : ['calloc', 'free', 'malloc', 'mmap64', 'munmap', 'posix_memalign', 'realloc']
+  heap_wraps += '-Wl,--wrap=' + name
+endforeach
+test_heap = declare_dependency(
+  link_whole: static_library('test-heap', 'support/heap.c', include_directories: private_include),
+  link_args: heap_wraps,
+)
+
 tests = executable(
   'stepmark-tests',
   'sanitizer_options.c',
@@ -96,7 +106,7 @@ tests = executable(
   # A back end that the tests load must find the whole API here, and not in a second copy.
   link_whole: stepmark.get_static_lib(),
   export_dynamic: true,
-  dependencies: [criterion, library_dependencies, cc.find_library('dl', required: false)],
+  dependencies: [criterion, test_heap, library_dependencies],
   include_directories: private_include,
 )
 test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', timeout: 900)

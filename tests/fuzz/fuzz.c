@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "ir/dtype.h"
+#include "tests/support/heap.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc, (void)argv;
     setenv("STEPMARK_THREADS", "1", false);
     setenv("STEPMARK_PROGRAM_CACHE", "4", false); /* so that a short input meets eviction */
-    smi_memory_set_gate(is_modest);
+    test_set_gate(is_modest);
     return 0;
 }
 

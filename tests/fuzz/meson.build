@@ -32,7 +32,7 @@ foreach name, target_sources : fuzz_targets
     link_args: '-fsanitize=fuzzer',
     link_whole: fuzz_support,
     link_with: stepmark.get_static_lib(),
-    dependencies: library_dependencies,
+    dependencies: [test_heap, library_dependencies],
     include_directories: private_include,
     build_by_default: false,
   )

@@ -200,9 +200,9 @@ Test(graph_text, any_allocation_may_fail) {
     int failures = 0;
     for (;; failures++) {
         allocations_left = failures;
-        smi_memory_set_gate(fail_one_allocation);
+        test_set_gate(fail_one_allocation);
         sm_status status = export_in_every_way(text, other);
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         cr_assert_eq(status, allocations_left < 0 ? SM_ERROR_MEMORY : SM_OK);
         if (status == SM_OK)
             break;

@@ -1,34 +1,22 @@
-/* The functions that meson.build has the linker wrap. */
+/* The functions that meson.build has the linker wrap, beside those of tests/support/heap.c. */
 #include "tests/safety/interposer.h"
+
+#include "tests/support/heap.h"
 
 #include <criterion/criterion.h>
 #include <dirent.h>
 #include <errno.h>
 #include <jansson.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-/* Declares the C library's function, and begins the definition of what the library calls. */
-#define WRAP(result, name, ...)                                                                    \
-    result __real_##name(__VA_ARGS__);                                                             \
-    result __wrap_##name(__VA_ARGS__);                                                             \
-    result __wrap_##name(__VA_ARGS__)
-
-static _Atomic int64_t blocks, bytes;
 static _Atomic int64_t requests_left = INT64_MAX, steps_left = INT64_MAX;
 static atomic_bool refusal_lasts, host_is_spared;
-
-/* Jansson is a shared library, whose calls the linker does not see. */
-__attribute__((constructor)) static void include_jansson(void) {
-    json_set_alloc_funcs(malloc, free);
-}
 
 /* ---- Memory and threads ---- */
 
@@ -50,68 +38,19 @@ bool test_is_granted(void) {
     return left > 0 || (left < 0 && !refusal_lasts);
 }
 
-static bool is_granted(void) {
-    if (host_is_spared || test_is_granted())
-        return true;
-    errno = ENOMEM;
-    return false;
+static bool is_granted(size_t bytes) {
+    (void)bytes;
+    return host_is_spared || test_is_granted();
 }
 
-static void count_block(size_t size, int64_t sign) {
-    blocks += sign;
-    bytes += sign * (int64_t)size;
-}
-
-static void *counted(void *memory, int64_t sign) {
-    if (memory)
-        count_block(malloc_usable_size(memory), sign);
-    return memory;
-}
-
-WRAP(void *, malloc, size_t size) {
-    return is_granted() ? counted(__real_malloc(size), 1) : NULL;
-}
-
-WRAP(void *, calloc, size_t count, size_t size) {
-    return is_granted() ? counted(__real_calloc(count, size), 1) : NULL;
-}
-
-WRAP(void *, realloc, void *memory, size_t size) {
-    if (!is_granted())
-        return NULL;
-    void *moved = __real_realloc(counted(memory, -1), size);
-    counted(moved ? moved : memory, 1);
-    return moved;
-}
-
-WRAP(int, posix_memalign, void **memory, size_t alignment, size_t size) {
-    int error = is_granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
-    if (error == 0)
-        counted(*memory, 1);
-    return error;
-}
-
-WRAP(void, free, void *memory) {
-    __real_free(counted(memory, -1));
-}
-
-WRAP(void *, mmap64, void *address, size_t size, int protection, int flags, int file,
-     off_t offset) {
-    void *memory =
-        is_granted() ? __real_mmap64(address, size, protection, flags, file, offset) : MAP_FAILED;
-    if (memory != MAP_FAILED)
-        count_block(size, 1);
-    return memory;
-}
-
-WRAP(int, munmap, void *memory, size_t size) {
-    count_block(size, -1);
-    return __real_munmap(memory, size);
+__attribute__((constructor)) static void interpose(void) {
+    test_set_gate(is_granted);
+    json_set_alloc_funcs(malloc, free); /* a shared library, whose calls the linker does not see */
 }
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes,
      void *(*start)(void *), void *argument) {
-    return is_granted() ? __real_pthread_create(thread, attributes, start, argument) : EAGAIN;
+    return is_granted(0) ? __real_pthread_create(thread, attributes, start, argument) : EAGAIN;
 }
 
 /* ---- Files ---- */
@@ -153,7 +92,7 @@ WRAP(int, renameat, int from_folder, const char *from, int to_folder, const char
 /* ---- Usage ---- */
 
 test_usage test_heap_usage(void) {
-    return (test_usage){blocks, bytes};
+    return (test_usage){test_heap_blocks(), test_heap_bytes()};
 }
 
 static int64_t count_entries(const char *path) {

@@ -1,11 +1,7 @@
 # Tests that take resources away from the library, or count them. The linker sends these calls of the
 # static library through interposer.c, which is why they are a program of their own.
-interposed = [
-  'calloc', 'free', 'malloc', 'mmap64', 'munmap', 'posix_memalign', 'pthread_create', 'realloc',
-  'fsync', 'linkat', 'renameat', 'write',
-]
 wraps = []
-foreach name : interposed
+foreach name : ['fsync', 'linkat', 'pthread_create', 'renameat', 'write']
   wraps += '-Wl,--wrap=' + name
 endforeach
 
@@ -39,7 +35,7 @@ safety_tests = executable(
   link_args: wraps,
   link_depends: [plugin, shared],
   link_with: [test_support, stepmark.get_static_lib()],
-  dependencies: [criterion, library_dependencies],
+  dependencies: [criterion, test_heap, library_dependencies],
   include_directories: private_include,
 )
 test('safety', safety_tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'safety', timeout: 900)

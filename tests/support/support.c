@@ -94,7 +94,9 @@ sm_tensor test_random_tensor(sm_device *device, sm_dtype dtype, sm_dims shape,
 sm_status test_try_read(sm_tensor tensor, size_t count, double *values) {
     sm_dtype dtype = sm_dtype_of(tensor);
     size_t width = sm_dtype_size(dtype);
-    char *data = allocate_elements(count);
+    char *data = calloc(count + 1, sizeof(double));
+    if (!data) /* as under a gate */
+        return SM_ERROR_MEMORY;
     sm_status status = sm_read(tensor, data, count * width);
     for (size_t i = 0; i < count; i++)
         values[i] = width ? smi_bits_to_double(dtype, smi_bits_load(dtype, data + i * width)) : NAN;

@@ -1,6 +1,5 @@
 /* Registering a back end, and the context that it runs in. */
 #include "base/limits.h"
-#include "base/memory.h"
 #include "lower/backend/backend.h"
 #include "tests/device_arena/stepping.h"
 #include "tests/support/wrapped.h"
@@ -147,7 +146,7 @@ Test(backend, a_failed_run_reaches_the_caller_and_its_scratch_is_reused) {
     sm_device *device = test_open_wrapped((test_hooks){.before_execute = use_scratch});
     sm_tensor x = VECTOR(device, 3);
     EXPECT_VALUES(sm_square(x), 9);
-    smi_memory_set_gate(count_large);
+    test_set_gate(count_large);
     failing = true;
     double value;
     EXPECT_STATUS(test_try_read(sm_square(x), 1, &value), SM_ERROR_BACKEND,
@@ -155,7 +154,7 @@ Test(backend, a_failed_run_reaches_the_caller_and_its_scratch_is_reused) {
     void *failed_block = first_block;
     failing = false;
     EXPECT_VALUES(sm_square(x), 9);
-    smi_memory_set_gate(NULL);
+    test_set_gate(NULL);
     cr_expect_eq(first_block, failed_block);
     cr_expect_eq(large_allocations, 0);
     test_close(device);

@@ -2,6 +2,7 @@
  * loops of `ref` by tests/properties/graphs_test.c. */
 #include "lower/backend/decompose.h"
 
+#include "tests/support/heap.h"
 #include "tests/support/runner.h"
 
 #include <criterion/criterion.h>
@@ -78,12 +79,12 @@ Test(decompose, survives_the_failure_of_any_allocation) {
     sm_status status = SM_ERROR_MEMORY;
     int failures = -1;
     smi_graph *result = NULL;
-    smi_memory_set_gate(allow_until_none_left);
+    test_set_gate(allow_until_none_left);
     while (status == SM_ERROR_MEMORY) {
         allocations_left = ++failures;
         status = smi_graph_decompose(test_backend_decomposing().backend, NULL, graph, &result);
     }
-    smi_memory_set_gate(NULL);
+    test_set_gate(NULL);
     cr_assert_eq(status, SM_OK);
     cr_expect(failures > 0 && allocations_left >= 0);
     smi_graph_release(result);

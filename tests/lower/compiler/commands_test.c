@@ -1,6 +1,7 @@
 /* The order of commands, what they do in place, and the memory that they take. */
 #include "lower/compiler/binder.h"
 #include "tests/lower/lowered.h"
+#include "tests/support/heap.h"
 
 LOWERING_SUITE(commands);
 
@@ -119,9 +120,9 @@ Test(commands, any_allocation_can_fail) {
         sm_compilation compilation = {.graph = lowered.graph};
         smi_plan *plan = NULL;
         allocations_left = failures;
-        smi_memory_set_gate(allow_some);
+        test_set_gate(allow_some);
         status = smi_lower(lowered.graph, &lowered.options, &compilation, &plan);
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         cr_assert(status == SM_OK ? plan->command_count == lowered.plan->command_count
                                   : status == SM_ERROR_MEMORY && !plan,
                   "%s", smi_error_text());

@@ -150,9 +150,9 @@ Test(vulkan_faults, any_one_allocation_of_a_compile_may_fail) {
         sm_compilation compilation = {graph};
         smi_vulkan_program *program;
         allocations_left = tries++;
-        smi_memory_set_gate(refuse_one);
+        test_set_gate(refuse_one);
         sm_status status = smi_vulkan_compile(device, graph, &compilation, &program);
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         if (status == SM_OK)
             smi_vulkan_destroy(program);
         else if (status != SM_ERROR_MEMORY || allocations_left >= 0)
@@ -171,9 +171,9 @@ Test(vulkan_faults, any_one_allocation_of_an_opening_may_fail) {
     do {
         smi_vulkan_device *second;
         allocations_left = tries++;
-        smi_memory_set_gate(refuse_one);
+        test_set_gate(refuse_one);
         sm_status status = smi_vulkan_open(0, &second);
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         if (status == SM_OK)
             smi_vulkan_close(second);
         else if (status != SM_ERROR_MEMORY || allocations_left >= 0)

@@ -10,7 +10,7 @@ vulkan_tests = executable(
   objects: tests.extract_objects('sanitizer_options.c', 'support/runner.c', 'tensor/files/folder.c'),
   c_args: '-O1',
   link_with: [test_support, stepmark.get_static_lib()],
-  dependencies: [criterion, library_dependencies],
+  dependencies: [criterion, test_heap, library_dependencies],
   include_directories: private_include,
 )
 

@@ -1,7 +1,6 @@
 /* Safetensors files. */
 #include "base/compiler.h"
 #include "base/limits.h"
-#include "base/memory.h"
 #include "tests/tensor/files/folder.h"
 
 #include <stdlib.h>
@@ -249,9 +248,9 @@ Test(safetensors, loads_all_or_nothing_when_any_allocation_fails) {
     for (int failures = 0; !file; failures++) {
         sm_device *device = test_open("ref");
         allocations_left = failures;
-        smi_memory_set_gate(allow_until_none_left);
+        test_set_gate(allow_until_none_left);
         sm_status status = sm_safetensors_load(device, PATH, &file);
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         cr_assert_eq(status, file ? SM_OK : SM_ERROR_MEMORY);
         cr_assert_eq(sm_live_tensors(device, NULL, 0), file ? 2 : 0);
         cr_assert(file ? failures > 0 : sm_counter(device, "bytes_in_use") == 0);
@@ -277,11 +276,11 @@ Test(safetensors, takes_little_memory_beyond_the_tensors) {
     FOR_EACH_DEVICE(device) {
         sm_safetensors *file;
         allocated = 0;
-        smi_memory_set_gate(count_bytes);
+        test_set_gate(count_bytes);
         REQUIRE_OK(sm_safetensors_load(device, PATH, &file));
         sm_tensor loaded = sm_safetensors_tensor(file, "a");
         REQUIRE_OK(sm_safetensors_save("copy", 1, NAMES("a"), &loaded, 0, NULL, NULL));
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         cr_expect_lt(allocated, BYTE_COUNT + BYTE_COUNT / 3);
         sm_safetensors_destroy(file);
     }

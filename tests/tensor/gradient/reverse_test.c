@@ -1,5 +1,4 @@
 /* Reverse mode as a whole: what history it follows, what it refuses, and what it builds. */
-#include "base/memory.h"
 #include "tests/ir/graph_text.h"
 #include "tests/support/support.h"
 
@@ -367,9 +366,9 @@ Test(gradient, survives_the_failure_of_any_allocation) {
     int failures = 0;
     for (;; failures++) {
         allocations_left = failures;
-        smi_memory_set_gate(fail_one_allocation);
+        test_set_gate(fail_one_allocation);
         sm_tensor gradient = grad(loss, x);
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         if (allocations_left >= 0) {
             EXPECT_VALUES(gradient, 8, 300);
             break;
