@@ -1,6 +1,8 @@
 /* Building strings. */
 #include "base/text.h"
 
+#include "base/float_mode.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -42,7 +44,9 @@ void smi_text_format(smi_text *text, const char *format, ...) {
 void smi_text_append_real(smi_text *text, double value, int digits) {
     static const char portable[] = "0123456789+-e";
     char local[64];
+    smi_float_mode callers = smi_float_mode_reset();
     (void)snprintf(local, sizeof local, "%.*g", digits, value);
+    smi_float_mode_restore(&callers);
     /* Whatever else is there is the locale's decimal point, which may be several bytes. */
     size_t whole = strspn(local, portable);
     smi_text_append_bytes(text, local, whole);

@@ -53,13 +53,10 @@ sm_dtype smi_dtype_promote(sm_dtype a, sm_dtype b) {
         return greater;
     if (lesser == SM_F16 && greater == SM_BF16)
         return SM_F32;
-    bool changes_kind = smi_dtype_in(greater, SMI_FLOAT) ? smi_dtype_in(lesser, SMI_INTEGER)
-                                                         : smi_dtype_in(lesser, SMI_UNSIGNED) &&
-                                                               smi_dtype_in(greater, SMI_SIGNED);
-    /* The greater kind holds the lesser only at twice its width. */
-    while (changes_kind && greater != SM_F64 && dtypes[greater].size <= dtypes[lesser].size)
-        greater = greater == SM_I64 ? SM_F64 : (sm_dtype)(greater + 1);
-    return greater;
+    if (!smi_dtype_in(lesser, SMI_UNSIGNED) || !smi_dtype_in(greater, SMI_SIGNED))
+        return greater;
+    /* A signed integer holds an unsigned one only at twice its width. */
+    return lesser == SM_U64 ? SM_F64 : SMI_MAX(greater, (sm_dtype)(lesser - SM_U8 + SM_I16));
 }
 
 static uint64_t all_ones(sm_dtype dtype) {
@@ -74,36 +71,40 @@ static uint64_t infinity_bits(sm_dtype dtype) {
     return sign_bit(dtype) - (UINT64_C(1) << dtypes[dtype].fraction_bits);
 }
 
-/* The exponent of a half type's least normal number. */
+/* The exponent of a float's least normal number. */
 static int least_exponent(sm_dtype dtype) {
-    return dtype == SM_F16 ? -14 : -126;
+    return 1 - (int)(infinity_bits(dtype) >> dtypes[dtype].fraction_bits) / 2;
 }
 
-static uint64_t half_from_double(sm_dtype dtype, double value) {
-    int fraction_bits = dtypes[dtype].fraction_bits;
-    uint64_t sign = signbit(value) ? sign_bit(dtype) : 0;
-    if (!isfinite(value))
-        return sign | infinity_bits(dtype) | (isnan(value) ? 1U << (fraction_bits - 1) : 0);
-    int exponent = SMI_MAX(value == 0 ? INT16_MIN : ilogb(value), least_exponent(dtype));
-    double units = ldexp(fabs(value), fraction_bits - exponent);
-    /* Rounded by hand, so that the caller's rounding mode plays no part. */
-    uint64_t whole = (uint64_t)units;
-    double rest = units - (double)whole;
-    whole += rest > 0.5 || (rest == 0.5 && whole % 2 == 1);
+/* The float nearest to magnitude * 2^exponent, with ties to even. It uses integers alone, so the
+ * thread's rounding mode and flushing to zero play no part. */
+static inline uint64_t nearest_float(sm_dtype dtype, uint64_t magnitude, int exponent) {
+    if (magnitude == 0)
+        return 0;
+    int fraction_bits = dtypes[dtype].fraction_bits, least = least_exponent(dtype);
+    int binade = SMI_MAX(exponent + 63 - __builtin_clzll(magnitude), least);
+    int dropped = binade - fraction_bits - exponent;
+    if (dropped >= 64)
+        return 0;
+    uint64_t whole = dropped > 0 ? magnitude >> dropped : magnitude << -dropped;
+    uint64_t rest = dropped > 0 ? magnitude << (64 - dropped) : 0;
+    whole += (rest | (whole & 1)) > UINT64_C(1) << 63;
     /* A normal number's leading bit, or a carry, adds itself to the exponent field. */
-    uint64_t bits = ((uint64_t)(exponent - least_exponent(dtype)) << fraction_bits) + whole;
-    return sign | SMI_MIN(bits, infinity_bits(dtype));
+    uint64_t bits = ((uint64_t)(binade - least) << fraction_bits) + whole;
+    return SMI_MIN(bits, infinity_bits(dtype));
 }
 
-static double half_to_double(sm_dtype dtype, uint64_t bits) {
-    int fraction_bits = dtypes[dtype].fraction_bits;
-    uint64_t magnitude = bits & (sign_bit(dtype) - 1);
+static inline uint64_t convert_float(sm_dtype from, sm_dtype to, uint64_t bits) {
+    int fraction_bits = dtypes[from].fraction_bits;
+    uint64_t sign = bits & sign_bit(from) ? sign_bit(to) : 0;
+    uint64_t magnitude = bits & (sign_bit(from) - 1);
+    if (magnitude >= infinity_bits(from)) {
+        uint64_t is_nan = magnitude > infinity_bits(from);
+        return sign | infinity_bits(to) | is_nan << (dtypes[to].fraction_bits - 1);
+    }
     uint64_t binade = SMI_MAX(magnitude >> fraction_bits, 1) - 1;
-    double value = ldexp((double)(magnitude - (binade << fraction_bits)),
-                         (int)binade + least_exponent(dtype) - fraction_bits);
-    if (magnitude >= infinity_bits(dtype))
-        value = magnitude == infinity_bits(dtype) ? INFINITY : NAN;
-    return bits & sign_bit(dtype) ? -value : value;
+    return sign | nearest_float(to, magnitude - (binade << fraction_bits),
+                                (int)binade + least_exponent(from) - fraction_bits);
 }
 
 static uint64_t integer_from_double(sm_dtype dtype, double value) {
@@ -118,44 +119,37 @@ static uint64_t integer_from_double(sm_dtype dtype, double value) {
 }
 
 uint64_t smi_bits_from_double(sm_dtype dtype, double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
     if (dtype == SM_F32)
-        return smi_bits_load(dtype, &(float){(float)value});
+        return convert_float(SM_F64, SM_F32, bits);
     if (dtype == SM_F64)
-        return smi_bits_load(dtype, &value);
+        return bits;
     if (dtype == SM_BOOL)
-        return value != 0;
-    return smi_dtype_in(dtype, SMI_HALF) ? half_from_double(dtype, value)
+        return bits << 1 != 0;
+    return smi_dtype_in(dtype, SMI_HALF) ? convert_float(SM_F64, dtype, bits)
                                          : integer_from_double(dtype, value);
 }
 
 uint64_t smi_bits_from_integer(sm_dtype dtype, int64_t value) {
     if (smi_dtype_in(dtype, SMI_INTEGER))
         return (uint64_t)value & all_ones(dtype);
-    if (dtype == SM_F32)
-        return smi_bits_load(dtype, &(float){(float)value});
-    /* What a double cannot hold is folded into one sticky bit, so a half is rounded only once. */
-    const int64_t sticky = 1 << 11, exact = INT64_C(1) << 53;
-    if (dtype != SM_F64 && (value > exact || value < -exact) && value % sticky != 0)
-        value = (value & -sticky) | sticky;
-    return smi_bits_from_double(dtype, (double)value);
+    if (!smi_dtype_in(dtype, SMI_FLOAT))
+        return value != 0;
+    return value < 0 ? sign_bit(dtype) | nearest_float(dtype, 0 - (uint64_t)value, 0)
+                     : nearest_float(dtype, (uint64_t)value, 0);
 }
 
 double smi_bits_to_double(sm_dtype dtype, uint64_t bits) {
-    if (dtype == SM_F32) {
-        float value;
-        memcpy(&value, &bits, sizeof value);
-        return value;
-    }
-    if (dtype == SM_F64) {
-        double value;
-        memcpy(&value, &bits, sizeof value);
-        return value;
-    }
-    if (smi_dtype_in(dtype, SMI_HALF))
-        return half_to_double(dtype, bits);
     if (smi_dtype_in(dtype, SMI_SIGNED))
-        return (double)smi_bits_to_signed(dtype, bits);
-    return (double)bits;
+        bits = smi_bits_from_integer(SM_F64, smi_bits_to_signed(dtype, bits));
+    else if (!smi_dtype_in(dtype, SMI_FLOAT))
+        bits = nearest_float(SM_F64, bits, 0);
+    else if (dtype != SM_F64)
+        bits = convert_float(dtype, SM_F64, bits);
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 int64_t smi_bits_to_signed(sm_dtype dtype, uint64_t bits) {

@@ -33,11 +33,12 @@ static inline sm_dtype smi_computed_dtype(sm_dtype dtype) {
 /* Fails with a message that says what was expected. */
 sm_status smi_dtype_require(sm_dtype dtype, smi_dtype_set set);
 
-/* The array API's promotion, and NumPy's where that is silent: an integer with a float gives the
- * narrowest float that holds both, f16 with bf16 gives f32, u64 with a signed integer gives f64. */
+/* The array API's promotion, and PyTorch's where that is silent: an integer with a float gives the
+ * float, and f16 with bf16 gives f32. u64 with a signed integer gives f64, as in NumPy. */
 sm_dtype smi_dtype_promote(sm_dtype a, sm_dtype b);
 
-/* An element travels as its bits, zero-extended to 64. Both conversions follow the convert op. */
+/* An element travels as its bits, zero-extended to 64. The conversions follow the convert op,
+ * whatever the thread's floating-point mode. */
 uint64_t smi_bits_from_double(sm_dtype dtype, double value);
 uint64_t smi_bits_from_integer(sm_dtype dtype, int64_t value);
 double smi_bits_to_double(sm_dtype dtype, uint64_t bits);

@@ -18,7 +18,7 @@ typedef enum {
     SMI_NODE_USED = 1 << 3,    /* has been an operand */
     SMI_NODE_OUTPUT = 1 << 4,  /* of the graph being cut */
     SMI_NODE_SPECULATED = 1 << 5, /* kept on a guess, and not used yet */
-    SMI_NODE_UNREACHED = 1 << 6,  /* the zero gradient of an input that the loss does not use */
+    SMI_NODE_UNREACHED = 1 << 6,  /* a gradient's zeros for what the loss does not use */
 } smi_node_flag;
 
 /* A gradient leaf's attributes. */

@@ -1,5 +1,5 @@
 /* Array ops. Names, broadcasting and type promotion follow the Python array API standard (2024.12),
- * and NumPy where that is silent.
+ * and where that is silent PyTorch for promotion and NumPy for the rest.
  *
  * Every op only records work: it returns a temporary, or an error tensor, and never blocks. An op
  * with several results returns a status, and on failure writes an error tensor to each. Operands

@@ -5,6 +5,7 @@
  * there once all else is done, so any output may share any input's buffer.
  */
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "lower/backend/custom.h"
 #include "lower/ref/inspect.h"
 #include "lower/ref/program.h"
@@ -63,14 +64,17 @@ static sm_status execute(void *device, void *compiled, const sm_bindings *bindin
     (void)device;
     smi_ref_run run;
     SMI_TRY(begin_run(compiled, bindings, execution, &run));
-    for (uint32_t position = 0, kernel = 0; position < run.graph->node_count; position++) {
+    smi_float_mode callers = smi_float_mode_reset();
+    for (uint32_t position = 0, kernel = 0;
+         position < run.graph->node_count && execution->status == SM_OK; position++) {
         sm_event event = {0};
         if (smi_ref_is_kernel(run.graph, position))
             event = smi_tracer_begin_kernel(execution->tracer, kernel++, position);
         smi_ref_evaluate(&run, position);
         sm_tracer_end(execution->tracer, event);
-        SMI_TRY(execution->status);
     }
+    smi_float_mode_restore(&callers);
+    SMI_TRY(execution->status);
     copy_outputs(&run);
     return SM_OK;
 }
@@ -95,8 +99,10 @@ sm_status smi_ref_inspect(smi_graph *graph, const sm_bindings *bindings, sm_exec
     sm_compilation compilation = {.graph = graph};
     smi_ref_program *made = NULL;
     sm_status status = smi_ref_compile(graph, &compilation, &made);
+    smi_float_mode callers = smi_float_mode_reset();
     if (status == SM_OK)
         status = inspect(made, compilation.workspace_bytes, *bindings, execution, visit, context);
+    smi_float_mode_restore(&callers);
     smi_free(made);
     smi_compilation_free(&compilation);
     return status;

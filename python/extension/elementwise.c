@@ -27,7 +27,7 @@ PyObject *smi_py_scalar(sm_device *device, sm_dtype dtype, PyObject *number) {
 
 sm_dtype smi_py_weak_dtype(PyObject *number, sm_dtype partner) {
     if (PyFloat_Check(number))
-        return is_float(partner) ? partner : sm_result_type(partner, SM_F32);
+        return is_float(partner) ? partner : SM_F32;
     return partner == SM_BOOL && !PyBool_Check(number) ? SM_I64 : partner;
 }
 
@@ -55,19 +55,81 @@ static PyObject *operand_of(smi_py_binary_op *op, PyObject *value, PyObject *par
     return operand;
 }
 
+static bool is_half(sm_dtype dtype) {
+    return dtype == SM_F16 || dtype == SM_BF16;
+}
+
+static bool compares(smi_py_binary_op *op) {
+    return op == sm_equal || op == sm_not_equal || op == sm_less || op == sm_less_equal ||
+           op == sm_greater || op == sm_greater_equal;
+}
+
+/* Whether a value is a number of any library, and not an array. -1 after a failure. */
+static int is_number(PyObject *value) {
+    if (PyFloat_Check(value) || PyLong_Check(value))
+        return true;
+    PyObject *numbers = PyImport_ImportModule("numbers");
+    PyObject *real = numbers ? PyObject_GetAttrString(numbers, "Real") : NULL;
+    int found = real ? PyObject_IsInstance(value, real) : -1;
+    Py_XDECREF(real);
+    Py_XDECREF(numbers);
+    return found;
+}
+
+static PyObject *apply(smi_py_binary_op *op, PyObject *tensor, PyObject *value, bool is_left) {
+    sm_tensor own, converted;
+    PyObject *other = operand_of(op, value, tensor);
+    if (!other || !smi_py_unwrap(other, &converted) || !smi_py_unwrap(tensor, &own))
+        return other;
+    PyObject *result = smi_py_wrap(is_left ? op(own, converted) : op(converted, own));
+    Py_DECREF(other);
+    return result;
+}
+
+/* A Tensor in another dtype. Takes over the reference, and passes on anything but a Tensor. */
+static PyObject *retyped(PyObject *tensor, sm_dtype dtype) {
+    sm_tensor handle;
+    if (!tensor || !smi_py_unwrap(tensor, &handle))
+        return tensor;
+    PyObject *result = smi_py_wrap(sm_astype(handle, dtype));
+    Py_DECREF(tensor);
+    return result;
+}
+
+/* The op on a tensor and a value that is none. A number is not rounded to fit the tensor: in f16,
+ * 2^-7 * 65536 is 512, though 65536 is infinite there. A comparison does round it to a float
+ * tensor's dtype, so that a tensor made of 0.1 equals 0.1. */
+static PyObject *apply_weakly(smi_py_binary_op *op, PyObject *tensor, sm_tensor handle,
+                              PyObject *value, bool is_left) {
+    sm_dtype dtype = sm_dtype_of(handle), working = SM_F32;
+    int widens = false;
+    if (dtype == SM_NO_DTYPE)
+        return smi_py_none(sm_check(handle));
+    if (is_half(dtype) && !compares(op) && op != sm_nextafter && op != sm_logical_and &&
+        op != sm_logical_or && op != sm_logical_xor) {
+        widens = is_number(value);
+    } else if (!is_float(dtype) && sm_dtype_size(dtype) > 2 && compares(op)) {
+        widens = PyObject_IsInstance(value, (PyObject *)&PyFloat_Type);
+        working = SM_F64;
+    }
+    if (widens <= 0)
+        return widens < 0 ? NULL : apply(op, tensor, value, is_left);
+    PyObject *wide = retyped(Py_NewRef(tensor), working);
+    PyObject *result = wide ? apply(op, wide, value, is_left) : NULL;
+    Py_XDECREF(wide);
+    return is_half(dtype) ? retyped(result, dtype) : result;
+}
+
 PyObject *smi_py_binary(smi_py_binary_op *op, PyObject *a, PyObject *b) {
     sm_tensor left, right;
     if (!smi_py_note_source())
         return NULL;
-    bool has_left = smi_py_unwrap(a, &left);
-    if (smi_py_unwrap(b, &right) && has_left)
+    bool has_left = smi_py_unwrap(a, &left), has_right = smi_py_unwrap(b, &right);
+    if (has_left && has_right)
         return smi_py_wrap(op(left, right));
-    PyObject *other = has_left ? operand_of(op, b, a) : operand_of(op, a, b);
-    if (!other || !smi_py_unwrap(other, has_left ? &right : &left))
-        return other;
-    PyObject *result = smi_py_wrap(op(left, right));
-    Py_DECREF(other);
-    return result;
+    if (has_left || has_right)
+        return has_left ? apply_weakly(op, a, left, b, true) : apply_weakly(op, b, right, a, false);
+    return Py_NewRef(Py_NotImplemented);
 }
 
 PyObject *smi_py_binary_function(const char *name, smi_py_binary_op *op, PyObject *const *objects,

@@ -5,6 +5,7 @@ NumPy is imported on first use, since that takes longer than importing all of th
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -108,7 +109,11 @@ def asarray(
 
 def foreign_operand(value: object, partner: Tensor) -> Any:
     """What an operator makes of a value that is neither a tensor nor a Python number."""
-    return asarray(value, device=partner.device) if hasattr(value, "__array__") else NotImplemented
+    if not hasattr(value, "__array__"):
+        return NotImplemented
+    # Beside a float, one of NumPy's scalars is a number like any other.
+    is_weak = isinstance(value, numbers.Real) and _dtypes.isdtype(partner.dtype, _dtypes.FLOATING)
+    return asarray(value, dtype=partner.dtype if is_weak else None, device=partner.device)
 
 
 def operand(value: object, partner: Tensor) -> Tensor:

@@ -50,7 +50,8 @@ void smi_backward_elementwise(const smi_backward *backward);
 /* Where `x` holds `extreme`, a maximum or minimum taken over it. That is NaN if any element is. */
 smi_node *smi_attains(smi_builder *builder, smi_node *x, smi_node *extreme);
 
-/* The rules that compositions bring, each beside its op. It gives the gradient of the input. */
+/* The rules that compositions bring, each beside its op. It gives the gradient of the input, and
+ * mixes elements only along the alias's axes, since masks are carried through it (masks.h). */
 #define X(id, name, saves) smi_node *smi_##name##_rule(const smi_backward *backward);
 SMI_NAMED_RULES(X)
 #undef X

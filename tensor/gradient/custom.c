@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "ir/retrace.h"
 #include "lower/backend/custom.h"
+#include "tensor/gradient/masks.h"
 #include "tensor/ops/compose.h"
 
 #include <stepmark/gradient.h>
@@ -33,7 +34,9 @@ void smi_backward_composition(const smi_backward *backward) {
     };
     smi_gradient_kind kind = smi_gradient_kind_of(backward->node);
     if (smi_gradient_is_named(kind)) {
-        SMI_PASS(backward, SMI_RULE_INPUT, rules[kind](backward));
+        SMI_PASS(backward, SMI_RULE_INPUT,
+                 smi_keep_mask(backward->builder, backward->gradient, smi_backward_axes(backward),
+                               rules[kind](backward)));
         return;
     }
     if (backward->builder->status != SM_OK)

@@ -1,8 +1,13 @@
 /* The gradient rules of the elementwise ops. At a tie or an edge each gives what PyTorch gives. */
 #include "tensor/gradient/backward.h"
+#include "tensor/gradient/masks.h"
 #include "tensor/ops/compose.h"
 
 #include <math.h>
+
+/* For a rule that may turn a masked zero into NaN, or that would hide the mask from later ones. */
+#define PASS(backward, operand, result)                                                            \
+    SMI_PASS(backward, operand, smi_keep_mask((backward)->builder, (backward)->gradient, 0, result))
 
 /* y = op(a, b), and y's gradient. Half types are widened, so a rule of several ops rounds once. */
 typedef struct {
@@ -74,8 +79,8 @@ static smi_node *erf_rule(smi_builder *builder, rule_terms t) {
 static void divide_rule(const smi_backward *backward, rule_terms t) {
     smi_builder *builder = backward->builder;
     smi_node *quotient = smi_divide(builder, t.gradient, t.b);
-    SMI_PASS(backward, 0, quotient);
-    SMI_PASS(backward, 1, negate(builder, smi_multiply(builder, quotient, t.y)));
+    PASS(backward, 0, quotient);
+    PASS(backward, 1, negate(builder, smi_multiply(builder, quotient, t.y)));
 }
 
 /* y = a - n b for a whole n, which is recovered exactly where a / b might round up to the next. */
@@ -90,10 +95,10 @@ static void extreme_rule(const smi_backward *backward, rule_terms t, size_t lose
     smi_node *share =
         smi_select(builder, smi_binary(builder, SMI_OP_EQUAL, t.a, t.b),
                    smi_binary_constant(builder, SMI_OP_MULTIPLY, t.gradient, 0.5), t.gradient);
-    SMI_PASS(backward, loses_if_less,
-             zero_where(builder, smi_binary(builder, SMI_OP_LESS, t.a, t.b), share));
-    SMI_PASS(backward, 1 - loses_if_less,
-             zero_where(builder, smi_binary(builder, SMI_OP_LESS, t.b, t.a), share));
+    PASS(backward, loses_if_less,
+         zero_where(builder, smi_binary(builder, SMI_OP_LESS, t.a, t.b), share));
+    PASS(backward, 1 - loses_if_less,
+         zero_where(builder, smi_binary(builder, SMI_OP_LESS, t.b, t.a), share));
 }
 
 /* Where the exponent is 0 this is 0, even at a base of 0. */
@@ -120,8 +125,8 @@ static void atan2_rule(const smi_backward *backward, rule_terms t) {
         smi_add(builder, smi_multiply(builder, t.a, t.a), smi_multiply(builder, t.b, t.b));
     smi_node *scaled =
         zero_where(builder, smi_is_zero(builder, square), smi_divide(builder, t.gradient, square));
-    SMI_PASS(backward, 0, smi_multiply(builder, scaled, t.b));
-    SMI_PASS(backward, 1, negate(builder, smi_multiply(builder, scaled, t.a)));
+    PASS(backward, 0, smi_multiply(builder, scaled, t.b));
+    PASS(backward, 1, negate(builder, smi_multiply(builder, scaled, t.a)));
 }
 
 void smi_backward_elementwise(const smi_backward *backward) {
@@ -131,16 +136,16 @@ void smi_backward_elementwise(const smi_backward *backward) {
     switch ((smi_op)y->op) {
     case SMI_OP_CONVERT: SMI_PASS(backward, 0, gradient); break;
     case SMI_OP_NEGATE: SMI_PASS(backward, 0, negate(builder, gradient)); break;
-    case SMI_OP_ABS: SMI_PASS(backward, 0, abs_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_SQRT: SMI_PASS(backward, 0, sqrt_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_EXP: SMI_PASS(backward, 0, smi_multiply(builder, gradient, y)); break;
-    case SMI_OP_EXPM1: SMI_PASS(backward, 0, expm1_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_LOG: SMI_PASS(backward, 0, smi_divide(builder, gradient, operand[0])); break;
-    case SMI_OP_LOG1P: SMI_PASS(backward, 0, log1p_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_SIN: SMI_PASS(backward, 0, sin_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_COS: SMI_PASS(backward, 0, cos_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_TANH: SMI_PASS(backward, 0, tanh_rule(builder, widened_terms(backward))); break;
-    case SMI_OP_ERF: SMI_PASS(backward, 0, erf_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_ABS: PASS(backward, 0, abs_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_SQRT: PASS(backward, 0, sqrt_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_EXP: PASS(backward, 0, smi_multiply(builder, gradient, y)); break;
+    case SMI_OP_EXPM1: PASS(backward, 0, expm1_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_LOG: PASS(backward, 0, smi_divide(builder, gradient, operand[0])); break;
+    case SMI_OP_LOG1P: PASS(backward, 0, log1p_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_SIN: PASS(backward, 0, sin_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_COS: PASS(backward, 0, cos_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_TANH: PASS(backward, 0, tanh_rule(builder, widened_terms(backward))); break;
+    case SMI_OP_ERF: PASS(backward, 0, erf_rule(builder, widened_terms(backward))); break;
     case SMI_OP_ADD:
         SMI_PASS(backward, 0, gradient);
         SMI_PASS(backward, 1, gradient);
@@ -151,24 +156,24 @@ void smi_backward_elementwise(const smi_backward *backward) {
         break;
     case SMI_OP_FMA: SMI_PASS(backward, 2, gradient); __attribute__((fallthrough));
     case SMI_OP_MULTIPLY:
-        SMI_PASS(backward, 0, smi_multiply(builder, gradient, operand[1]));
-        SMI_PASS(backward, 1, smi_multiply(builder, gradient, operand[0]));
+        PASS(backward, 0, smi_multiply(builder, gradient, operand[1]));
+        PASS(backward, 1, smi_multiply(builder, gradient, operand[0]));
         break;
     case SMI_OP_DIVIDE: divide_rule(backward, widened_terms(backward)); break;
     case SMI_OP_REMAINDER:
         SMI_PASS(backward, 0, gradient);
-        SMI_PASS(backward, 1, divisor_rule(builder, widened_terms(backward)));
+        PASS(backward, 1, divisor_rule(builder, widened_terms(backward)));
         break;
     case SMI_OP_MAXIMUM: extreme_rule(backward, widened_terms(backward), 0); break;
     case SMI_OP_MINIMUM: extreme_rule(backward, widened_terms(backward), 1); break;
     case SMI_OP_POW:
-        SMI_PASS(backward, 0, pow_base_rule(builder, widened_terms(backward)));
-        SMI_PASS(backward, 1, pow_exponent_rule(builder, widened_terms(backward)));
+        PASS(backward, 0, pow_base_rule(builder, widened_terms(backward)));
+        PASS(backward, 1, pow_exponent_rule(builder, widened_terms(backward)));
         break;
     case SMI_OP_ATAN2: atan2_rule(backward, widened_terms(backward)); break;
     case SMI_OP_SELECT:
-        SMI_PASS(backward, 1, zero_unless(builder, operand[0], gradient));
-        SMI_PASS(backward, 2, zero_where(builder, operand[0], gradient));
+        SMI_PASS(backward, 1, smi_mask_gradient(builder, operand[0], true, gradient));
+        SMI_PASS(backward, 2, smi_mask_gradient(builder, operand[0], false, gradient));
         break;
     /* Flat wherever they are continuous. */
     case SMI_OP_FLOOR:

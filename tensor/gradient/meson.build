@@ -1,6 +1,7 @@
 sources += files(
   'custom.c',
   'elementwise.c',
+  'masks.c',
   'parts.c',
   'reverse.c',
   'structural.c',

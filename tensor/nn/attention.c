@@ -1,5 +1,6 @@
 /* Scaled dot-product attention. The op has the length before the heads, as projections produce it,
  * so the transposes here cancel those with which a model splits and joins its heads. */
+#include "base/float_mode.h"
 #include "tensor/nn/layer.h"
 
 #include <math.h>
@@ -44,8 +45,10 @@ static smi_node *attend(smi_call *call, smi_node *query, smi_node *key, smi_node
             smi_type_name(smi_node_type(query)).text, smi_type_name(smi_node_type(key)).text,
             smi_type_name(smi_node_type(value)).text);
     const int64_t *q = smi_node_dims(query);
+    smi_float_mode callers = smi_float_mode_reset();
     double scale =
         smi_setting(builder, options->settings.scale, 1 / sqrt((double)SMI_MAX(q[WIDTH], 1)));
+    smi_float_mode_restore(&callers);
     if (!isfinite(scale))
         return smi_build_fail(builder, SM_ERROR_ARGUMENT, "the scale must be finite, got %g",
                               scale);

@@ -1,4 +1,5 @@
 /* The linear layer, embedding and dropout. */
+#include "base/float_mode.h"
 #include "tensor/nn/layer.h"
 #include "tensor/random/draw.h"
 
@@ -60,6 +61,8 @@ sm_tensor sm_dropout(sm_tensor x, double probability, bool training) {
     if (!smi_option_check(builder, "the probability", probability, 1) || !training)
         return smi_call_return(&call, input);
     smi_node *wide = smi_widen(builder, input);
+    smi_float_mode callers = smi_float_mode_reset();
     smi_node *value = wide ? dropout(&call, wide, probability) : NULL;
+    smi_float_mode_restore(&callers);
     return smi_draw_return(&call, smi_convert_like(builder, value, input));
 }

@@ -64,8 +64,13 @@ static smi_node *cross_entropy(smi_builder *builder, smi_node *logits, smi_node 
     smi_axes classes = 1U << class_axis(logits), all = (1U << logits->rank) - 1;
     labels = smi_expand(builder, smi_convert(builder, labels, SM_I64), classes);
     smi_node *ignored = ignored_rows(builder, labels, options->settings.ignore_index);
-    if (ignored)
+    if (ignored) {
+        /* The logits too, or a NaN or an infinity among them would reach the gradient. */
+        logits = smi_replace_where(builder, ignored, 0, logits);
         labels = smi_replace_where(builder, ignored, 0, labels);
+    }
+    if (!logits)
+        return NULL;
     smi_node *losses = row_losses(builder, logits, labels, options->label_smoothing);
     if (ignored)
         losses = smi_select(builder, ignored, smi_constant_like(builder, losses, 0), losses);

@@ -1,5 +1,6 @@
 /* Layer, RMS and batch norm. Their gradient rule keeps the normalized value and one factor a row.
  */
+#include "base/float_mode.h"
 #include "tensor/nn/layer.h"
 
 #include <math.h>
@@ -126,15 +127,20 @@ static smi_node *normalize_batch(smi_builder *builder, smi_node *x, smi_node **r
                                  const batch_settings *settings) {
     int last = x->rank - 1;
     double count = (double)smi_type_size((smi_type){SM_NO_DTYPE, last, smi_node_dims(x)});
+    /* An empty batch has no statistics, and leaves the running ones as they are. */
+    if (count == 0)
+        return x;
     if (count < 2)
         return smi_build_fail(builder, SM_ERROR_SHAPE,
                               "training needs two or more values in a channel, got %g", count);
     normalization batch = normalize(builder, x, (1U << last) - 1, true, settings->epsilon);
     if (running[RUNNING_MEAN]) {
+        smi_float_mode callers = smi_float_mode_reset();
         running[RUNNING_MEAN] =
             blend(builder, running[RUNNING_MEAN], batch.mean, settings->momentum, 1);
         running[RUNNING_VARIANCE] = blend(builder, running[RUNNING_VARIANCE], batch.variance,
                                           settings->momentum, count / (count - 1));
+        smi_float_mode_restore(&callers);
     }
     return batch.normalized;
 }

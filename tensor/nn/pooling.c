@@ -12,6 +12,10 @@ typedef struct {
     int64_t window[2], stride[2], padding[2];
 } pool_geometry;
 
+static bool is_padded(const pool_geometry *geometry) {
+    return geometry->padding[0] > 0 || geometry->padding[1] > 0;
+}
+
 /* Windows that overlap or leave gaps: a strided slice for each place in the window. */
 static smi_node *stack_slices(smi_builder *builder, smi_node *x, int axis, int64_t count,
                               int64_t window, int64_t stride) {
@@ -50,7 +54,7 @@ static smi_node *split_windows(smi_builder *builder, smi_node *x, int axis, int6
 
 static smi_node *windows_of(smi_builder *builder, smi_node *image, const pool_geometry *geometry,
                             double fill) {
-    if (image && (geometry->padding[0] > 0 || geometry->padding[1] > 0)) {
+    if (image && is_padded(geometry)) {
         int64_t margins[] = {0, geometry->padding[0], geometry->padding[1], 0};
         smi_type scalar = {(sm_dtype)image->dtype, 0, NULL};
         image = smi_pad(builder, image, margins, margins,
@@ -60,7 +64,18 @@ static smi_node *windows_of(smi_builder *builder, smi_node *image, const pool_ge
     return split_windows(builder, image, COLUMN_AXIS - 1, geometry->window[1], geometry->stride[1]);
 }
 
-/* The gradient goes to the first place, in row-major order, that holds the window's maximum. */
+/* True at the places of the windows that are not padding; NULL if there is no padding. */
+static smi_node *inside_of(smi_builder *builder, const smi_node *image,
+                           const pool_geometry *geometry) {
+    if (!image || !is_padded(geometry))
+        return NULL;
+    int64_t plane[] = {1, smi_node_dims(image)[1], smi_node_dims(image)[2], 1};
+    return windows_of(builder, smi_constant(builder, (smi_type){SM_BOOL, 4, plane}, true), geometry,
+                      false);
+}
+
+/* The gradient goes to the first place, in row-major order, that holds the window's maximum.
+ * Padding ties with a maximum of -inf, so it is ruled out. */
 smi_node *smi_max_pool_rule(const smi_backward *backward) {
     smi_builder *builder = backward->builder;
     smi_node *windows = smi_backward_operand(backward, SMI_RULE_INPUT);
@@ -69,8 +84,12 @@ smi_node *smi_max_pool_rule(const smi_backward *backward) {
     int64_t size = dims[ROW_AXIS] * dims[COLUMN_AXIS];
     smi_type type = {size <= INT32_MAX ? SM_I32 : SM_I64, windows->rank, window};
     smi_node *places = smi_build(builder, SMI_OP_IOTA, type, 0, NULL, 0, NULL);
-    smi_node *candidates = smi_select(builder, smi_attains(builder, windows, backward->node),
-                                      places, smi_constant_like(builder, places, (double)size));
+    smi_node *attains = smi_attains(builder, windows, backward->node);
+    if (backward->node->operand_count > SMI_RULE_SAVED)
+        attains = smi_binary(builder, SMI_OP_AND, attains,
+                             smi_backward_operand(backward, SMI_RULE_SAVED));
+    smi_node *candidates =
+        smi_select(builder, attains, places, smi_constant_like(builder, places, (double)size));
     smi_node *first = smi_reduce(builder, SMI_OP_REDUCE_MIN, candidates, WINDOW_AXES);
     return smi_select(builder, smi_binary(builder, SMI_OP_EQUAL, places, first), backward->gradient,
                       smi_constant_like(builder, windows, 0));
@@ -82,7 +101,8 @@ static smi_node *reduce_windows(smi_builder *builder, pool_kind kind, smi_node *
         return smi_mean(builder, windows_of(builder, image, geometry, 0), WINDOW_AXES);
     smi_node *windows = windows_of(builder, image, geometry, -INFINITY);
     smi_node *maxima = smi_reduce(builder, SMI_OP_REDUCE_MAX, windows, WINDOW_AXES);
-    return smi_with_rule(builder, SMI_GRADIENT_MAX_POOL, maxima, windows, NULL, WINDOW_AXES);
+    return smi_with_rule(builder, SMI_GRADIENT_MAX_POOL, maxima, windows,
+                         inside_of(builder, image, geometry), WINDOW_AXES);
 }
 
 static bool read_geometry(smi_builder *builder, const smi_node *x, sm_dims window,

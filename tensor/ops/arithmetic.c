@@ -101,7 +101,12 @@ static smi_node *copy_sign(smi_builder *builder, smi_node *magnitude, smi_node *
 }
 
 /* Among floats of one sign, the order of the magnitudes is the order of the bits. */
-static smi_node *next_after(smi_builder *builder, smi_node *from, smi_node *toward) {
+static smi_node *next_after(smi_builder *builder, smi_node *a, smi_node *b) {
+    smi_node *pair[] = {a, b};
+    smi_promote(builder, 2, pair);
+    smi_node *from = smi_to_float(builder, pair[0]), *toward = smi_to_float(builder, pair[1]);
+    if (!from)
+        return NULL;
     smi_node *start =
         smi_select(builder, smi_is_zero(builder, from), copy_sign(builder, from, toward), from);
     smi_node *bits = smi_float_bits(builder, start);
@@ -206,17 +211,17 @@ sm_tensor sm_copysign(sm_tensor magnitude, sm_tensor sign) {
 }
 
 sm_tensor sm_nextafter(sm_tensor from, sm_tensor toward) {
-    return smi_composed_2("nextafter", SMI_AS_FLOAT, next_after, from, toward);
+    return smi_composed_2("nextafter", SMI_AS_GIVEN, next_after, from, toward);
 }
 
 sm_tensor sm_fma(sm_tensor a, sm_tensor b, sm_tensor c) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "fma");
     smi_node *nodes[3];
-    if (!smi_call_operands(&call, 3, (sm_tensor[]){a, b, c}, nodes) ||
-        !smi_promote(builder, 3, nodes))
+    if (!smi_call_operands(&call, 3, (sm_tensor[]){a, b, c}, nodes))
         return smi_call_return(&call, NULL);
+    sm_dtype rounded = smi_promote_unrounded(builder, 3, nodes);
     for (int i = 0; i < 3; i++)
         nodes[i] = smi_to_float(builder, nodes[i]);
-    return smi_call_return(&call, smi_fma(builder, nodes[0], nodes[1], nodes[2]));
+    return smi_return_rounded(&call, smi_fma(builder, nodes[0], nodes[1], nodes[2]), rounded);
 }

@@ -28,7 +28,12 @@ smi_node *smi_require(smi_builder *builder, smi_node *x, smi_dtype_set set);
 /* Converts each node to their common dtype. False after a failure. */
 bool smi_promote(smi_builder *builder, size_t count, smi_node **nodes);
 
-/* A float as it is; bools and integers of up to 16 bits as f32, and wider ones as f64. */
+/* As smi_promote, for operands of arithmetic. An integer beside a half type may not fit in it, so
+ * then all become f32, and this returns the half type to round the result to. Otherwise it returns
+ * SM_NO_DTYPE. */
+sm_dtype smi_promote_unrounded(smi_builder *builder, size_t count, smi_node **nodes);
+
+/* A float as it is, and anything else as f32. */
 smi_node *smi_to_float(smi_builder *builder, smi_node *x);
 
 /* A half type as f32, and anything else as it is. */
@@ -46,7 +51,8 @@ static inline sm_dtype smi_counting_dtype(int64_t count) {
     return count <= INT32_MAX ? SM_I32 : SM_I64;
 }
 
-/* SMI_OP_EQUAL, SMI_OP_LESS or SMI_OP_LESS_EQUAL of any two dtypes, exact between integers. */
+/* SMI_OP_EQUAL, SMI_OP_LESS or SMI_OP_LESS_EQUAL of any two dtypes. It is exact, except
+ * between a float and an integer that f64 cannot hold. */
 smi_node *smi_compare(smi_builder *builder, smi_op op, smi_node *a, smi_node *b);
 
 /* Tests of any dtype, which give bool. */

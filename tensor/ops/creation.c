@@ -1,4 +1,5 @@
 /* Filled tensors, ranges, triangles and grids. */
+#include "base/float_mode.h"
 #include "base/limits.h"
 #include "tensor/ops/arguments.h"
 
@@ -131,7 +132,10 @@ sm_tensor sm_arange(sm_device *device, sm_dtype dtype, double start, double stop
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "arange");
     bool sound = smi_call_device(&call, device);
-    return smi_call_return(&call, sound ? range(builder, dtype, start, stop, step) : NULL);
+    smi_float_mode callers = smi_float_mode_reset();
+    smi_node *values = sound ? range(builder, dtype, start, stop, step) : NULL;
+    smi_float_mode_restore(&callers);
+    return smi_call_return(&call, values);
 }
 
 /* Each half is measured from its own end, so both ends are exact and the errors symmetric. */
@@ -159,8 +163,10 @@ sm_tensor sm_linspace(sm_device *device, sm_dtype dtype, double start, double st
     smi_call call;
     smi_type type;
     bool sound = begin(&call, "linspace", device, dtype, (sm_dims){1, &count}, &type);
-    return smi_call_return(&call, sound ? spaced(&call.builder, type, start, stop, count - endpoint)
-                                        : NULL);
+    smi_float_mode callers = smi_float_mode_reset();
+    smi_node *values = sound ? spaced(&call.builder, type, start, stop, count - endpoint) : NULL;
+    smi_float_mode_restore(&callers);
+    return smi_call_return(&call, values);
 }
 
 typedef enum { ON_DIAGONAL, ON_OR_BELOW, ON_OR_ABOVE } diagonal_side;

@@ -34,17 +34,23 @@ SMI_INLINE smi_node *smi_prepare(smi_builder *builder, smi_preparation how, smi_
     return x;
 }
 
-SMI_INLINE bool smi_prepare_pair(smi_call *call, smi_preparation how, sm_tensor a, sm_tensor b,
-                                 smi_node *pair[2]) {
+/* Returns the dtype that the result must be rounded to, or SM_NO_DTYPE if it needs none. */
+SMI_INLINE sm_dtype smi_prepare_pair(smi_call *call, smi_preparation how, sm_tensor a, sm_tensor b,
+                                     smi_node *pair[2]) {
     pair[0] = smi_call_operand(call, a);
     pair[1] = smi_call_operand(call, b);
+    sm_dtype rounded = SM_NO_DTYPE;
     if (!pair[0] || !pair[1])
-        return false;
+        return rounded;
     if (how != SMI_AS_GIVEN && how != SMI_AS_BOOL && pair[0]->dtype != pair[1]->dtype)
-        smi_promote(&call->builder, 2, pair);
+        rounded = smi_promote_unrounded(&call->builder, 2, pair);
     pair[0] = smi_prepare(&call->builder, how, pair[0]);
     pair[1] = smi_prepare(&call->builder, how, pair[1]);
-    return pair[0] && pair[1];
+    return rounded;
+}
+
+SMI_INLINE sm_tensor smi_return_rounded(smi_call *call, smi_node *result, sm_dtype rounded) {
+    return smi_call_return(call, rounded ? smi_convert(&call->builder, result, rounded) : result);
 }
 
 SMI_INLINE sm_tensor smi_primitive_1(const char *name, smi_preparation how, smi_op op,
@@ -60,8 +66,8 @@ SMI_INLINE sm_tensor smi_primitive_2(const char *name, smi_preparation how, smi_
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, name);
     smi_node *pair[2];
-    smi_prepare_pair(&call, how, a, b, pair);
-    return smi_call_return(&call, smi_binary(builder, op, pair[0], pair[1]));
+    sm_dtype rounded = smi_prepare_pair(&call, how, a, b, pair);
+    return smi_return_rounded(&call, smi_binary(builder, op, pair[0], pair[1]), rounded);
 }
 
 SMI_INLINE sm_tensor smi_composed_1(const char *name, smi_preparation how,
@@ -80,12 +86,13 @@ SMI_INLINE sm_tensor smi_composed_2(const char *name, smi_preparation how,
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, name);
     smi_node *pair[2];
-    smi_prepare_pair(&call, how, a, b, pair);
+    sm_dtype rounded = smi_prepare_pair(&call, how, a, b, pair);
     smi_node *left = how == SMI_AS_WIDE ? smi_widen(builder, pair[0]) : pair[0];
     smi_node *right = how == SMI_AS_WIDE ? smi_widen(builder, pair[1]) : pair[1];
     smi_node *result = left && right ? compose(builder, left, right) : NULL;
-    return smi_call_return(&call, how == SMI_AS_WIDE ? smi_convert_like(builder, result, pair[0])
-                                                     : result);
+    if (how == SMI_AS_WIDE)
+        result = smi_convert_like(builder, result, pair[0]);
+    return smi_return_rounded(&call, result, rounded);
 }
 
 #endif

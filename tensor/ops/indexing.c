@@ -84,6 +84,11 @@ static smi_node *write_places(smi_builder *builder, smi_op op, smi_node *x, smi_
                               selection *places) {
     if (!lay_out(builder, x, places))
         return NULL;
+    /* The result is empty, so no run would look at the indices. */
+    if (smi_node_size(x) == 0 && smi_type_size(smi_shape_type(&places->flat, x->dtype)) > 0)
+        return smi_build_fail(builder, SM_ERROR_INDEX,
+                              "%s is empty along an indexed axis, so every index is out of range",
+                              SMI_TYPE_OF(x));
     int64_t order[SM_MAX_RANK], inverse[SM_MAX_RANK], seen[SM_MAX_RANK];
     user_order(places, order);
     for (int axis = 0; axis < places->unfolded.rank; axis++) {

@@ -8,6 +8,14 @@ static smi_node *negation(smi_builder *builder, smi_node *x) {
     return smi_unary(builder, SMI_OP_NOT, x);
 }
 
+/* A comparison gives bool, so it can afford a float that holds its integer. */
+static sm_dtype compared_dtype(sm_dtype a, sm_dtype b) {
+    sm_dtype dtype = smi_dtype_promote(a, b), other = a == dtype ? b : a;
+    if (!smi_dtype_in(dtype, SMI_FLOAT) || !smi_dtype_in(other, SMI_INTEGER))
+        return dtype;
+    return sm_dtype_size(other) > 2 ? SM_F64 : smi_computed_dtype(dtype);
+}
+
 smi_node *smi_compare(smi_builder *builder, smi_op op, smi_node *a, smi_node *b) {
     if (!a || !b)
         return NULL;
@@ -17,7 +25,7 @@ smi_node *smi_compare(smi_builder *builder, smi_op op, smi_node *a, smi_node *b)
     bool signed_first = smi_dtype_in(a->dtype, SMI_SIGNED) && b->dtype == SM_U64;
     bool signed_second = smi_dtype_in(b->dtype, SMI_SIGNED) && a->dtype == SM_U64;
     bool has_no_common_integer = signed_first || signed_second;
-    sm_dtype dtype = has_no_common_integer ? SM_U64 : smi_dtype_promote(a->dtype, b->dtype);
+    sm_dtype dtype = has_no_common_integer ? SM_U64 : compared_dtype(a->dtype, b->dtype);
     smi_node *result =
         smi_binary(builder, op, smi_convert(builder, a, dtype), smi_convert(builder, b, dtype));
     if (!has_no_common_integer)
@@ -168,8 +176,8 @@ sm_tensor sm_where(sm_tensor condition, sm_tensor a, sm_tensor b) {
     smi_builder *builder = smi_call_begin(&call, "where");
     smi_node *mask = smi_convert(builder, smi_call_operand(&call, condition), SM_BOOL);
     smi_node *pair[2];
-    smi_prepare_pair(&call, SMI_PROMOTED, a, b, pair);
-    return smi_call_return(&call, smi_select(builder, mask, pair[0], pair[1]));
+    sm_dtype rounded = smi_prepare_pair(&call, SMI_PROMOTED, a, b, pair);
+    return smi_return_rounded(&call, smi_select(builder, mask, pair[0], pair[1]), rounded);
 }
 
 /* Selects instead of taking a maximum, so that an element on a bound keeps its whole gradient. */

@@ -85,8 +85,8 @@ sm_tensor sm_tensordot(sm_tensor a, sm_tensor b, sm_dims a_axes, sm_dims b_axes)
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "tensordot");
     smi_node *pair[2];
-    smi_prepare_pair(&call, SMI_AS_NUMBER, a, b, pair);
-    return smi_call_return(&call, contract(builder, pair[0], pair[1], a_axes, b_axes));
+    sm_dtype rounded = smi_prepare_pair(&call, SMI_AS_NUMBER, a, b, pair);
+    return smi_return_rounded(&call, contract(builder, pair[0], pair[1], a_axes, b_axes), rounded);
 }
 
 static smi_node *dot(smi_builder *builder, smi_node *a, smi_node *b, int64_t axis) {
@@ -109,6 +109,6 @@ sm_tensor sm_vecdot(sm_tensor a, sm_tensor b, int64_t axis) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "vecdot");
     smi_node *pair[2];
-    smi_prepare_pair(&call, SMI_AS_NUMBER, a, b, pair);
-    return smi_call_return(&call, dot(builder, pair[0], pair[1], axis));
+    sm_dtype rounded = smi_prepare_pair(&call, SMI_AS_NUMBER, a, b, pair);
+    return smi_return_rounded(&call, dot(builder, pair[0], pair[1], axis), rounded);
 }

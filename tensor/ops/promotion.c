@@ -9,22 +9,38 @@ smi_node *smi_require(smi_builder *builder, smi_node *x, smi_dtype_set set) {
     return smi_build_try(builder, smi_dtype_require(x->dtype, set)) ? x : NULL;
 }
 
-bool smi_promote(smi_builder *builder, size_t count, smi_node **nodes) {
-    sm_dtype dtype = SM_BOOL;
+/* SM_NO_DTYPE if a node is missing. */
+static sm_dtype common_dtype(size_t count, smi_node *const *nodes) {
+    /* Floats go first, since two integers alone may promote to f64. */
+    sm_dtype floats = SM_BOOL, others = SM_BOOL;
     for (size_t i = 0; i < count; i++) {
         if (!nodes[i])
-            return false;
-        dtype = smi_dtype_promote(dtype, nodes[i]->dtype);
+            return SM_NO_DTYPE;
+        sm_dtype *kind = smi_dtype_in(nodes[i]->dtype, SMI_FLOAT) ? &floats : &others;
+        *kind = smi_dtype_promote(*kind, nodes[i]->dtype);
     }
-    for (size_t i = 0; i < count; i++)
+    return floats != SM_BOOL ? floats : others;
+}
+
+bool smi_promote(smi_builder *builder, size_t count, smi_node **nodes) {
+    sm_dtype dtype = common_dtype(count, nodes);
+    for (size_t i = 0; dtype && i < count; i++)
         nodes[i] = smi_convert(builder, nodes[i], dtype);
-    return builder->status == SM_OK;
+    return dtype && builder->status == SM_OK;
+}
+
+sm_dtype smi_promote_unrounded(smi_builder *builder, size_t count, smi_node **nodes) {
+    sm_dtype dtype = common_dtype(count, nodes), working = dtype;
+    for (size_t i = 0; dtype && i < count; i++)
+        if (smi_dtype_in(nodes[i]->dtype, SMI_INTEGER))
+            working = smi_computed_dtype(dtype);
+    for (size_t i = 0; dtype && i < count; i++)
+        nodes[i] = smi_convert(builder, nodes[i], working);
+    return working != dtype ? dtype : SM_NO_DTYPE;
 }
 
 smi_node *smi_to_float(smi_builder *builder, smi_node *x) {
-    if (!x || smi_dtype_in(x->dtype, SMI_FLOAT))
-        return x;
-    return smi_convert(builder, x, smi_dtype_promote(x->dtype, SM_F32));
+    return !x || smi_dtype_in(x->dtype, SMI_FLOAT) ? x : smi_convert(builder, x, SM_F32);
 }
 
 smi_node *smi_widen(smi_builder *builder, smi_node *x) {

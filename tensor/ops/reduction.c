@@ -1,4 +1,5 @@
 /* Reductions over sets of axes, and the scans and differences along one. */
+#include "base/float_mode.h"
 #include "base/limits.h"
 #include "tensor/ops/arguments.h"
 
@@ -154,7 +155,9 @@ static sm_tensor spread(const char *name, bool root, sm_tensor x, sm_dims axes, 
     reduction frame;
     smi_builder *builder = begin(&frame, name, x, axes);
     smi_node *values = smi_to_float(builder, frame.x);
+    smi_float_mode callers = smi_float_mode_reset();
     smi_node *result = variance(builder, smi_widen(builder, values), frame.axes, correction);
+    smi_float_mode_restore(&callers);
     if (root) {
         /* Equal elements get a gradient of 0, where the root's slope is infinite. */
         smi_node *zero = smi_binary_constant(builder, SMI_OP_EQUAL, result, 0);

@@ -1,5 +1,6 @@
 /* An optimizer's step. A parameter that has no gradient sits the step out, with its state and its
  * count of steps, as one does in PyTorch when its `grad` is None. */
+#include "base/float_mode.h"
 #include "tensor/ops/compose.h"
 #include "tensor/optimizer/optimizer.h"
 
@@ -56,8 +57,11 @@ static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_n
     const sm_optimizer *optimizer = step->optimizer;
     smi_node **shared = step->factors[dtype == SM_F64];
     smi_node *rate = shared[0] ? NULL : smi_convert(builder, step->rate, dtype);
-    if (rate)
+    if (rate) {
+        smi_float_mode callers = smi_float_mode_reset();
         optimizer->rule->prepare(builder, &optimizer->options, rate, step->steps, shared);
+        smi_float_mode_restore(&callers);
+    }
     for (int index = 0; index < SMI_MAX_FACTORS; index++) {
         smi_node *factor = shared[index];
         if (factor && factor->rank > 0)

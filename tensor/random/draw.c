@@ -5,6 +5,7 @@
  */
 #include "tensor/random/draw.h"
 
+#include "base/float_mode.h"
 #include "tensor/ops/compose.h"
 
 #include <float.h>
@@ -125,7 +126,10 @@ sm_tensor sm_random_uniform(sm_device *device, sm_dtype dtype, sm_dims shape, do
     smi_call_begin(&call, "random_uniform");
     smi_type type;
     bool ready = begin_draw(&call, device, dtype, SMI_FLOAT, shape, &type);
-    return smi_draw_return(&call, ready ? uniform(&call, type, dtype, low, high) : NULL);
+    smi_float_mode callers = smi_float_mode_reset();
+    smi_node *value = ready ? uniform(&call, type, dtype, low, high) : NULL;
+    smi_float_mode_restore(&callers);
+    return smi_draw_return(&call, value);
 }
 
 /* By the Box-Muller transform. */

@@ -87,11 +87,11 @@ Test(dtype, every_half_survives_a_round_trip_and_ties_go_to_even) {
     cr_expect_eq(smi_bits_from_integer(SM_BF16, (INT64_C(257) << 52) + 1), 0x5D81);
 }
 
-Test(dtype, promotion_follows_the_array_api_and_then_numpy) {
+Test(dtype, promotion_follows_the_array_api_and_then_pytorch) {
     const sm_dtype cases[][3] = {
         {SM_BOOL, SM_U8, SM_U8},   {SM_U8, SM_I8, SM_I16},   {SM_U32, SM_I8, SM_I64},
         {SM_U16, SM_I32, SM_I32},  {SM_U64, SM_I8, SM_F64},  {SM_I8, SM_F16, SM_F16},
-        {SM_I16, SM_F16, SM_F32},  {SM_I32, SM_F32, SM_F64}, {SM_I64, SM_F16, SM_F64},
+        {SM_I16, SM_F16, SM_F16},  {SM_I32, SM_F32, SM_F32}, {SM_I64, SM_F16, SM_F16},
         {SM_F16, SM_BF16, SM_F32}, {SM_BF16, SM_F32, SM_F32}};
     for (size_t i = 0; i < SMI_COUNT(cases); i++) {
         cr_expect_eq(smi_dtype_promote(cases[i][0], cases[i][1]), cases[i][2], "case %zu", i);

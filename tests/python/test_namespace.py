@@ -129,7 +129,7 @@ def test_operators_take_python_numbers_weakly(name, dtypes, data):
 def test_numbers_of_a_higher_kind_and_out_of_range():
     small = sm.asarray([1, 2], dtype=sm.uint8)
     assert (small * 0.5).dtype is sm.result_type(small, 0.5) is sm.float32
-    assert (sm.asarray([1]) * 0.1).tolist() == [0.1]
+    assert (sm.asarray([1]) * 0.1).tolist() == [np.float32(0.1).item()]
     assert (sm.asarray([True]) + 2).dtype is sm.int64
     assert (sm.asarray([0], dtype=sm.uint64) + (2**64 - 1)).item() == 2**64 - 1
     assert (sm.asarray([0]) + (2**62 + 1)).item() == 2**62 + 1

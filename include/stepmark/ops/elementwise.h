@@ -8,7 +8,7 @@
 SM_BEGIN_DECLARATIONS
 
 /* The dtype that two dtypes promote to, or SM_NO_DTYPE if either is none. An integer with a float
- * gives the narrowest float that holds both, f16 with bf16 gives f32, and u64 with a signed integer
+ * gives the float, f16 with bf16 gives f32, and u64 with a signed integer
  * gives f64. A tensor of rank 0 promotes like any other. */
 SM_API sm_dtype sm_result_type(sm_dtype a, sm_dtype b);
 
@@ -50,8 +50,7 @@ SM_API sm_tensor sm_minimum(sm_tensor a, sm_tensor b);
 /* `x`, limited to [low, high], in its own dtype. Where low > high the result is `high`. */
 SM_API sm_tensor sm_clip(sm_tensor x, sm_tensor low, sm_tensor high);
 
-/* Functions of floats. They take bools and integers too: those of up to 16 bits as f32, and wider
- * ones as f64. */
+/* Functions of floats. They take bools and integers too, as f32. */
 SM_API sm_tensor sm_divide(sm_tensor a, sm_tensor b);
 SM_API sm_tensor sm_reciprocal(sm_tensor x);
 SM_API sm_tensor sm_sqrt(sm_tensor x);
@@ -102,7 +101,8 @@ SM_API sm_tensor sm_logical_and(sm_tensor a, sm_tensor b);
 SM_API sm_tensor sm_logical_or(sm_tensor a, sm_tensor b);
 SM_API sm_tensor sm_logical_xor(sm_tensor a, sm_tensor b);
 
-/* `a` where `condition` is not zero, and `b` elsewhere. */
+/* `a` where `condition` is not zero, and `b` elsewhere. An element that is not chosen stays out of
+ * the gradient of the elementwise ops that made it, even if it is NaN or infinite. */
 SM_API sm_tensor sm_where(sm_tensor condition, sm_tensor a, sm_tensor b);
 
 /* On bools and integers. */
