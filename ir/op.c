@@ -3,11 +3,14 @@
 
 #include <string.h>
 
+enum { APPROXIMATE, EXACT };
+
 const smi_op_info smi_ops[SMI_OP_END] = {
-#define X(id, number, name, arity, dtypes) [number] = {name, SMI_CLASS_ELEMENTWISE, arity, dtypes},
+#define X(id, number, name, arity, dtypes, cost, accuracy)                                         \
+    [number] = {name, SMI_CLASS_ELEMENTWISE, dtypes, arity, cost, (accuracy) == EXACT},
     SMI_ELEMENTWISE_OPS(X)
 #undef X
-#define X(id, number, name, op_class, dtypes) [number] = {name, SMI_CLASS_##op_class, 0, dtypes},
+#define X(id, number, name, op_class, dtypes) [number] = {name, SMI_CLASS_##op_class, dtypes},
         SMI_STRUCTURAL_OPS(X)
 #undef X
 };

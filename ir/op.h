@@ -14,60 +14,65 @@
 #include "ir/dtype.h"
 
 /* Operands and result have one shape and one dtype, except where a row says otherwise.
- *   id, number, name, operands, dtypes */
+ *
+ * The cost is about how many vector instructions the op takes. Fusion computes a cheap op again
+ * instead of storing its result, and the native tier unrolls by cost. An EXACT op gives the same
+ * bits on every back end, so the compiler folds it on constants. The last bits of an APPROXIMATE
+ * op's floats are each back end's own.
+ *   id, number, name, operands, dtypes, cost, accuracy */
 #define SMI_ELEMENTWISE_OPS(X)                                                                     \
     /* To any dtype, rounding once, to nearest even. A float goes to an integer toward zero,       \
      * saturating, and NaN to 0. Anything goes to bool as x != 0. */                               \
-    X(CONVERT, 1, "convert", 1, SMI_ANY_DTYPE)                                                     \
+    X(CONVERT, 1, "convert", 1, SMI_ANY_DTYPE, 1, EXACT)                                           \
     /* To another number of the same width. */                                                     \
-    X(BITCAST, 2, "bitcast", 1, SMI_NUMBER)                                                        \
-    X(NEGATE, 3, "negate", 1, SMI_NUMBER)                                                          \
-    X(ABS, 4, "abs", 1, SMI_NUMBER)                                                                \
-    X(NOT, 5, "not", 1, SMI_BITWISE)                                                               \
-    X(FLOOR, 6, "floor", 1, SMI_FLOAT)                                                             \
+    X(BITCAST, 2, "bitcast", 1, SMI_NUMBER, 1, EXACT)                                              \
+    X(NEGATE, 3, "negate", 1, SMI_NUMBER, 1, EXACT)                                                \
+    X(ABS, 4, "abs", 1, SMI_NUMBER, 1, EXACT)                                                      \
+    X(NOT, 5, "not", 1, SMI_BITWISE, 1, EXACT)                                                     \
+    X(FLOOR, 6, "floor", 1, SMI_FLOAT, 12, EXACT)                                                  \
     /* To the nearest whole number, and halves to even. */                                         \
-    X(ROUND, 7, "round", 1, SMI_FLOAT)                                                             \
-    X(SQRT, 8, "sqrt", 1, SMI_FLOAT)                                                               \
-    X(EXP, 9, "exp", 1, SMI_FLOAT)                                                                 \
-    X(EXPM1, 10, "expm1", 1, SMI_FLOAT)                                                            \
-    X(LOG, 11, "log", 1, SMI_FLOAT)                                                                \
-    X(LOG1P, 12, "log1p", 1, SMI_FLOAT)                                                            \
-    X(SIN, 13, "sin", 1, SMI_FLOAT)                                                                \
-    X(COS, 14, "cos", 1, SMI_FLOAT)                                                                \
-    X(TANH, 15, "tanh", 1, SMI_FLOAT)                                                              \
-    X(ERF, 16, "erf", 1, SMI_FLOAT)                                                                \
-    X(ADD, 17, "add", 2, SMI_NUMBER)                                                               \
-    X(SUBTRACT, 18, "subtract", 2, SMI_NUMBER)                                                     \
-    X(MULTIPLY, 19, "multiply", 2, SMI_NUMBER)                                                     \
+    X(ROUND, 7, "round", 1, SMI_FLOAT, 8, EXACT)                                                   \
+    X(SQRT, 8, "sqrt", 1, SMI_FLOAT, 5, EXACT)                                                     \
+    X(EXP, 9, "exp", 1, SMI_FLOAT, 22, APPROXIMATE)                                                \
+    X(EXPM1, 10, "expm1", 1, SMI_FLOAT, 22, APPROXIMATE)                                           \
+    X(LOG, 11, "log", 1, SMI_FLOAT, 32, APPROXIMATE)                                               \
+    X(LOG1P, 12, "log1p", 1, SMI_FLOAT, 40, APPROXIMATE)                                           \
+    X(SIN, 13, "sin", 1, SMI_FLOAT, 48, APPROXIMATE)                                               \
+    X(COS, 14, "cos", 1, SMI_FLOAT, 48, APPROXIMATE)                                               \
+    X(TANH, 15, "tanh", 1, SMI_FLOAT, 24, APPROXIMATE)                                             \
+    X(ERF, 16, "erf", 1, SMI_FLOAT, 36, APPROXIMATE)                                               \
+    X(ADD, 17, "add", 2, SMI_NUMBER, 1, EXACT)                                                     \
+    X(SUBTRACT, 18, "subtract", 2, SMI_NUMBER, 1, EXACT)                                           \
+    X(MULTIPLY, 19, "multiply", 2, SMI_NUMBER, 1, EXACT)                                           \
     /* Integers divide toward zero, x / 0 is 0, and the least value over -1 is itself. */          \
-    X(DIVIDE, 20, "divide", 2, SMI_NUMBER)                                                         \
+    X(DIVIDE, 20, "divide", 2, SMI_NUMBER, 5, EXACT)                                               \
     /* With the dividend's sign, as fmod. For integers, x % 0 and x % -1 are 0. */                 \
-    X(REMAINDER, 21, "remainder", 2, SMI_NUMBER)                                                   \
+    X(REMAINDER, 21, "remainder", 2, SMI_NUMBER, 5, EXACT)                                         \
     /* NaN if either is NaN, and -0 is less than +0. */                                            \
-    X(MAXIMUM, 22, "maximum", 2, SMI_ANY_DTYPE)                                                    \
-    X(MINIMUM, 23, "minimum", 2, SMI_ANY_DTYPE)                                                    \
+    X(MAXIMUM, 22, "maximum", 2, SMI_ANY_DTYPE, 4, EXACT)                                          \
+    X(MINIMUM, 23, "minimum", 2, SMI_ANY_DTYPE, 3, EXACT)                                          \
     /* As C's pow. An integer to a negative power is 0, unless it is 1 or -1. */                   \
-    X(POW, 24, "pow", 2, SMI_NUMBER)                                                               \
-    X(ATAN2, 25, "atan2", 2, SMI_FLOAT)                                                            \
-    X(AND, 26, "and", 2, SMI_BITWISE)                                                              \
-    X(OR, 27, "or", 2, SMI_BITWISE)                                                                \
-    X(XOR, 28, "xor", 2, SMI_BITWISE)                                                              \
+    X(POW, 24, "pow", 2, SMI_NUMBER, 48, APPROXIMATE)                                              \
+    X(ATAN2, 25, "atan2", 2, SMI_FLOAT, 48, APPROXIMATE)                                           \
+    X(AND, 26, "and", 2, SMI_BITWISE, 1, EXACT)                                                    \
+    X(OR, 27, "or", 2, SMI_BITWISE, 1, EXACT)                                                      \
+    X(XOR, 28, "xor", 2, SMI_BITWISE, 1, EXACT)                                                    \
     /* A count that is negative, or the width or more, shifts every bit out. Signed integers       \
      * shift right arithmetically. */                                                              \
-    X(SHIFT_LEFT, 29, "shift_left", 2, SMI_INTEGER)                                                \
-    X(SHIFT_RIGHT, 30, "shift_right", 2, SMI_INTEGER)                                              \
+    X(SHIFT_LEFT, 29, "shift_left", 2, SMI_INTEGER, 1, EXACT)                                      \
+    X(SHIFT_RIGHT, 30, "shift_right", 2, SMI_INTEGER, 1, EXACT)                                    \
     /* These three give bool. */                                                                   \
-    X(EQUAL, 31, "equal", 2, SMI_ANY_DTYPE)                                                        \
-    X(LESS, 32, "less", 2, SMI_ANY_DTYPE)                                                          \
-    X(LESS_EQUAL, 33, "less_equal", 2, SMI_ANY_DTYPE)                                              \
+    X(EQUAL, 31, "equal", 2, SMI_ANY_DTYPE, 1, EXACT)                                              \
+    X(LESS, 32, "less", 2, SMI_ANY_DTYPE, 1, EXACT)                                                \
+    X(LESS_EQUAL, 33, "less_equal", 2, SMI_ANY_DTYPE, 1, EXACT)                                    \
     /* (bool condition, if true, if false) */                                                      \
-    X(SELECT, 34, "select", 3, SMI_ANY_DTYPE)                                                      \
+    X(SELECT, 34, "select", 3, SMI_ANY_DTYPE, 3, EXACT)                                            \
     /* a * b + c, rounded once. */                                                                 \
-    X(FMA, 35, "fma", 3, SMI_FLOAT)                                                                \
+    X(FMA, 35, "fma", 3, SMI_FLOAT, 1, EXACT)                                                      \
     /* Philox4x32-10 of the u64s (index, counter, seed). Its counter words are the halves of       \
      * `index` and then of `counter`, its key those of `seed`, low half first. The result is word  \
      * 0 as u32, or words 0 and 1, low half first, as u64. */                                      \
-    X(PHILOX, 36, "philox", 3, 1 << SM_U64)
+    X(PHILOX, 36, "philox", 3, 1 << SM_U64, 160, EXACT)
 
 /* Attributes are in brackets; what they leave open, the node's own type says.
  *   id, number, name, class, dtypes */
@@ -174,8 +179,10 @@ typedef enum {
 typedef struct {
     const char *name; /* NULL for a number that no op has */
     smi_op_class op_class;
-    int arity;            /* of an elementwise op */
     smi_dtype_set dtypes; /* of the values that it works on */
+    /* Of an elementwise op alone: */
+    int arity, cost;
+    bool is_exact;
 } smi_op_info;
 
 extern const smi_op_info smi_ops[SMI_OP_END];

@@ -1,3 +1,4 @@
+subdir('math')
 subdir('graph')
 subdir('backend')
 subdir('compiler')

@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_CPU_COPY_H
 #define SMI_LOWER_CPU_COPY_H
 
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 /* Strides are in elements. Those of the source may be 0, and any may be negative. */
 typedef struct {

@@ -2,7 +2,7 @@
 #include "lower/cpu/fold.h"
 
 #include "base/compiler.h"
-#include "lower/cpu/scalar.h"
+#include "lower/math/scalar.h"
 
 #define SUM(a, b) ((a) + (b))
 

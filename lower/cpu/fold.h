@@ -17,7 +17,7 @@
 #define SMI_LOWER_CPU_FOLD_H
 
 #include "ir/op.h"
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 enum {
     SMI_FOLD_RUN = 128,

@@ -10,9 +10,7 @@ sources += files(
   'contraction/routine.c',
   'contraction/scores.c',
   'custom.c',
-  'elementwise.c',
   'fold.c',
-  'isa.c',
   'native/builder.c',
   'native/compiler.c',
   'native/form.c',
@@ -38,10 +36,10 @@ sources += files(
   'windows.c',
 )
 
-# Generated kernels begin with the library's own vector math, and so give its bits.
+# The text that every generated kernel begins with.
 sources += custom_target(
   'native-prelude',
-  input: ['simd/vector_math.h', 'native/call.h', 'native/prelude.h'],
+  input: [embedded_math, 'native/call.h', 'native/prelude.h'],
   output: 'native_prelude.c',
   command: [
     find_program('python3'),
@@ -54,7 +52,6 @@ sources += custom_target(
 
 simd_sources += files(
   'simd/copy.c',
-  'simd/elementwise.c',
   'simd/fold.c',
   'simd/product/f32.c',
   'simd/product/f64.c',

@@ -4,7 +4,7 @@
 #define SMI_LOWER_CPU_ROUTINE_H
 
 #include "lower/compiler/plan.h"
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 typedef struct {
     smi_isa isa;

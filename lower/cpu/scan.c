@@ -3,7 +3,7 @@
  * neighbouring lines advance together, so that memory is read in order. */
 #include "base/thread_pool.h"
 #include "lower/cpu/lines.h"
-#include "lower/cpu/scalar.h"
+#include "lower/math/scalar.h"
 
 enum {
     BUNDLE = 64,             /* lines that advance together: four cache lines of f32 */

@@ -8,7 +8,6 @@
  */
 #include "tests/properties/random_graph.h"
 #include "tests/properties/seeds.h"
-#include "tests/support/approximate.h"
 #include "tests/support/subnormals.h"
 
 #include <float.h>
@@ -125,7 +124,8 @@ static bool is_close(const smi_node *node, uint64_t actual, uint64_t expected, u
     if (term_count(node) > 0)
         return within_fold_bound(dtype, got, wanted, smi_bits_to_double(dtype, magnitude),
                                  term_count(node));
-    return test_is_approximate((smi_op)node->op) && within_ulps(dtype, actual, expected);
+    return smi_ops[node->op].op_class == SMI_CLASS_ELEMENTWISE && !smi_ops[node->op].is_exact &&
+           within_ulps(dtype, actual, expected);
 }
 
 /* The node whose op computes a value: itself, or the tuple of which it is a result. */

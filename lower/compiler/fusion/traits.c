@@ -1,26 +1,16 @@
 /* The forward analysis behind fusion's choices. */
 #include "lower/compiler/fusion/traits.h"
 
-/* About as many simple ops as run in the time that storing and loading an element takes. */
-enum { MAX_RECOMPUTED_OPS = 6 };
+enum {
+    /* The greatest cost in the op table that counts as cheap: a maximum's, but not a division's. */
+    MAX_CHEAP_COST = 4,
+    /* About as many cheap ops as run in the time that storing and loading an element takes. */
+    MAX_RECOMPUTED_OPS = 6,
+};
 
 bool smi_is_contraction(smi_op op) {
     return op == SMI_OP_MATMUL || op == SMI_OP_CONVOLUTION ||
            op == SMI_OP_CONVOLUTION_INPUT_GRADIENT || op == SMI_OP_CONVOLUTION_FILTER_GRADIENT;
-}
-
-/* Whether an elementwise op is about one machine instruction. */
-static bool is_cheap(smi_op op) {
-    static const bool cheap[SMI_OP_END] = {
-        [SMI_OP_CONVERT] = true,     [SMI_OP_BITCAST] = true,  [SMI_OP_NEGATE] = true,
-        [SMI_OP_ABS] = true,         [SMI_OP_NOT] = true,      [SMI_OP_ADD] = true,
-        [SMI_OP_SUBTRACT] = true,    [SMI_OP_MULTIPLY] = true, [SMI_OP_MAXIMUM] = true,
-        [SMI_OP_MINIMUM] = true,     [SMI_OP_AND] = true,      [SMI_OP_OR] = true,
-        [SMI_OP_XOR] = true,         [SMI_OP_EQUAL] = true,    [SMI_OP_LESS] = true,
-        [SMI_OP_LESS_EQUAL] = true,  [SMI_OP_SELECT] = true,   [SMI_OP_SHIFT_LEFT] = true,
-        [SMI_OP_SHIFT_RIGHT] = true, [SMI_OP_FMA] = true,
-    };
-    return cheap[op];
 }
 
 /* Computing a node again pays if its origin is no wider, and may well be stored anyway. */
@@ -94,7 +84,7 @@ static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits)
         own->origin = SMI_NO_NODE;
     if (op_class == SMI_CLASS_VIEW)
         trace_view(&node, &traits[node.operands[0]], own);
-    if (is_cheap(node.op))
+    if (op_class == SMI_CLASS_ELEMENTWISE && smi_ops[node.op].cost <= MAX_CHEAP_COST)
         find_origin(graph, &node, traits, own);
     if (op_class == SMI_CLASS_ELEMENTWISE)
         join_family(&node, position, traits);

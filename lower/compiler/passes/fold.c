@@ -1,91 +1,51 @@
-/* Constant folding. Floats go through double, which has over twice the digits of f32, so rounding
- * its sum, product, quotient or root to f32 gives what f32 arithmetic does. */
+/* Constant folding. It calls the routines that the CPU runs, so no op's meaning is repeated here.
+ */
 #include "lower/compiler/passes/fold.h"
+
+#include "lower/math/elementwise.h"
 
 #include <math.h>
 
-static bool float_arithmetic(smi_op op, double a, double b, double *value) {
-    if (op == SMI_OP_NEGATE)
-        *value = -a;
-    else if (op == SMI_OP_ABS)
-        *value = fabs(a);
-    else if (op == SMI_OP_FLOOR)
-        *value = floor(a);
-    else if (op == SMI_OP_SQRT)
-        *value = sqrt(a);
-    else if (op == SMI_OP_ADD)
-        *value = a + b;
-    else if (op == SMI_OP_SUBTRACT)
-        *value = a - b;
-    else if (op == SMI_OP_MULTIPLY)
-        *value = a * b;
-    else if (op == SMI_OP_DIVIDE)
-        *value = a / b;
-    else
-        return false;
-    return !isnan(*value);
+/* Runs a routine on one element. A routine takes whole groups, so the rest of each is zeros. */
+static uint64_t apply(smi_op op, sm_dtype from, sm_dtype to, const uint64_t operands[3]) {
+    uint64_t groups[4][SMI_GROUP] = {{0}, {operands[0]}, {operands[1]}, {operands[2]}};
+    char *places[] = {(char *)groups[0], (char *)groups[1], (char *)groups[2], (char *)groups[3]};
+    smi_elementwise *routine = smi_elementwise_find(SMI_ISA_baseline, op, from, to);
+    routine(&(smi_operands){.result = 0, .sources = {1, 2, 3}}, places, 1);
+    return smi_bits_load(to == SMI_STICKY_F32 ? SM_F32 : to, groups[0]);
 }
 
-/* `order` is negative, zero or positive as the first operand is less, equal or greater. */
-static bool comparison(smi_op op, int order, uint64_t *result) {
-    *result = (order < 0 && op != SMI_OP_EQUAL) || (order == 0 && op != SMI_OP_LESS);
-    return op == SMI_OP_EQUAL || op == SMI_OP_LESS || op == SMI_OP_LESS_EQUAL;
-}
-
-static bool fold_floats(smi_op op, sm_dtype from, sm_dtype to, const uint64_t operands[2],
-                        uint64_t *result) {
-    double a = smi_bits_to_double(from, operands[0]);
-    double b = smi_bits_to_double(from, operands[1]);
-    if (isnan(a) || isnan(b))
-        return false;
-    double value = a;
-    if (op != SMI_OP_CONVERT) {
-        if (!float_arithmetic(op, a, b, &value))
-            return comparison(op, (a > b) - (a < b), result);
-        if (from != SM_F64)
-            value = smi_bits_to_double(SM_F32, smi_bits_from_double(SM_F32, value));
+static uint64_t convert(uint64_t bits, sm_dtype from, sm_dtype to) {
+    while (from != to) {
+        sm_dtype next = smi_conversion_next(SMI_ISA_baseline, from, to);
+        bits = apply(SMI_OP_CONVERT, from, next, (uint64_t[3]){bits});
+        from = next;
     }
-    *result = smi_bits_from_double(to, value);
-    return true;
+    return bits;
 }
 
-static bool fold_integers(smi_op op, sm_dtype from, sm_dtype to, const uint64_t operands[2],
-                          uint64_t *result) {
-    uint64_t top = UINT64_C(1) << (8 * sm_dtype_size(from) - 1);
-    uint64_t sign = smi_dtype_in(from, SMI_SIGNED) ? top : 0;
-    uint64_t a = operands[0];
-    uint64_t b = operands[1];
-    if (op == SMI_OP_CONVERT) {
-        *result = smi_bits_from_integer(to, (int64_t)((a ^ sign) - sign));
-        return from != SM_U64 || a < top;
-    }
-    if (op == SMI_OP_NEGATE)
-        *result = 0 - a;
-    else if (op == SMI_OP_NOT)
-        *result = from == SM_BOOL ? a ^ 1 : ~a;
-    else if (op == SMI_OP_ADD)
-        *result = a + b;
-    else if (op == SMI_OP_SUBTRACT)
-        *result = a - b;
-    else if (op == SMI_OP_MULTIPLY)
-        *result = a * b;
-    else if (op == SMI_OP_AND)
-        *result = a & b;
-    else if (op == SMI_OP_OR)
-        *result = a | b;
-    else if (op == SMI_OP_XOR)
-        *result = a ^ b;
-    else
-        return comparison(op, ((a ^ sign) > (b ^ sign)) - ((a ^ sign) < (b ^ sign)), result);
-    *result &= top | (top - 1);
-    return true;
+static bool is_nan(sm_dtype dtype, uint64_t bits) {
+    return isnan(smi_bits_to_double(dtype, bits));
 }
 
-bool smi_fold(smi_op op, sm_dtype from, sm_dtype to, const uint64_t operands[2], uint64_t *result) {
+bool smi_fold(smi_op op, sm_dtype from, sm_dtype to, const uint64_t operands[3], uint64_t *result) {
     if (op == SMI_OP_BITCAST) {
         *result = operands[0];
         return true;
     }
-    return smi_dtype_in(from, SMI_FLOAT) ? fold_floats(op, from, to, operands, result)
-                                         : fold_integers(op, from, to, operands, result);
+    if (!smi_ops[op].is_exact)
+        return false;
+    uint64_t computed[3] = {0};
+    for (int i = 0; i < smi_ops[op].arity; i++) {
+        if (is_nan(from, operands[i]))
+            return false;
+        computed[i] = convert(operands[i], from, smi_computed_dtype(from));
+    }
+    from = smi_computed_dtype(from);
+    if (op != SMI_OP_CONVERT) {
+        computed[0] = apply(op, from, smi_computed_dtype(to), computed);
+        from = smi_computed_dtype(to);
+    }
+    *result = convert(computed[0], from, to);
+    return !is_nan(to, *result);
 }

@@ -16,10 +16,8 @@ static bool is_empty(const smi_rewriter *rewriter, uint32_t position) {
 }
 
 static bool fold(const smi_rewriter *rewriter, const smi_graph_node *node, uint64_t *result) {
-    uint64_t bits[2] = {0};
+    uint64_t bits[3] = {0};
     sm_dtype from = node->type.dtype;
-    if (node->operand_count > SMI_COUNT(bits))
-        return false;
     for (uint32_t i = 0; i < node->operand_count; i++) {
         smi_graph_node operand = smi_rewriter_at(rewriter, node->operands[i]);
         if (operand.op != SMI_OP_CONSTANT)

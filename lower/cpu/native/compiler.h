@@ -3,8 +3,8 @@
 #define SMI_LOWER_CPU_NATIVE_COMPILER_H
 
 #include "base/text.h"
-#include "lower/cpu/isa.h"
 #include "lower/cpu/native/process.h"
+#include "lower/math/isa.h"
 
 #include <limits.h>
 

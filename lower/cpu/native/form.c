@@ -10,17 +10,10 @@ enum {
 };
 
 int smi_native_cost(const smi_instruction *instruction) {
-    static const uint8_t costs[SMI_OP_END] = {
-        [SMI_OP_EXP] = 22,   [SMI_OP_EXPM1] = 22, [SMI_OP_TANH] = 24,    [SMI_OP_LOG] = 32,
-        [SMI_OP_LOG1P] = 40, [SMI_OP_ERF] = 36,   [SMI_OP_SIN] = 48,     [SMI_OP_COS] = 48,
-        [SMI_OP_DIVIDE] = 4, [SMI_OP_SQRT] = 4,   [SMI_OP_MAXIMUM] = 4,  [SMI_OP_MINIMUM] = 3,
-        [SMI_OP_ROUND] = 8,  [SMI_OP_FLOOR] = 12, [SMI_OP_PHILOX] = 160, [SMI_OP_SELECT] = 3,
-        [SMI_OP_POW] = 48,
-    };
     if (instruction->kind == SMI_LOOP_CONSTANT)
         return 0;
     bool has_op = instruction->kind == SMI_LOOP_COMPUTE || instruction->kind == SMI_LOOP_REDUCE;
-    return has_op && costs[instruction->op] ? costs[instruction->op] : 1;
+    return has_op ? smi_ops[instruction->op].cost : 1;
 }
 
 static smi_axes axes_of(const smi_axis_list *list) {

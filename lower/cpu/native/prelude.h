@@ -1,12 +1,11 @@
-/* What generated kernels use beyond vector_math.h and call.h, which come before it in their source.
- * The library itself never includes this file.
+/* What generated kernels use beyond the headers of lower/math/ and call.h, which come before it in
+ * their source. The library itself never includes this file.
  *
  * A bool is a mask of 0 or -1. Narrower integers and halves are extended to 32 bits. Wherever a
  * `count` of lanes is given, no element past those is touched. */
 
 typedef smi_long smi_longs __attribute__((vector_size(8 * SMI_LANES)));
 typedef smi_ulong smi_ulongs __attribute__((vector_size(8 * SMI_LANES)));
-typedef smi_ulong smi_pairs __attribute__((vector_size(4 * SMI_LANES)));
 typedef unsigned short smi_shorts __attribute__((vector_size(2 * SMI_LANES), aligned(1)));
 typedef unsigned char smi_bytes __attribute__((vector_size(SMI_LANES), aligned(1)));
 typedef int smi_loose_ints __attribute__((vector_size(4 * SMI_LANES), aligned(1)));
@@ -28,7 +27,6 @@ typedef int smi_loose_ints __attribute__((vector_size(4 * SMI_LANES), aligned(1)
 #define IOTA(type) ((type){EACH_LANE(LANE_NUMBER, 0)})
 #define SPLAT(type, value) ((value) - (type){0})
 #define CONVERT __builtin_convertvector
-#define PICK(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
 #define BELOW(count) (IOTA(smi_ints) < (int)(count))
 
 #define LANE_LOAD(lane, from, stride, count) (from)[((lane) < (count) ? (lane) : 0) * (stride)]
@@ -105,47 +103,11 @@ OUTLINED smi_floats outlined_pow(smi_floats x, smi_floats y) {
     return smi_floats_pow(x, y);
 }
 
-/* The whole product of each pair's low half with `factor`. */
-SMI_LANEWISE smi_pairs multiply_low(smi_pairs x, unsigned factor) {
-#if SMI_LANES == 16
-    __asm__("vpmuludq %2, %1, %0" : "=v"(x) : "v"(x), "v"(SPLAT(smi_words, factor)));
-    return x;
-#elif SMI_LANES == 8
-    return (smi_pairs)__builtin_ia32_pmuludq256((smi_ints)x, SPLAT(smi_ints, (int)factor));
-#elif SMI_LANES == 4 && defined(__SSE2__)
-    return (smi_pairs)__builtin_ia32_pmuludq128((smi_ints)x, SPLAT(smi_ints, (int)factor));
-#else
-    return (x & 0xFFFFFFFFU) * factor;
-#endif
-}
-
-typedef struct {
-    smi_words low, high;
-} halved;
-
-SMI_LANEWISE halved multiply_whole(smi_words x, unsigned factor) {
-    const smi_ulong low = 0xFFFFFFFFU;
-    smi_pairs even = multiply_low((smi_pairs)x, factor);
-    smi_pairs odd = multiply_low((smi_pairs)x >> 32, factor);
-    return (halved){(smi_words)((even & low) | odd << 32), (smi_words)(even >> 32 | (odd & ~low))};
-}
-
-/* Word 0 of Philox4x32-10. */
+/* Word 0 of Philox4x32-10, for the even lanes and then for the odd ones. */
 OUTLINED smi_words philox(smi_words word0, smi_words word1, smi_ulong counter, smi_ulong seed) {
-    smi_words word2 = SPLAT(smi_words, (unsigned)counter);
-    smi_words word3 = SPLAT(smi_words, (unsigned)(counter >> 32));
-    smi_words key0 = SPLAT(smi_words, (unsigned)seed);
-    smi_words key1 = SPLAT(smi_words, (unsigned)(seed >> 32));
-#pragma GCC unroll 10
-    for (int round = 0; round < 10; round++) {
-        halved first = multiply_whole(word0, 0xD2511F53U);
-        halved second = multiply_whole(word2, 0xCD9E8D57U);
-        word0 = second.high ^ (word1 ^ key0);
-        word2 = first.high ^ (word3 ^ key1);
-        word1 = second.low;
-        word3 = first.low;
-        key0 += 0x9E3779B9U;
-        key1 += 0xBB67AE85U;
-    }
-    return word0;
+    smi_word_pairs low = (smi_word_pairs)word0, high = (smi_word_pairs)word1;
+    smi_word_pairs counters = SPLAT(smi_word_pairs, counter), seeds = SPLAT(smi_word_pairs, seed);
+    smi_word_pairs even = smi_pairs_philox(low, high, counters, seeds);
+    smi_word_pairs odd = smi_pairs_philox(low >> 32, high >> 32, counters, seeds);
+    return (smi_words)((even & 0xFFFFFFFFU) | odd << 32);
 }

@@ -85,7 +85,7 @@ static void write_fold(smi_native_writer *writer, uint32_t index, int copy) {
     smi_phrase own = total(index, copy);
     smi_phrase value = smi_native_operand(writer, operand, copy, writer->facts[index].lane, false);
     bool masked = writer->partial && !writer->across;
-    smi_native_print(writer, masked ? "%s = (%s)PICK(BELOW(count), (smi_ints)(" : "%s = (%s)(",
+    smi_native_print(writer, masked ? "%s = (%s)SMI_PICK(BELOW(count), (smi_ints)(" : "%s = (%s)(",
                      own.text, type);
     smi_native_write_combine(writer, index, own.text, value.text);
     if (masked)

@@ -10,13 +10,10 @@ typedef struct {
     const char *real, *whole, *signed_whole; /* the last where the sign matters */
 } patterns;
 
-#define SAFE_DIVISOR(unsafe) "PICK(" unsafe ", 1, $b)"
-#define SHIFTS_OUT "$M(($b & ~($W - 1)) != 0)"
-
 static patterns patterns_of(smi_op op) {
     switch (op) {
     case SMI_OP_NEGATE: return (patterns){"-$a", "-$a"};
-    case SMI_OP_ABS: return (patterns){"smi_floats_abs($a)", "$a", "PICK($M($a < 0), -$a, $a)"};
+    case SMI_OP_ABS: return (patterns){"smi_floats_abs($a)", "$a", "SMI_PICK($M($a < 0), -$a, $a)"};
     case SMI_OP_NOT: return (patterns){NULL, "~$a"};
     case SMI_OP_FLOOR: return (patterns){"smi_floats_floor($a)"};
     case SMI_OP_ROUND: return (patterns){"smi_floats_round($a)"};
@@ -34,27 +31,26 @@ static patterns patterns_of(smi_op op) {
     case SMI_OP_SUBTRACT: return (patterns){"$a - $b", "$a - $b"};
     case SMI_OP_MULTIPLY: return (patterns){"$a * $b", "$a * $b"};
     case SMI_OP_DIVIDE:
-        return (patterns){"$a / $b", "$a / " SAFE_DIVISOR("$M($b == 0)") " & $M($b != 0)",
-                          "PICK($M($b == -1), -$a, $a) / " SAFE_DIVISOR(
-                              "$M($b == 0) | $M($b == -1)") " & $M($b != 0)"};
+        return (patterns){"$a / $b", "SMI_UNSIGNED_DIVIDE($M, $a, $b)",
+                          "SMI_SIGNED_DIVIDE($M, $a, -$a, $b)"};
     case SMI_OP_REMAINDER:
-        return (patterns){NULL, "$a % " SAFE_DIVISOR("$M($b == 0)"),
-                          "$a % " SAFE_DIVISOR("$M($b == 0) | $M($b == -1)")};
+        return (patterns){NULL, "SMI_UNSIGNED_REMAINDER($M, $a, $b)",
+                          "SMI_SIGNED_REMAINDER($M, $a, $b)"};
     case SMI_OP_MAXIMUM:
-        return (patterns){"smi_floats_maximum($a, $b)", "PICK($M($a > $b), $a, $b)"};
+        return (patterns){"smi_floats_maximum($a, $b)", "SMI_PICK($M($a > $b), $a, $b)"};
     case SMI_OP_MINIMUM:
-        return (patterns){"smi_floats_minimum($a, $b)", "PICK($M($a < $b), $a, $b)"};
+        return (patterns){"smi_floats_minimum($a, $b)", "SMI_PICK($M($a < $b), $a, $b)"};
     case SMI_OP_AND: return (patterns){NULL, "$a & $b"};
     case SMI_OP_OR: return (patterns){NULL, "$a | $b"};
     case SMI_OP_XOR: return (patterns){NULL, "$a ^ $b"};
-    case SMI_OP_SHIFT_LEFT: return (patterns){NULL, "$a << ($b & ($W - 1)) & ~" SHIFTS_OUT};
+    case SMI_OP_SHIFT_LEFT: return (patterns){NULL, "SMI_SHIFT_LEFT($M, $W, $a, $b)"};
     case SMI_OP_SHIFT_RIGHT:
-        return (patterns){NULL, "$a >> ($b & ($W - 1)) & ~" SHIFTS_OUT,
-                          "$a >> (($b | " SHIFTS_OUT ") & ($W - 1))"};
+        return (patterns){NULL, "SMI_UNSIGNED_SHIFT_RIGHT($M, $W, $a, $b)",
+                          "SMI_SIGNED_SHIFT_RIGHT($M, $W, $a, $b)"};
     case SMI_OP_EQUAL: return (patterns){"$a == $b", "$M($a == $b)"};
     case SMI_OP_LESS: return (patterns){"$a < $b", "$M($a < $b)"};
     case SMI_OP_LESS_EQUAL: return (patterns){"$a <= $b", "$M($a <= $b)"};
-    case SMI_OP_SELECT: return (patterns){"smi_floats_select($a, $b, $c)", "PICK($a, $b, $c)"};
+    case SMI_OP_SELECT: return (patterns){"smi_floats_select($a, $b, $c)", "SMI_PICK($a, $b, $c)"};
     case SMI_OP_FMA: return (patterns){"smi_floats_fma($a, $b, $c)"};
     case SMI_OP_CONVERT:
     case SMI_OP_BITCAST:

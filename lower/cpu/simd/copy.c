@@ -2,7 +2,7 @@
 #include "lower/cpu/copy.h"
 
 #include "base/compiler.h"
-#include "lower/cpu/simd/vector_math.h"
+#include "lower/math/vector_math.h"
 
 #include <string.h>
 

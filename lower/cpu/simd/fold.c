@@ -2,7 +2,7 @@
 #include "lower/cpu/fold.h"
 
 #include "base/compiler.h"
-#include "lower/cpu/simd/vector_math.h"
+#include "lower/math/vector_math.h"
 
 enum { STRIPES = SMI_FOLD_ROW_STRIPES, VECTORS = STRIPES / SMI_LANES };
 

@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_CPU_SIMD_SOFTMAX_ROWS_H
 #define SMI_LOWER_CPU_SIMD_SOFTMAX_ROWS_H
 
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 /* The most rows in one call. They are worked on side by side, which hides each one's latencies. */
 enum { SMI_SOFTMAX_MOST_ROWS = 12 };

@@ -1,8 +1,8 @@
 /* Chooses a loop's tiles and tasks. */
 #include "lower/cpu/tile/layout.h"
 
-#include "lower/cpu/elementwise.h"
 #include "lower/cpu/fold.h"
+#include "lower/math/elementwise.h"
 
 #include <stdlib.h>
 

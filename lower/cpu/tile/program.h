@@ -17,10 +17,10 @@
 #ifndef SMI_LOWER_CPU_TILE_PROGRAM_H
 #define SMI_LOWER_CPU_TILE_PROGRAM_H
 
-#include "lower/cpu/elementwise.h"
 #include "lower/cpu/fold.h"
 #include "lower/cpu/routine.h"
 #include "lower/cpu/tile/walk.h"
+#include "lower/math/elementwise.h"
 
 typedef enum {
     SMI_STEP_COMPUTE,     /* `argument` is the op if it is a single one of f32, and otherwise 0 */

@@ -1,5 +1,6 @@
 /* What simplification removes, and what it must leave. */
 #include "lower/compiler/passes/simplify.h"
+#include "tests/lower/cpu/awkward.h"
 #include "tests/lower/lowered.h"
 
 #include <math.h>
@@ -48,27 +49,30 @@ Test(simplify, folds_only_what_every_back_end_computes_alike) {
 }
 
 Test(simplify, folds_to_the_bits_that_ref_computes) {
-    static const smi_op ops[] = {SMI_OP_NEGATE,   SMI_OP_ABS,  SMI_OP_NOT,        SMI_OP_FLOOR,
-                                 SMI_OP_SQRT,     SMI_OP_ADD,  SMI_OP_SUBTRACT,   SMI_OP_DIVIDE,
-                                 SMI_OP_MULTIPLY, SMI_OP_AND,  SMI_OP_OR,         SMI_OP_XOR,
-                                 SMI_OP_EQUAL,    SMI_OP_LESS, SMI_OP_LESS_EQUAL, SMI_OP_CONVERT};
-    enum { COUNT = 3000 };
+#define X(id, ...) SMI_OP_##id,
+    static const smi_op ops[] = {SMI_ELEMENTWISE_OPS(X)};
+#undef X
+    enum { COUNT = 6000 };
     static smi_node *roots[COUNT];
     test_generator generator = {1};
     for (size_t count = 0; count < COUNT;) {
         smi_op op = ops[test_below(&generator, SMI_COUNT(ops))];
         sm_dtype dtype = (sm_dtype)(1 + test_below(&generator, SM_F64));
-        if (!smi_dtype_in(dtype, smi_ops[op].dtypes))
+        if (!smi_dtype_in(dtype, smi_ops[op].dtypes) || !smi_ops[op].is_exact ||
+            op == SMI_OP_BITCAST || op == SMI_OP_SELECT)
             continue;
-        int unused = dtype == SM_BOOL ? 63 : 64 - 8 * (int)sm_dtype_size(dtype);
-        smi_node *a = smi_constant(build, TYPE(dtype, 1), test_bits(&generator) >> unused);
-        smi_node *b = smi_constant(build, TYPE(dtype, 1), test_bits(&generator) >> unused);
+        smi_node *operands[3];
+        for (int i = 0; i < 3; i++)
+            operands[i] = smi_constant(build, TYPE(dtype, 1), test_awkward_bits(dtype, &generator));
         sm_dtype to = (sm_dtype)(1 + test_below(&generator, SM_F64));
-        roots[count++] = op == SMI_OP_CONVERT     ? smi_convert(build, a, to)
-                         : smi_ops[op].arity == 1 ? smi_unary(build, op, a)
-                                                  : smi_binary(build, op, a, b);
+        if (op != SMI_OP_CONVERT)
+            to = smi_op_compares(op) ? SM_BOOL : dtype;
+        roots[count++] =
+            smi_build(build, op, TYPE(to, 1), (size_t)smi_ops[op].arity, operands, 0, NULL);
     }
     cr_expect_eq(left_of(SMI_OP_XOR, COUNT, roots), 0);
+    cr_expect_eq(left_of(SMI_OP_SHIFT_RIGHT, COUNT, roots), 0);
+    cr_expect_eq(left_of(SMI_OP_PHILOX, COUNT, roots), 0);
     test_run runs[2];
     for (int i = 0; i < 2; i++) {
         test_backend backend = test_backend_open(i ? "cpu" : "ref");

@@ -1,10 +1,9 @@
 /* Every elementwise routine of every instruction set, against the reference and against libm. */
 #include "base/environment.h"
 #include "base/memory.h"
-#include "lower/cpu/elementwise.h"
+#include "lower/math/elementwise.h"
 #include "lower/ref/element.h"
 #include "tests/lower/cpu/awkward.h"
-#include "tests/support/approximate.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -48,7 +47,7 @@ static bool agree(smi_op op, sm_dtype dtype, uint64_t actual, uint64_t expected)
     double wanted = smi_bits_to_double(dtype, expected), got = smi_bits_to_double(dtype, actual);
     if (isnan(wanted) || isnan(got))
         return isnan(wanted) && isnan(got);
-    return test_is_approximate(op) && wanted != 0 && isfinite(wanted) &&
+    return !smi_ops[op].is_exact && wanted != 0 && isfinite(wanted) &&
            SMI_MAX(actual, expected) - SMI_MIN(actual, expected) <= 4;
 }
 

@@ -9,7 +9,7 @@ static sm_status run_step(sm_device *device) {
     REQUIRE_OK(sm_mark_step(device));
     REQUIRE_OK(sm_sync(device));
     sm_status status = sm_wait(device);
-    sm_check();
+    sm_clear_error();
     return status;
 }
 

@@ -7,7 +7,7 @@
 #ifndef SMI_LOWER_CPU_SIMD_PRODUCT_KERNELS_H
 #define SMI_LOWER_CPU_SIMD_PRODUCT_KERNELS_H
 
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 /* Rows in a register tile. With two vectors of columns it fills 16 registers, and with four, 32. */
 enum { SMI_TILE_ROWS = 6 };

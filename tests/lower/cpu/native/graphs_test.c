@@ -4,7 +4,7 @@
 #include "tests/properties/random_graph.h"
 
 #include "base/environment.h"
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 enum { MOST_GRAPHS = 2000, MOST_ROOTS = 3 };
 

@@ -1,8 +1,9 @@
 /* The elementwise routines that are built once for all instruction sets, and the choice among all
  * routines. A conversion widens exactly to i64, u64 or f64, and narrows from there. */
-#include "lower/cpu/elementwise.h"
+#include "lower/math/elementwise.h"
 
-#include "lower/cpu/scalar.h"
+#include "lower/math/integer.h"
+#include "lower/math/scalar.h"
 
 /* For an expression that is too slow to spend on the rest of a group. */
 #define DEFINE_COSTLY(name, result_type, type, expression)                                         \
@@ -10,7 +11,8 @@
                         SMI_COMPUTE_LANES((result_type *)result, SMI_MIN(count, SMI_GROUP),        \
                                           result_type, type, type, expression))
 
-#define WIDTH(type) (8 * sizeof(type))
+#define WIDTH(type) (8 * (int)sizeof(type))
+#define MASK_OF(type) (type) - /* as integer.h takes it */
 
 static uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
     uint64_t power = 1;
@@ -58,23 +60,26 @@ static float signed_to_odd(int64_t x) {
     ROW(CHEAP, ADD, T, type, T, type, a + b)                                                       \
     ROW(CHEAP, SUBTRACT, T, type, T, type, a - b)                                                  \
     ROW(CHEAP, MULTIPLY, T, type, T, type, SMI_WRAPPING_PRODUCT(a, b))                             \
-    ROW(COSTLY, DIVIDE, T, type, T, type, b ? a / b : 0)                                           \
-    ROW(COSTLY, REMAINDER, T, type, T, type, b ? a % b : 0)                                        \
+    ROW(COSTLY, DIVIDE, T, type, T, type, SMI_UNSIGNED_DIVIDE(MASK_OF(type), a, b))                \
+    ROW(COSTLY, REMAINDER, T, type, T, type, SMI_UNSIGNED_REMAINDER(MASK_OF(type), a, b))          \
     ROW(COSTLY, POW, T, type, T, type, unsigned_power(a, b))                                       \
     ROW(CHEAP, AND, T, type, T, type, (a) & (b))                                                   \
     ROW(CHEAP, OR, T, type, T, type, a | b)                                                        \
     ROW(CHEAP, XOR, T, type, T, type, a ^ b)                                                       \
-    ROW(COSTLY, SHIFT_LEFT, T, type, T, type, b < WIDTH(type) ? (uint64_t)a << b : 0)              \
-    ROW(COSTLY, SHIFT_RIGHT, T, type, T, type, b < WIDTH(type) ? a >> b : 0)                       \
+    ROW(COSTLY, SHIFT_LEFT, T, type, T, type, SMI_SHIFT_LEFT(MASK_OF(type), WIDTH(type), a, b))    \
+    ROW(COSTLY, SHIFT_RIGHT, T, type, T, type,                                                     \
+        SMI_UNSIGNED_SHIFT_RIGHT(MASK_OF(type), WIDTH(type), a, b))                                \
     ROW(CHEAP, EQUAL, T, type, BOOL, uint8_t, a == b)                                              \
     ROW(CHOICE, SELECT, T, type, T, type, c ^ ((b ^ c) & -(type)a))
 
 #define SIGNED_OPS(T, type, least, greatest)                                                       \
     ROW(CHEAP, ABS, T, type, T, type, a < 0 ? -(uint64_t)a : (uint64_t)a)                          \
-    ROW(COSTLY, DIVIDE, T, type, T, type, b == -1 ? -(uint64_t)a : (uint64_t)(b ? a / b : 0))      \
-    ROW(COSTLY, REMAINDER, T, type, T, type, b &&b != -1 ? a % b : 0)                              \
+    ROW(COSTLY, DIVIDE, T, type, T, type,                                                          \
+        SMI_SIGNED_DIVIDE(MASK_OF(type), a, (type)(0 - (uint64_t)a), b))                           \
+    ROW(COSTLY, REMAINDER, T, type, T, type, SMI_SIGNED_REMAINDER(MASK_OF(type), a, b))            \
     ROW(COSTLY, POW, T, type, T, type, signed_power(a, b))                                         \
-    ROW(COSTLY, SHIFT_RIGHT, T, type, T, type, a >> SMI_MIN((uint64_t)b, WIDTH(type) - 1))
+    ROW(COSTLY, SHIFT_RIGHT, T, type, T, type,                                                     \
+        SMI_SIGNED_SHIFT_RIGHT(MASK_OF(type), WIDTH(type), a, b))
 
 #define INTEGER_OPS(T, type, least, greatest)                                                      \
     ROW(CHEAP, MAXIMUM, T, type, T, type, SMI_MAX(a, b))                                           \

@@ -5,8 +5,8 @@
  * computed alone and by the same steps, so a result never depends on the lane or the vector's
  * width. The polynomials in f32 are minimax fits; docs/numerics.md has the measured errors.
  */
-#ifndef SMI_LOWER_CPU_SIMD_VECTOR_MATH_H
-#define SMI_LOWER_CPU_SIMD_VECTOR_MATH_H
+#ifndef SMI_LOWER_MATH_VECTOR_MATH_H
+#define SMI_LOWER_MATH_VECTOR_MATH_H
 
 #if defined(__AVX512F__)
 #define SMI_LANES 16

@@ -1,10 +1,10 @@
-/* The vector instruction sets that the CPU back end is built for.
+/* The vector instruction sets that the library is built for.
  *
- * Each file under lower/cpu/simd/ is compiled once for each of them, with SMI_ISA defined as its
- * name, and exports a table of routines under a name made by SMI_ISA_SYMBOL.
+ * simd.c, and each file under lower/cpu/simd/, is compiled once for each of them, with SMI_ISA
+ * defined as its name, and exports a table of routines under a name made by SMI_ISA_SYMBOL.
  */
-#ifndef SMI_LOWER_CPU_ISA_H
-#define SMI_LOWER_CPU_ISA_H
+#ifndef SMI_LOWER_MATH_ISA_H
+#define SMI_LOWER_MATH_ISA_H
 
 #include <stepmark/core.h>
 

@@ -1,6 +1,6 @@
 /* Single elements: the dtypes as C types, and the ops whose semantics C lacks. */
-#ifndef SMI_LOWER_CPU_SCALAR_H
-#define SMI_LOWER_CPU_SCALAR_H
+#ifndef SMI_LOWER_MATH_SCALAR_H
+#define SMI_LOWER_MATH_SCALAR_H
 
 #include <math.h>
 #include <stdint.h>

@@ -1,5 +1,5 @@
 /* Finds out which instruction sets this machine runs. */
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 #include "base/environment.h"
 #include "base/error.h"

@@ -1,14 +1,14 @@
 /* The elementwise routines that are worth building for each instruction set: f32, its conversions,
  * and the integer ops of random draws and index checks. */
-#include "lower/cpu/elementwise.h"
+#include "lower/math/elementwise.h"
 
-#include "lower/cpu/simd/vector_math.h"
+#include "lower/math/integer.h"
+#include "lower/math/philox.h"
+#include "lower/math/vector_math.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
-
-typedef uint64_t pairs __attribute__((vector_size(4 * SMI_LANES)));
 
 #define EACH_VECTOR(statement)                                                                     \
     _Pragma("GCC unroll 4") for (size_t at = 0; at < SMI_GROUP; at += SMI_LANES) {                 \
@@ -80,7 +80,7 @@ const smi_pair_entry SMI_ISA_SYMBOL(smi_pairs)[] = {PAIRS(X){0}};
     X(LESS_EQUAL, F32, float, BOOL, uint8_t, a <= b)                                               \
     X(CONVERT, F32, float, BOOL, uint8_t, a != 0)                                                  \
     X(CONVERT, U32, uint32_t, F32, float, a)                                                       \
-    X(SHIFT_RIGHT, U32, uint32_t, U32, uint32_t, a >> (b & 31U) & -(uint32_t)(b < 32))             \
+    X(SHIFT_RIGHT, U32, uint32_t, U32, uint32_t, SMI_UNSIGNED_SHIFT_RIGHT((uint32_t) -, 32, a, b)) \
     X(EQUAL, U64, uint64_t, BOOL, uint8_t, a == b)                                                 \
     X(LESS, I64, int64_t, BOOL, uint8_t, a < b)                                                    \
     X(LESS_EQUAL, I64, int64_t, BOOL, uint8_t, a <= b)
@@ -140,37 +140,14 @@ DEFINE_TRUNCATION(truncate_u8, uint8_t, 0, UINT8_MAX)
 DEFINE_TRUNCATION(truncate_i8, int8_t, INT8_MIN, INT8_MAX)
 DEFINE_TRUNCATION(truncate_i32, int32_t, INT32_MIN, INT32_MAX)
 
-/* The whole product of each lane's low half with `factor`. */
-SMI_INLINE pairs multiply_low(pairs x, uint32_t factor) {
-#if SMI_LANES == 16
-    return (pairs)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
-#elif SMI_LANES == 8
-    return (pairs)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
-#elif defined(__x86_64__)
-    return (pairs)_mm_mul_epu32((__m128i)x, _mm_set1_epi64x(factor));
-#else
-    return (x & UINT32_MAX) * factor;
-#endif
-}
-
-/* A word lies in the low half of its lane, and the high half is ignored. */
 SMI_INLINE void philox_group(uint64_t *results, const char *indices, const char *counters,
                              const char *seeds) {
-    for (size_t at = 0; at < SMI_GROUP * sizeof(uint64_t); at += sizeof(pairs)) {
-        pairs word0 = (pairs)smi_floats_load(indices + at), word1 = word0 >> 32;
-        pairs word2 = (pairs)smi_floats_load(counters + at), word3 = word2 >> 32;
-        pairs key0 = (pairs)smi_floats_load(seeds + at), key1 = key0 >> 32;
-#pragma GCC unroll 10
-        for (int round = 0; round < 10; round++) {
-            pairs low = multiply_low(word0, 0xD2511F53U), high = multiply_low(word2, 0xCD9E8D57U);
-            word0 = high >> 32 ^ (word1 ^ key0);
-            word2 = low >> 32 ^ (word3 ^ key1);
-            word1 = high;
-            word3 = low;
-            key0 += 0x9E3779B9U;
-            key1 += 0xBB67AE85U;
-        }
-        smi_floats_store((char *)results + at, (smi_floats)((word0 & UINT32_MAX) | word1 << 32));
+    for (size_t at = 0; at < SMI_GROUP * sizeof(uint64_t); at += sizeof(smi_word_pairs)) {
+        smi_word_pairs index = (smi_word_pairs)smi_floats_load(indices + at);
+        smi_word_pairs words =
+            smi_pairs_philox(index, index >> 32, (smi_word_pairs)smi_floats_load(counters + at),
+                             (smi_word_pairs)smi_floats_load(seeds + at));
+        smi_floats_store((char *)results + at, (smi_floats)words);
     }
 }
 

@@ -1,16 +1,17 @@
-/* The routines that apply one elementwise op to a tile.
+/* The routines that apply one elementwise op to an array in host memory. The CPU back end runs
+ * them on tiles, and the compiler folds constants with them.
  *
  * A routine works on groups of SMI_GROUP elements, and may read and write the rest of its last
  * group. An operand advances from group to group, or stays on one group that repeats a single
  * value, so one routine serves every mix of tiles and scalars. The result may lie on an operand of
  * its own width.
  */
-#ifndef SMI_LOWER_CPU_ELEMENTWISE_H
-#define SMI_LOWER_CPU_ELEMENTWISE_H
+#ifndef SMI_LOWER_MATH_ELEMENTWISE_H
+#define SMI_LOWER_MATH_ELEMENTWISE_H
 
 #include "base/compiler.h"
 #include "ir/op.h"
-#include "lower/cpu/isa.h"
+#include "lower/math/isa.h"
 
 #include <string.h>
 
