@@ -30,6 +30,7 @@ extension_sources = files(
   'extension/files.c',
   'extension/gil.c',
   'extension/graphs.c',
+  'extension/indexing.c',
   'extension/memory.c',
   'extension/module.c',
   'extension/ops.c',

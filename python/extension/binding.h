@@ -176,7 +176,7 @@ void smi_py_drop(void *object);
 extern PyMethodDef smi_py_tensor_functions[], smi_py_op_functions[], smi_py_training_functions[],
     smi_py_step_functions[], smi_py_graph_functions[], smi_py_memory_functions[],
     smi_py_dlpack_functions[], smi_py_file_functions[], smi_py_annotation_functions[],
-    smi_py_capture_functions[], smi_py_profile_functions[];
+    smi_py_capture_functions[], smi_py_profile_functions[], smi_py_indexing_functions[];
 
 /* Each of these adds a type to the module. */
 bool smi_py_add_tensor_type(PyObject *module);

@@ -22,8 +22,6 @@ static const sm_tensor *per_axis(sm_dims axes, size_t count, const sm_tensor *te
     OP(X, where, "ttt", T(0), T(1), T(2))
 
 #define INDEXING(X)                                                                                \
-    OP(X, slice, "tdddd", T(0), D(1), D(2), D(3), D(4))                                            \
-    OP(X, update_slice, "ttdddd", T(0), T(1), D(2), D(3), D(4), D(5))                              \
     OP(X, dynamic_slice, "tdTd", T(0), PER_AXIS(1, 2), D(3))                                       \
     OP(X, dynamic_update_slice, "ttdT", T(0), T(1), PER_AXIS(2, 3))                                \
     OP(X, take, "tti", T(0), T(1), I(2))                                                           \

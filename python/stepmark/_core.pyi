@@ -101,6 +101,10 @@ graph_to_stablehlo: Callable[..., str]
 graph_diff: Callable[..., str | None]
 graph_apply: Callable[..., list[Tensor]]
 
+# indexing.c: NotImplemented unless the key is basic
+basic_index: Callable[..., Tensor]
+basic_update: Callable[..., Tensor]
+
 # memory.c
 from_host: Callable[..., Tensor]
 map: Callable[..., Mapping]
@@ -113,8 +117,6 @@ eye: Callable[..., Tensor]
 astype: Callable[..., Tensor]
 clip: Callable[..., Tensor]
 where: Callable[..., Tensor]
-slice: Callable[..., Tensor]
-update_slice: Callable[..., Tensor]
 dynamic_slice: Callable[..., Tensor]
 dynamic_update_slice: Callable[..., Tensor]
 take: Callable[..., Tensor]

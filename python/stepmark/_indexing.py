@@ -1,7 +1,8 @@
-"""NumPy's indexing, as a slice, a reshape and a gather; and assignment, as their inverses.
+"""NumPy's indexing, and assignment as its inverse.
 
-The slice keeps every axis: an integer is a window of length 1. The reshape adds the new axes. If
-the key holds an array, the gather then takes the axes of all its arrays and integers.
+The extension handles basic keys: integers, slices, `...` and None. A key that holds an array is
+split in two. Its basic part gives a view that keeps every axis, so an integer is a window of length
+1. A gather then takes the axes of all the arrays and integers from that view.
 """
 
 from __future__ import annotations
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 Shape = tuple[int, ...]
-
-_OPEN_END = -(1 << 63)  # of a descending slice that includes element 0
 
 
 class _HostArray(NamedTuple):
@@ -53,84 +52,52 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, _core.TensorBase) and _dtypes.dtype_of(entry) is _dtypes.bool
 
 
-def _entries(x: Tensor, key: Any) -> list[Any]:
-    return [_entry(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+def _entries(x: Tensor, key: Any) -> tuple[Any, ...]:
+    return tuple(_entry(x, item) for item in (key if isinstance(key, tuple) else (key,)))
+
+
+def _pick(entry: Any, axis: int, length: int) -> tuple[Any, slice]:
+    """For an integer or an array: what the gather takes from the view, and the view's slice."""
+    if isinstance(entry, _core.TensorBase):
+        return entry, slice(None)
+    for index in map(int, entry.extremes) if isinstance(entry, _HostArray) else [entry]:
+        if not -length <= index < length:
+            raise IndexError(f"index {index} is out of range on axis {axis}, of length {length}")
+    if isinstance(entry, _HostArray):
+        return entry.tensor, slice(None)
+    return 0, slice(entry % length, entry % length + 1)
 
 
 class _Selection:
-    """The elements of a tensor that a key picks."""
+    """The elements of a tensor that a key with arrays picks."""
 
-    def __init__(self, x: Tensor, entries: list[Any]) -> None:
-        self.window: tuple[list[int], list[int], list[int], list[int]] = ([], [], [], [])
-        self.sliced_shape: list[int] = []
-        self.view_shape: list[int] = []
-        self.kept_shape: list[int] = []  # of the axes that no integer or array takes
-        self.picks: dict[int, Any] = {}  # for each other axis of the view, 0 or an index tensor
-        self.place = 0  # in `kept_shape`, of the first pick
-
+    def __init__(self, x: Tensor, entries: tuple[Any, ...]) -> None:
         if any(map(_is_mask, entries)):
             raise IndexError("a boolean index gives a shape that depends on the data; use where")
-        ellipses = sum(entry is ... for entry in entries)
-        if ellipses > 1:
+        shape = x.shape
+        named = sum(entry is not None and entry is not ... for entry in entries)
+        if named > len(shape):
+            raise IndexError(f"got {named} indices for a tensor of shape {shape}")
+        if sum(entry is ... for entry in entries) > 1:
             raise IndexError("an index can hold only one ellipsis")
-        self.shape = x.shape
-        used = sum(entry is not None for entry in entries) - ellipses
-        if used > len(self.shape):
-            raise IndexError(f"got {used} indices for a tensor of shape {self.shape}")
 
-        positions = []
-        for position, entry in enumerate(entries if ellipses else [*entries, ...]):
-            if entry is None:
-                self.view_shape.append(1)
-                self.kept_shape.append(1)
-            elif entry is ...:
-                for _ in range(len(self.shape) - used):
-                    self.kept_shape.append(self._slice(slice(None)))
-            elif isinstance(entry, slice):
-                self.kept_shape.append(self._slice(entry))
-            else:
+        basic, positions = [], []
+        self.picks: dict[int, Any] = {}  # by axis of the view: 0 for an integer, or an index tensor
+        axis = view_axis = 0
+        for position, entry in enumerate(entries):
+            part = entry
+            if entry is not None and entry is not ... and not isinstance(entry, slice):
                 positions.append(position)
-                self._pick(entry)
+                self.picks[view_axis], part = _pick(entry, axis, shape[axis])
+            basic.append(part)
+            covered = len(shape) - named if entry is ... else 1
+            axis += 0 if entry is None else covered
+            view_axis += covered
+        self.basic_key = tuple(basic)
+        self.view = _core.basic_index(x, self.basic_key)
+        self.place = min(self.picks)  # of the indices' axes in the result, unless they go first
         # Only an ellipsis of no axes parts the picks without the gather seeing it.
-        self.picks_go_first = bool(positions) and positions[-1] - positions[0] >= len(positions)
-        self.has_arrays = any(not isinstance(pick, int) for pick in self.picks.values())
-
-    def _slice(self, entry: slice) -> int:
-        axis = len(self.sliced_shape)
-        chosen = range(self.shape[axis])[entry]
-        if chosen != range(self.shape[axis]):
-            if len(chosen) == 1:  # whose step may be too large for the library
-                chosen = range(chosen.start, chosen.start + 1)
-            stop = _OPEN_END if chosen.stop < 0 else chosen.stop
-            bounds = (chosen.start, stop, chosen.step) if chosen else (0, 0, 1)
-            for column, value in zip(self.window, (axis, *bounds), strict=True):
-                column.append(value)
-        self.sliced_shape.append(len(chosen))
-        self.view_shape.append(len(chosen))
-        return len(chosen)
-
-    def _pick(self, entry: Any) -> None:
-        axis = len(self.sliced_shape)
-        if not self.picks:
-            self.place = len(self.kept_shape)
-        if isinstance(entry, int):
-            self._check(axis, entry)
-            self.picks[len(self.view_shape)] = 0
-            self._slice(slice(entry, entry + 1 or None))
-            return
-        if isinstance(entry, _HostArray):
-            self._check(axis, *entry.extremes)
-            entry = entry.tensor
-        self.picks[len(self.view_shape)] = entry
-        self._slice(slice(None))
-
-    def _check(self, axis: int, *indices: int) -> None:
-        for index in map(int, indices):
-            if not -self.shape[axis] <= index < self.shape[axis]:
-                raise IndexError(f"index {index} is out of range on axis {axis} of {self.shape}")
-
-    def slice_of(self, x: Tensor) -> Tensor:
-        return _core.slice(x, *self.window) if self.window[0] else x
+        self.picks_go_first = positions[-1] - positions[0] >= len(positions)
 
     def indices(self, x: Tensor) -> list[Tensor]:
         zero = _ops.zeros((), dtype=_dtypes.int64, device=x.device)
@@ -152,16 +119,19 @@ class _Selection:
     def result_shape(self, indices: list[Tensor]) -> Shape:
         place = 0 if self.picks_go_first else self.place
         picked = _core.broadcast_arrays(indices)[0].shape
-        return (*self.kept_shape[:place], *picked, *self.kept_shape[place:])
+        kept = [length for axis, length in enumerate(self.view.shape) if axis not in self.picks]
+        return (*kept[:place], *picked, *kept[place:])
 
 
 def get(x: Tensor, key: Any) -> Tensor:
-    selection = _Selection(x, _entries(x, key))
-    part = selection.slice_of(x)
-    if not selection.has_arrays:
-        return _ops.reshape(part, selection.kept_shape)
+    if (part := _core.basic_index(x, key)) is not NotImplemented:
+        return part
+    entries = _entries(x, key)
+    if (part := _core.basic_index(x, entries)) is not NotImplemented:
+        return part
+    selection = _Selection(x, entries)
     indices = selection.indices(x)
-    part = _core.gather(_ops.reshape(part, selection.view_shape), list(selection.picks), indices)
+    part = _core.gather(selection.view, list(selection.picks), indices)
     move = selection.misplaced_axes(indices)
     return _ops.moveaxis(part, *move) if move else part
 
@@ -182,7 +152,7 @@ def rows(x: Tensor, count: int) -> Iterator[Tensor]:
         written = [] if holders is None else row
 
 
-def _fit(value: Tensor, shape: Shape | list[int]) -> Tensor:
+def _fit(value: Tensor, shape: Shape) -> Tensor:
     """Broadcasts a value, which as in NumPy may have extra leading axes of length 1."""
     extra = value.ndim - len(shape)
     return _ops.broadcast_to(_ops.squeeze(value, range(extra)) if extra > 0 else value, shape)
@@ -199,20 +169,20 @@ def _set_masked(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 
 def updated(x: Tensor, key: Any, new: object) -> Tensor:
     """The value that `x` has after `x[key] = new`."""
-    value = _core.astype(operand(new, x), x.dtype)
+    value = operand(new, x)
+    if (result := _core.basic_update(x, key, value)) is not NotImplemented:
+        return result
     entries = _entries(x, key)
+    if (result := _core.basic_update(x, entries, value)) is not NotImplemented:
+        return result
+    value = _core.astype(value, x.dtype)
     if len(entries) == 1 and _is_mask(entries[0]):
         return _set_masked(x, entries[0], value)
 
     selection = _Selection(x, entries)
-    if selection.has_arrays:
-        indices = selection.indices(x)
-        value = _fit(value, selection.result_shape(indices))
-        if move := selection.misplaced_axes(indices):
-            value = _ops.moveaxis(value, move[1], move[0])
-        view = _ops.reshape(selection.slice_of(x), selection.view_shape)
-        part = _core.scatter(view, value, list(selection.picks), indices)
-    else:
-        part = _fit(value, selection.kept_shape)
-    part = _ops.reshape(part, selection.sliced_shape)
-    return _core.update_slice(x, part, *selection.window) if selection.window[0] else part
+    indices = selection.indices(x)
+    value = _fit(value, selection.result_shape(indices))
+    if move := selection.misplaced_axes(indices):
+        value = _ops.moveaxis(value, move[1], move[0])
+    view = _core.scatter(selection.view, value, list(selection.picks), indices)
+    return _core.basic_update(x, selection.basic_key, view)

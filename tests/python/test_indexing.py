@@ -157,3 +157,70 @@ def test_a_tensor_index_moves_without_compiling(counted):
     sm.sync_tensors(x)
     assert [x[sm.asarray(i)].item() for i in range(5)] == [0, 2, 4, 6, 8]
     assert counted("compiles") == 2
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "i",
+        "i - 7",
+        "np.int64(i)",
+        "i : i + 3",
+        "i + 4 : i : -2",
+        ":2, i",
+        "i, None, 1:",
+        "..., i : i + 4 : 3",
+        "i, [0, 2]",
+    ],
+)
+def test_a_python_position_moves_without_compiling(key, counted):
+    expected = np.arange(13 * 11.0).reshape(13, 11)
+    x = sm.asarray(expected)
+    for i in range(7):
+        if i == 1:
+            compiles = counted("compiles")
+        place = eval(f"np.s_[{key}]")
+        assert_same(x[place] * 2, expected[place] * 2)
+        x[place] = expected[place] = -i
+        assert_same(x, expected)
+    assert counted("compiles") == compiles
+
+
+def test_a_window_feeds_a_product_without_a_copy():
+    data, weight = sm.asarray(np.ones((64, 256))), sm.asarray(np.ones((256, 8)))
+    graph = sm.graph_of(data[16:32] @ weight)
+    graph.compile()
+    assert len(sm.synced_graph(graph.hash).kernels) == 1
+
+
+def test_a_slice_with_an_open_end_needs_no_input():
+    x = sm.asarray(np.ones((4, 4)))
+    assert sm.graph_of(x[1:, :2], x[::-1], x[-2:], x[0:4]).info.scalars == []
+
+
+@given(indexed())
+def test_the_gradient_of_an_index_counts_what_it_picks(case):
+    x, key, own_key = case
+    expected = np.zeros(x.shape)
+    np.add.at(expected.reshape(-1), np.reshape(x[key], -1), 1)
+    assert_same(sm.grad(lambda x: sm.sum(x[own_key]))(sm.asarray(x, dtype=sm.float64)), expected)
+
+
+def test_a_bad_basic_key_raises_at_once_and_writes_nothing():
+    x = sm.zeros((3, 2))
+    for key, error in (
+        (10**30, IndexError),
+        ((0, -3), IndexError),
+        (slice(0, 2, 0), ValueError),
+        (slice(0.5, 2), TypeError),
+        ((None,) * 7, ValueError),
+    ):
+        with pytest.raises(error):
+            x[key]
+        with pytest.raises(error):
+            x[key] = 1
+    with pytest.raises(ValueError, match="broadcast"):
+        x[1] = sm.ones(3)
+    with pytest.raises(ValueError, match="device"):
+        x[:] = sm.ones(2, device="ref")
+    assert not sm.any(x)
