@@ -47,9 +47,12 @@ PyObject *smi_py_operand(PyObject *value, PyObject *partner) {
 
 /* A quotient is a float, so an integer in it need not fit its partner's dtype: bytes / 256. */
 static PyObject *operand_of(smi_py_binary_op *op, PyObject *value, PyObject *partner) {
-    if (op != sm_divide || !PyLong_Check(value))
-        return smi_py_operand(value, partner);
-    PyObject *real = PyNumber_Float(value);
+    int is_integer = op == sm_divide ? PyObject_IsInstance(value, (PyObject *)&PyLong_Type) : false;
+    if (is_integer <= 0)
+        return is_integer < 0 ? NULL : smi_py_operand(value, partner);
+    /* A product, since float() would tie a captured step to this one value of a stand-in. */
+    PyObject *one = PyFloat_FromDouble(1), *real = one ? PyNumber_Multiply(value, one) : NULL;
+    Py_XDECREF(one);
     PyObject *operand = real ? smi_py_operand(real, partner) : NULL;
     Py_XDECREF(real);
     return operand;

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from . import _core, _dtypes, _ops
 from ._devices import DeviceLike, handle_of, resolve
 from ._dtypes import DType
+from ._replay_tape import StandIn
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,6 +32,8 @@ def _refuse_sharing(function: str, copy: bool | None, error: type[Exception] = V
 
 def _leaf_types(nested: Sequence[object]) -> set[type]:
     types = set(map(type, nested))
+    if any(issubclass(each, StandIn) for each in types):
+        types = {part.__class__ for part in nested}
     if any(issubclass(each, NESTED) for each in types):
         types.update(*(_leaf_types(part) for part in nested if isinstance(part, NESTED)))
     return {each for each in types if not issubclass(each, NESTED)}
@@ -99,6 +103,10 @@ def asarray(
         _refuse_sharing("asarray", copy)
         return tensor
     _refuse_sharing("asarray", copy)
+    if isinstance(obj, StandIn):
+        direct = dtype if obj.__class__ in (int, float) else None  # an input cannot be a cast
+        tensor = obj._to_tensor(lambda number: asarray(number, dtype=direct, device=device))
+        return asarray(tensor, dtype=dtype)
     if type(obj) in (bool, int, float):
         number = cast("float", obj)
         if dtype is not None and _dtypes.isdtype(dtype, "integral"):
@@ -109,6 +117,9 @@ def asarray(
 
 def foreign_operand(value: object, partner: Tensor) -> Any:
     """What an operator makes of a value that is neither a tensor nor a Python number."""
+    if isinstance(value, StandIn):
+        like = partial(_ops.zeros, (), dtype=partner.dtype, device=partner.device)
+        return value._to_tensor(lambda number: _core.operand(number, like()))
     if not hasattr(value, "__array__"):
         return NotImplemented
     # Beside a float, one of NumPy's scalars is a number like any other.
@@ -133,7 +144,9 @@ def operands(first: object, second: object, device: DeviceLike = None) -> tuple[
     """Two tensors. If both are Python numbers, the one of the higher kind gives the dtype."""
 
     def strength(value: object) -> int:
-        return {bool: 0, int: 1, float: 2}.get(type(value), 3 + isinstance(value, _core.TensorBase))
+        return {bool: 0, int: 1, float: 2}.get(
+            value.__class__, 3 + isinstance(value, _core.TensorBase)
+        )
 
     swaps = strength(second) > strength(first)
     strong, weak = (second, first) if swaps else (first, second)

@@ -22,6 +22,7 @@ package_files = [
   '_ops.pyi',
   '_profile.py',
   '_reduction.py',
+  '_replay_tape.py',
   '_steps.py',
   '_tensor.py',
   '_trees.py',

@@ -68,7 +68,9 @@ def bernoulli(
     probability: Tensor | float, shape: Shape | None = None, *, device: DeviceLike = None
 ) -> Tensor:
     """Bools, each true with its probability. The shape is by default the probability's."""
-    chance = asarray(float(probability) if type(probability) is int else probability, device=device)
+    chance = asarray(
+        probability * 1.0 if probability.__class__ is int else probability, device=device
+    )
     return _core.random_bernoulli(chance, chance.shape if shape is None else shape)
 
 
