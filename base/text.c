@@ -3,6 +3,7 @@
 
 #include "base/float_mode.h"
 
+#include <locale.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -42,18 +43,17 @@ void smi_text_format(smi_text *text, const char *format, ...) {
 }
 
 void smi_text_append_real(smi_text *text, double value, int digits) {
-    static const char portable[] = "0123456789+-e";
-    char local[64];
-    smi_float_mode callers = smi_float_mode_reset();
-    (void)snprintf(local, sizeof local, "%.*g", digits, value);
-    smi_float_mode_restore(&callers);
-    /* Whatever else is there is the locale's decimal point, which may be several bytes. */
-    size_t whole = strspn(local, portable);
-    smi_text_append_bytes(text, local, whole);
-    if (local[whole] != '\0') {
-        smi_text_append(text, ".");
-        smi_text_append(text, local + whole + strcspn(local + whole, portable));
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) {
+        text->failed = true;
+        return;
     }
+    locale_t callers_locale = uselocale(plain);
+    smi_float_mode callers_mode = smi_float_mode_reset();
+    smi_text_format(text, "%.*g", digits, value);
+    smi_float_mode_restore(&callers_mode);
+    uselocale(callers_locale);
+    freelocale(plain);
 }
 
 size_t smi_utf8_length(const char *string) {
