@@ -7,6 +7,8 @@
  */
 #include "lower/vulkan/spirv/array.h"
 
+#include "lower/vulkan/spirv/elementwise.h"
+
 struct smi_placed_window {
     const smi_window *window;
     smi_term is_inside; /* whether the tensor has all of its elements */
@@ -46,7 +48,7 @@ static smi_term read_start(smi_shader *shader, const smi_window_start *start) {
     }
     if (smi_dtype_in(start->dtype, SMI_UNSIGNED))
         return LESSER_OF(CAST(value, SM_U64), start->limit);
-    value = CAST(value, SM_I64);
+    value = smi_term_convert(value, SM_I64);
     return CAST(SELECT(LESS(value, 0), ADD(value, start->limit), value), SM_U64);
 }
 
