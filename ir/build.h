@@ -112,6 +112,11 @@ smi_node *smi_broadcast(smi_builder *builder, smi_node *x, int rank, const int64
 smi_node *smi_transpose(smi_builder *builder, smi_node *x, const int64_t *axes);
 smi_node *smi_move_axis(smi_builder *builder, smi_node *x, int from, int to);
 
+/* The same, with the lengths or the axes as further arguments. */
+#define SMI_RESHAPE(builder, x, ...)                                                               \
+    smi_reshape(builder, x, (int)SM_DIMS(__VA_ARGS__).count, SM_DIMS(__VA_ARGS__).values)
+#define SMI_TRANSPOSE(builder, x, ...) smi_transpose(builder, x, SM_DIMS(__VA_ARGS__).values)
+
 static inline smi_node *smi_reshape_like(smi_builder *builder, smi_node *x, const smi_node *like) {
     return smi_reshape(builder, x, like->rank, smi_node_dims(like));
 }

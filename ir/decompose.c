@@ -1,16 +1,11 @@
-/* Convolution and attention, forward and backward, written in the other primitives.
+/* The decomposition of each op that has one. Those of attention are in attention.c.
  *
  * A convolution is a matrix product with the image's patches, which one gather collects, so the
- * number of nodes does not grow with the filter. Attention writes out its whole matrix of scores.
- * Every node built here has a gradient rule, which gives the composites their second derivatives.
+ * number of nodes does not grow with the filter. Every node built here has a gradient rule.
  */
 #include "ir/decompose.h"
 
-#include <math.h>
-
-#define RESHAPE(builder, x, ...)                                                                   \
-    smi_reshape(builder, x, (int)SM_DIMS(__VA_ARGS__).count, SM_DIMS(__VA_ARGS__).values)
-#define TRANSPOSE(builder, x, ...) smi_transpose(builder, x, SM_DIMS(__VA_ARGS__).values)
+#include "ir/attention.h"
 
 static smi_node *integer(smi_builder *builder, int64_t value) {
     return smi_constant(builder, (smi_type){.dtype = SM_I64}, (uint64_t)value);
@@ -67,22 +62,22 @@ static smi_node *patches(smi_builder *builder, smi_node *image, const int64_t *t
 
     int64_t reads = smi_type_size(grid), groups = settings->groups;
     int64_t rows = dims[0] * target[1] * target[2], taps = filter[1] * filter[2];
-    index = smi_broadcast(builder, RESHAPE(builder, index, reads, 1), 3,
+    index = smi_broadcast(builder, SMI_RESHAPE(builder, index, reads, 1), 3,
                           (int64_t[]){dims[0], reads, dims[3]});
     smi_node *values = smi_gather(
-        builder, RESHAPE(builder, image, dims[0], dims[1] * dims[2], dims[3]), 1U << 1, &index);
-    values = smi_select(builder, RESHAPE(builder, inside, reads, 1), values,
+        builder, SMI_RESHAPE(builder, image, dims[0], dims[1] * dims[2], dims[3]), 1U << 1, &index);
+    values = smi_select(builder, SMI_RESHAPE(builder, inside, reads, 1), values,
                         smi_constant_like(builder, values, 0));
     if (!values)
         return NULL;
-    values = RESHAPE(builder, values, rows, taps, groups, dims[3] / groups);
-    return RESHAPE(builder, TRANSPOSE(builder, values, 2, 0, 1, 3), groups, rows,
-                   taps * (dims[3] / groups));
+    values = SMI_RESHAPE(builder, values, rows, taps, groups, dims[3] / groups);
+    return SMI_RESHAPE(builder, SMI_TRANSPOSE(builder, values, 2, 0, 1, 3), groups, rows,
+                       taps * (dims[3] / groups));
 }
 
 /* From [groups, batch * positions, channels of a group] to an image. */
 static smi_node *join_groups(smi_builder *builder, smi_node *x, const smi_node *like) {
-    return smi_reshape_like(builder, TRANSPOSE(builder, x, 1, 0, 2), like);
+    return smi_reshape_like(builder, SMI_TRANSPOSE(builder, x, 1, 0, 2), like);
 }
 
 static smi_node *convolution(smi_builder *builder, const smi_node *node) {
@@ -98,104 +93,21 @@ static smi_node *convolution(smi_builder *builder, const smi_node *node) {
     smi_node *rows = patches(builder, first, target, filter, &settings, backward);
 
     if (gives_filter) {
-        smi_node *y = RESHAPE(builder, second, target[0] * target[1] * target[2], groups, outputs);
-        return smi_reshape_like(builder, smi_matmul(builder, TRANSPOSE(builder, y, 1, 2, 0), rows),
-                                node);
+        smi_node *y =
+            SMI_RESHAPE(builder, second, target[0] * target[1] * target[2], groups, outputs);
+        return smi_reshape_like(
+            builder, smi_matmul(builder, SMI_TRANSPOSE(builder, y, 1, 2, 0), rows), node);
     }
     smi_node *weights;
     if (backward) {
-        weights = RESHAPE(builder, second, groups, outputs, taps, filter[3]);
-        weights = RESHAPE(builder, TRANSPOSE(builder, weights, 0, 2, 1, 3), groups, taps * outputs,
-                          filter[3]);
+        weights = SMI_RESHAPE(builder, second, groups, outputs, taps, filter[3]);
+        weights = SMI_RESHAPE(builder, SMI_TRANSPOSE(builder, weights, 0, 2, 1, 3), groups,
+                              taps * outputs, filter[3]);
     } else {
-        weights = smi_matrix_transpose(builder,
-                                       RESHAPE(builder, second, groups, outputs, taps * filter[3]));
+        weights = smi_matrix_transpose(
+            builder, SMI_RESHAPE(builder, second, groups, outputs, taps * filter[3]));
     }
     return join_groups(builder, smi_matmul(builder, rows, weights), node);
-}
-
-/* From [B, L, H, D] to [B, G, (H / G) * L, D]: the heads of a group become one taller matrix, so
- * that keys and values need no broadcast, and their gradients no sum. */
-static smi_node *stack_heads(smi_builder *builder, smi_node *x, int64_t groups) {
-    const int64_t *dims = smi_node_dims(x);
-    return RESHAPE(builder, TRANSPOSE(builder, x, 0, 2, 1, 3), dims[0], groups,
-                   dims[2] / groups * dims[1], dims[3]);
-}
-
-/* The inverse, to the shape `dims`. */
-static smi_node *unstack_heads(smi_builder *builder, smi_node *x, const int64_t *dims) {
-    return TRANSPOSE(builder, RESHAPE(builder, x, dims[0], dims[2], dims[1], dims[3]), 0, 2, 1, 3);
-}
-
-static smi_node *replace_value(smi_builder *builder, smi_node *x, double from, double to) {
-    return smi_select(builder, smi_binary_constant(builder, SMI_OP_EQUAL, x, from),
-                      smi_constant_like(builder, x, to), x);
-}
-
-/* Along the last of four axes. A row of nothing but -inf gives zeros. */
-static smi_node *softmax(smi_builder *builder, smi_node *scores) {
-    smi_node *shift = smi_reduce(builder, SMI_OP_REDUCE_MAX, scores, 1U << 3);
-    shift = smi_stop_gradient(builder, replace_value(builder, shift, -INFINITY, 0));
-    smi_node *weights = smi_unary(builder, SMI_OP_EXP, smi_subtract(builder, scores, shift));
-    smi_node *total = smi_reduce(builder, SMI_OP_REDUCE_SUM, weights, 1U << 3);
-    return smi_divide(builder, weights, replace_value(builder, total, 0, 1));
-}
-
-/* An attention op's operands, with their heads stacked, and its softmax. */
-typedef struct {
-    int64_t groups;
-    smi_node *q, *k, *v, *scale, *weights;
-} attention_parts;
-
-static attention_parts attend(smi_builder *builder, const smi_node *node, uint32_t bias_index) {
-    smi_node *const *operands = smi_node_operands(node);
-    const int64_t *q = smi_node_dims(operands[0]), *k = smi_node_dims(operands[1]);
-    attention_parts parts = {.groups = k[2], .scale = operands[3]};
-    parts.q = stack_heads(builder, operands[0], parts.groups);
-    parts.k = stack_heads(builder, operands[1], parts.groups);
-    parts.v = stack_heads(builder, operands[2], parts.groups);
-
-    smi_node *products = smi_matmul(builder, parts.q, smi_matrix_transpose(builder, parts.k));
-    smi_node *scores = RESHAPE(builder, products, q[0], q[2], q[1], k[1]);
-    scores = smi_multiply(builder, scores, parts.scale);
-    if (bias_index < node->operand_count)
-        scores = smi_add(builder, scores, operands[bias_index]);
-    if (smi_node_attributes(node)[0]) {
-        smi_type grid = {SM_I64, 2, (int64_t[]){q[1], k[1]}};
-        smi_node *sees = smi_binary(builder, SMI_OP_LESS_EQUAL, smi_coordinates(builder, grid, 1),
-                                    smi_coordinates(builder, grid, 0));
-        scores = smi_select(builder, sees, scores, smi_constant_like(builder, scores, -INFINITY));
-    }
-    if (products)
-        parts.weights = smi_reshape_like(builder, softmax(builder, scores), products);
-    return parts;
-}
-
-static smi_node *attention(smi_builder *builder, const smi_node *node) {
-    attention_parts parts = attend(builder, node, 4);
-    return unstack_heads(builder, smi_matmul(builder, parts.weights, parts.v), smi_node_dims(node));
-}
-
-static smi_node *attention_gradient(smi_builder *builder, const smi_node *node) {
-    smi_node *const *operands = smi_node_operands(node);
-    attention_parts parts = attend(builder, node, 5);
-    smi_node *gradient = stack_heads(builder, operands[4], parts.groups);
-    smi_node *of_weights = smi_matmul(builder, gradient, smi_matrix_transpose(builder, parts.v));
-    smi_node *mean = smi_reduce(builder, SMI_OP_REDUCE_SUM,
-                                smi_multiply(builder, parts.weights, of_weights), 1U << 3);
-    smi_node *of_scores =
-        smi_multiply(builder, parts.weights, smi_subtract(builder, of_weights, mean));
-    smi_node *of_products = smi_multiply(builder, of_scores, parts.scale);
-
-    smi_node *gradients[3];
-    gradients[0] = smi_matmul(builder, of_products, parts.k);
-    gradients[1] = smi_matmul(builder, smi_matrix_transpose(builder, of_products), parts.q);
-    gradients[2] = smi_matmul(builder, smi_matrix_transpose(builder, parts.weights), gradient);
-    for (int index = 0; index < 3; index++) {
-        smi_node *part = unstack_heads(builder, gradients[index], smi_node_dims(operands[index]));
-        gradients[index] = RESHAPE(builder, part, smi_node_size(operands[index]));
-    }
-    return smi_concatenate(builder, 3, gradients, 0);
 }
 
 static void top_k(smi_builder *builder, const smi_node *node, smi_node **values) {
@@ -218,10 +130,8 @@ void smi_decompose(smi_builder *builder, const smi_node *composite, smi_node **v
         top_k(builder, composite, values);
     else if (composite->op == SMI_OP_DYNAMIC_SLICE || composite->op == SMI_OP_DYNAMIC_UPDATE_SLICE)
         *values = smi_decompose_window(builder, composite);
-    else if (composite->op == SMI_OP_ATTENTION)
-        *values = attention(builder, composite);
-    else if (composite->op == SMI_OP_ATTENTION_GRADIENT)
-        *values = attention_gradient(builder, composite);
+    else if (smi_op_is_attention((smi_op)composite->op))
+        smi_attention_decompose(builder, composite, values);
     else
         *values = convolution(builder, composite);
 }

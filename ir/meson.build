@@ -1,5 +1,6 @@
 sources += files(
   'alignment.c',
+  'attention.c',
   'build.c',
   'build_structure.c',
   'build_window.c',

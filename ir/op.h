@@ -126,7 +126,9 @@
     X(CONVOLUTION_FILTER_GRADIENT, 87, "convolution_filter_gradient", COMPOSITE, SMI_WIDE_FLOAT)   \
     /* (q [B, L, H, D], k [B, S, G, D], v [B, S, G, E], scale [], perhaps bias [B, H, L, S])       \
      * [causal] to softmax(scale * q k' + bias) v as [B, L, H, E]. Head h uses group h / (H / G).  \
-     * If causal, query i sees keys 0 to i. A query whose scores are all -inf gives zeros. */      \
+     * Key j is hidden from query i where the bias is -inf, and if causal where j > i. Such a pair \
+     * takes no part in any result or gradient, whatever the operands hold. A query whose scores   \
+     * are all -inf gives zeros. */                                                                \
     X(ATTENTION, 88, "attention", COMPOSITE, SMI_WIDE_FLOAT)                                       \
     /* (q, k, v, scale, the result's gradient, perhaps bias) [causal] to the gradients of q, k and \
      * v, end to end along one axis. */                                                            \
@@ -146,6 +148,13 @@
     /* (base, update, starts...) [axes]: `base` with the window of the update's shape replaced.    \
      * Elements that lie outside `base` are skipped and reported. */                               \
     X(DYNAMIC_UPDATE_SLICE, 101, "dynamic_update_slice", MOVE, SMI_ANY_DTYPE)                      \
+    /* As attention, to a tuple: its result, and the log-sum-exp [B, H, L] of each query's scores. \
+     */                                                                                            \
+    X(ATTENTION_FORWARD, 93, "attention_forward", COMPOSITE, SMI_WIDE_FLOAT)                       \
+    /* (q, k, v, scale, the result's gradient, the log-sum-exp, perhaps bias) [causal] to a tuple: \
+     * the gradients of q, k and v. The log-sum-exp must be attention_forward's. It only saves     \
+     * finding each query's greatest score again, so a back end need not read it. */               \
+    X(ATTENTION_BACKWARD, 94, "attention_backward", COMPOSITE, SMI_WIDE_FLOAT)                     \
     /* Its first operand, under an identity of its own for gradients. Never in a flat graph. */    \
     X(ALIAS, 127, "alias", TRACE_ONLY, SMI_ANY_DTYPE)
 
@@ -227,7 +236,29 @@ static inline bool smi_op_is_argument(smi_op op) {
 }
 
 static inline bool smi_op_is_attention(smi_op op) {
-    return op == SMI_OP_ATTENTION || op == SMI_OP_ATTENTION_GRADIENT;
+    return op == SMI_OP_ATTENTION || op == SMI_OP_ATTENTION_GRADIENT ||
+           op == SMI_OP_ATTENTION_FORWARD || op == SMI_OP_ATTENTION_BACKWARD;
+}
+
+static inline bool smi_op_is_attention_gradient(smi_op op) {
+    return op == SMI_OP_ATTENTION_GRADIENT || op == SMI_OP_ATTENTION_BACKWARD;
+}
+
+/* The places of an attention op's operands. It has those before its bias's place. */
+enum {
+    SMI_ATTENTION_Q,
+    SMI_ATTENTION_K,
+    SMI_ATTENTION_V,
+    SMI_ATTENTION_SCALE,
+    SMI_ATTENTION_INCOMING, /* the result's gradient */
+    SMI_ATTENTION_LOGSUMEXP,
+    SMI_ATTENTION_MAX_OPERANDS = SMI_ATTENTION_LOGSUMEXP + 2,
+};
+
+/* Where the bias is, if there is one: after all other operands. */
+static inline uint32_t smi_attention_bias_place(smi_op op) {
+    return SMI_ATTENTION_INCOMING + (uint32_t)smi_op_is_attention_gradient(op) +
+           (op == SMI_OP_ATTENTION_BACKWARD);
 }
 
 static inline bool smi_op_compares(smi_op op) {

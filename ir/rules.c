@@ -28,6 +28,13 @@ static sm_status expect_type(const char *what, smi_type got, smi_type expected) 
                     "%s is %s; expected %s", what, NAME(got), NAME(expected));
 }
 
+static sm_status expect_results(const smi_signature *use, int64_t count, const smi_type *expected) {
+    SMI_TRY(expect_type("the result", use->result, smi_tuple_type(&count)));
+    for (int64_t i = 0; i < count; i++)
+        SMI_TRY(expect_type("a result", use->results[i], expected[i]));
+    return SM_OK;
+}
+
 static smi_type with_dtype(smi_type type, sm_dtype dtype) {
     return (smi_type){dtype, type.rank, type.dims};
 }
@@ -286,8 +293,7 @@ static sm_status check_convolution(const smi_signature *use) {
 }
 
 static sm_status check_attention(const smi_signature *use) {
-    bool backward = use->op == SMI_OP_ATTENTION_GRADIENT;
-    size_t required = backward ? 5 : 4;
+    size_t required = smi_attention_bias_place(use->op);
     bool biased = use->operand_count == required + 1;
     SMI_TRY(expect_counts(use, required + biased, 1));
     SMI_TRY(expect_flag(use->attributes[0]));
@@ -303,21 +309,23 @@ static sm_status check_attention(const smi_signature *use) {
     int64_t scores[] = {q.dims[0], q.dims[2], q.dims[1], k.dims[1]};
     if (biased)
         SMI_TRY(expect_type("the bias", use->operands[required], (smi_type){q.dtype, 4, scores}));
-    int64_t output[] = {q.dims[0], q.dims[1], q.dims[2], v.dims[3]};
-    SMI_TRY(expect_type("the output", backward ? use->operands[4] : use->result,
-                        (smi_type){q.dtype, 4, output}));
+    smi_type output = {q.dtype, 4, (int64_t[]){q.dims[0], q.dims[1], q.dims[2], v.dims[3]}};
+    smi_type logsumexp = {q.dtype, 3, scores};
+    if (use->op == SMI_OP_ATTENTION)
+        return expect_type("the output", use->result, output);
+    if (use->op == SMI_OP_ATTENTION_FORWARD)
+        return expect_results(use, 2, (smi_type[]){output, logsumexp});
+    SMI_TRY(expect_type("the output", use->operands[SMI_ATTENTION_INCOMING], output));
+    if (use->op == SMI_OP_ATTENTION_BACKWARD) {
+        SMI_TRY(expect_type("the log-sum-exp", use->operands[SMI_ATTENTION_LOGSUMEXP], logsumexp));
+        return expect_results(use, 3, use->operands);
+    }
     int64_t packed = smi_type_size(q) + smi_type_size(k) + smi_type_size(v);
-    return backward ? expect_type("the result", use->result, (smi_type){q.dtype, 1, &packed})
-                    : SM_OK;
-}
-
-static sm_status expect_tuple(const smi_signature *use, int64_t length) {
-    return expect_type("the result", use->result, smi_tuple_type(&length));
+    return expect_type("the result", use->result, (smi_type){q.dtype, 1, &packed});
 }
 
 static sm_status check_top_k(const smi_signature *use) {
     SMI_TRY(expect_counts(use, 1, 3));
-    SMI_TRY(expect_tuple(use, 2));
     smi_type x = use->operands[0];
     int64_t axis = use->attributes[0], k = use->attributes[2], dims[SM_MAX_RANK];
     SMI_TRY(expect_axis(axis, x));
@@ -328,8 +336,7 @@ static sm_status check_top_k(const smi_signature *use) {
                         axis, NAME(x));
     smi_copy_words(dims, x.dims, x.rank);
     dims[axis] = k;
-    SMI_TRY(expect_type("result 0", use->results[0], (smi_type){x.dtype, x.rank, dims}));
-    return expect_type("result 1", use->results[1], (smi_type){SM_I64, x.rank, dims});
+    return expect_results(use, 2, (smi_type[]){{x.dtype, x.rank, dims}, {SM_I64, x.rank, dims}});
 }
 
 /* A result's type is checked by the rule of its tuple. */
@@ -359,7 +366,7 @@ static sm_status check_custom(const smi_signature *use) {
 }
 
 static bool gives_tuple(smi_op op) {
-    return op == SMI_OP_TOP_K;
+    return op == SMI_OP_TOP_K || op == SMI_OP_ATTENTION_FORWARD || op == SMI_OP_ATTENTION_BACKWARD;
 }
 
 /* What holds of the types of every op's results and operands. */
@@ -423,6 +430,8 @@ sm_status smi_rules_check(const smi_signature *use) {
     case SMI_OP_CONVOLUTION_INPUT_GRADIENT:
     case SMI_OP_CONVOLUTION_FILTER_GRADIENT: return check_convolution(use);
     case SMI_OP_ATTENTION:
+    case SMI_OP_ATTENTION_FORWARD:
+    case SMI_OP_ATTENTION_BACKWARD:
     case SMI_OP_ATTENTION_GRADIENT: return check_attention(use);
     case SMI_OP_CUSTOM: return check_custom(use);
     case SMI_OP_RESULT: return check_result(use);

@@ -377,6 +377,8 @@ smi_hlo_value smi_hlo_structural(smi_hlo *out, const smi_graph_node *node,
     case SMI_OP_CONVOLUTION_INPUT_GRADIENT:
     case SMI_OP_CONVOLUTION_FILTER_GRADIENT:
     case SMI_OP_ATTENTION:
+    case SMI_OP_ATTENTION_FORWARD:
+    case SMI_OP_ATTENTION_BACKWARD:
     case SMI_OP_ATTENTION_GRADIENT:
     case SMI_OP_CUSTOM:
     case SMI_OP_RESULT:

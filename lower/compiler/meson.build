@@ -1,4 +1,5 @@
 sources += files(
+  'attention.c',
   'binder.c',
   'check/kernel.c',
   'check/plan.c',

@@ -1,6 +1,7 @@
 /* The cpu back end: lowers a graph, prepares a routine for each command, and runs them in order. */
 #include "base/thread_pool.h"
 #include "lower/backend/custom.h"
+#include "lower/compiler/attention.h"
 #include "lower/compiler/binder.h"
 #include "lower/cpu/native/site.h"
 #include "lower/cpu/windows.h"
@@ -51,7 +52,8 @@ static bool claims(void *device, const sm_graph *graph, size_t position) {
     (void)device;
     smi_graph_node node = smi_graph_at(graph->flat, (uint32_t)position);
     if (smi_ops[node.op].op_class == SMI_CLASS_COMPOSITE && node.op != SMI_OP_TOP_K)
-        return smi_graph_type(graph->flat, node.operands[0]).dtype == SM_F32;
+        return smi_graph_type(graph->flat, node.operands[0]).dtype == SM_F32 &&
+               !smi_is_empty_attention(graph->flat, (uint32_t)position);
     return smi_custom_is_known(&node);
 }
 
@@ -70,6 +72,8 @@ static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
         [SMI_OP_CONVOLUTION_FILTER_GRADIENT] = smi_cpu_prepare_convolution,
         [SMI_OP_ATTENTION] = smi_cpu_prepare_attention,
         [SMI_OP_ATTENTION_GRADIENT] = smi_cpu_prepare_attention,
+        [SMI_OP_ATTENTION_FORWARD] = smi_cpu_prepare_attention,
+        [SMI_OP_ATTENTION_BACKWARD] = smi_cpu_prepare_attention,
         [SMI_OP_CUSTOM] = smi_cpu_prepare_custom,
     };
     switch (kernel->kind) {

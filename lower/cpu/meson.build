@@ -4,6 +4,7 @@ sources += files(
   'contraction/convolution.c',
   'contraction/filter_gradient.c',
   'contraction/gemm.c',
+  'contraction/hidden.c',
   'contraction/integer_product.c',
   'contraction/matmul.c',
   'contraction/patches.c',

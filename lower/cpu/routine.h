@@ -42,6 +42,6 @@ smi_cpu_prepare smi_cpu_prepare_sort; /* argsort and top_k */
 smi_cpu_prepare smi_cpu_prepare_custom;
 smi_cpu_prepare smi_cpu_prepare_matmul;      /* any dtype */
 smi_cpu_prepare smi_cpu_prepare_convolution; /* all three ops, in f32 */
-smi_cpu_prepare smi_cpu_prepare_attention;   /* and its gradient, in f32 */
+smi_cpu_prepare smi_cpu_prepare_attention;   /* all four ops, in f32 */
 
 #endif

@@ -9,17 +9,21 @@ static int64_t position4(const smi_ref_array *array, int64_t a, int64_t b, int64
     return ((a * dims[1] + b) * dims[2] + c) * dims[3] + d;
 }
 
-/* A sum for each element of the result, at the start of the scratch memory. */
+/* A sum for each element of the results, end to end at the start of the scratch memory. */
 static double *begin_sums(const smi_ref_run *run) {
     double *sums = run->scratch;
-    for (int64_t at = 0, size = smi_type_size(run->node.type); at < size; at++)
+    for (int64_t at = 0, size = smi_ref_elements(run->graph, run->position); at < size; at++)
         sums[at] = 0;
     return sums;
 }
 
 static void store_sums(const smi_ref_run *run, const double *sums) {
-    for (int64_t at = 0, size = smi_type_size(run->node.type); at < size; at++)
-        smi_ref_store_real(&run->result, at, sums[at]);
+    smi_graph_range values = smi_graph_values(run->graph, run->position);
+    for (uint32_t position = values.first; position < values.end; position++) {
+        smi_ref_array value = smi_ref_value(run, position);
+        for (int64_t at = 0, size = smi_type_size(value.type); at < size; at++)
+            smi_ref_store_real(&value, at, *sums++);
+    }
 }
 
 /* The three convolution ops range over the same triples of an element of x, one of the filter and
@@ -92,11 +96,11 @@ typedef struct {
     bool has_bias, causal;
     double scale;
     int64_t batch, query, head, group;
-    int64_t seen; /* how many keys the query sees */
+    int64_t keys;
 } attention;
 
-/* `bias_index` is the bias's place among the operands, if it is there. */
-static attention attention_of(const smi_ref_run *run, uint32_t bias_index) {
+static attention attention_of(const smi_ref_run *run) {
+    uint32_t bias_index = smi_attention_bias_place(run->node.op);
     smi_ref_array scale = smi_ref_operand(run, 3);
     attention work = {.q = smi_ref_operand(run, 0),
                       .k = smi_ref_operand(run, 1),
@@ -104,6 +108,7 @@ static attention attention_of(const smi_ref_run *run, uint32_t bias_index) {
                       .has_bias = bias_index < run->node.operand_count,
                       .causal = run->node.attributes[0],
                       .scale = smi_ref_load_real(&scale, 0)};
+    work.keys = work.k.type.dims[1];
     if (work.has_bias)
         work.bias = smi_ref_operand(run, bias_index);
     return work;
@@ -116,13 +121,29 @@ static int64_t row_count(const attention *work) {
 /* Rows are numbered as in q and in the result. */
 static void choose_row(attention *work, int64_t row) {
     int64_t queries = work->q.type.dims[1], heads = work->q.type.dims[2];
-    int64_t keys = work->k.type.dims[1], groups = work->k.type.dims[2];
+    int64_t groups = work->k.type.dims[2];
     work->batch = row / heads / queries;
     work->query = row / heads % queries;
     work->head = row % heads;
     work->group = work->head / (heads / groups);
-    work->seen = work->causal ? SMI_MIN(work->query + 1, keys) : keys;
 }
+
+static double bias_at(const attention *work, int64_t key) {
+    if (!work->has_bias)
+        return 0;
+    return smi_ref_load_real(&work->bias,
+                             position4(&work->bias, work->batch, work->head, work->query, key));
+}
+
+/* The first key from `key` on that the query sees, or the number of keys. */
+static int64_t next_seen(const attention *work, int64_t key) {
+    while (key < work->keys && bias_at(work, key) == -INFINITY)
+        key++;
+    return work->causal && key > work->query ? work->keys : key;
+}
+
+#define FOR_SEEN_KEYS(work, key)                                                                   \
+    for (int64_t key = next_seen(work, 0); (key) < (work)->keys; (key) = next_seen(work, (key) + 1))
 
 /* Where a key's vector starts in k or in v. */
 static int64_t key_position(const attention *work, const smi_ref_array *array, int64_t key) {
@@ -142,58 +163,64 @@ static void add_scaled(double *sums, double factor, const smi_ref_array *array, 
         sums[index] += factor * smi_ref_load_real(array, first + index);
 }
 
-/* The softmax of the row's scores. */
-static void compute_weights(const attention *work, double *weights) {
+/* The softmax of the row's scores. Returns their log-sum-exp. */
+static double compute_weights(const attention *work, double *weights) {
     int64_t q_first = position4(&work->q, work->batch, work->query, work->head, 0);
     double greatest = -INFINITY, total = 0;
-    for (int64_t key = 0; key < work->seen; key++) {
-        weights[key] =
-            work->scale * dot(&work->q, q_first, &work->k, key_position(work, &work->k, key));
-        if (work->has_bias)
-            weights[key] += smi_ref_load_real(
-                &work->bias, position4(&work->bias, work->batch, work->head, work->query, key));
+    FOR_SEEN_KEYS(work, key) {
+        double product = dot(&work->q, q_first, &work->k, key_position(work, &work->k, key));
+        weights[key] = work->scale * product + bias_at(work, key);
         greatest = fmax(greatest, weights[key]);
     }
-    for (int64_t key = 0; key < work->seen; key++) {
-        weights[key] = exp(weights[key] - (greatest == -INFINITY ? 0 : greatest));
+    double shift = greatest == -INFINITY ? 0 : greatest;
+    FOR_SEEN_KEYS(work, key) {
+        weights[key] = exp(weights[key] - shift);
         total += weights[key];
     }
-    for (int64_t key = 0; total != 0 && key < work->seen; key++)
-        weights[key] /= total;
+    FOR_SEEN_KEYS(work, key) {
+        weights[key] /= total != 0 ? total : 1;
+    }
+    return shift + log(total);
 }
 
 void smi_ref_attention(const smi_ref_run *run) {
-    attention work = attention_of(run, 4);
-    double *sums = begin_sums(run), *weights = sums + smi_type_size(run->node.type);
+    attention work = attention_of(run);
+    const int64_t *q = work.q.type.dims, width = work.v.type.dims[3];
+    double *sums = begin_sums(run), *weights = sums + smi_ref_elements(run->graph, run->position);
     for (int64_t row = 0; row < row_count(&work); row++) {
         choose_row(&work, row);
-        compute_weights(&work, weights);
-        for (int64_t key = 0; key < work.seen; key++)
-            add_scaled(sums + row * work.v.type.dims[3], weights[key], &work.v,
+        double logsumexp = compute_weights(&work, weights);
+        if (run->node.op == SMI_OP_ATTENTION_FORWARD)
+            sums[row_count(&work) * width + (work.batch * q[2] + work.head) * q[1] + work.query] =
+                logsumexp;
+        FOR_SEEN_KEYS(&work, key) {
+            add_scaled(sums + row * width, weights[key], &work.v,
                        key_position(&work, &work.v, key));
+        }
     }
     store_sums(run, sums);
 }
 
+/* It reads no log-sum-exp, and so also checks how other back ends use theirs. */
 void smi_ref_attention_gradient(const smi_ref_run *run) {
-    attention work = attention_of(run, 5);
-    smi_ref_array gradient = smi_ref_operand(run, 4);
+    attention work = attention_of(run);
+    smi_ref_array gradient = smi_ref_operand(run, SMI_ATTENTION_INCOMING);
     double *q_sums = begin_sums(run), *k_sums = q_sums + smi_type_size(work.q.type);
     double *v_sums = k_sums + smi_type_size(work.k.type);
     double *weights = v_sums + smi_type_size(work.v.type);
-    double *weight_gradients = weights + work.k.type.dims[1];
+    double *weight_gradients = weights + work.keys;
     for (int64_t row = 0; row < row_count(&work); row++) {
         int64_t q_first = row * work.q.type.dims[3], gradient_first = row * work.v.type.dims[3];
         double mean = 0;
         choose_row(&work, row);
         compute_weights(&work, weights);
-        for (int64_t key = 0; key < work.seen; key++) {
+        FOR_SEEN_KEYS(&work, key) {
             int64_t v_first = key_position(&work, &work.v, key);
             add_scaled(v_sums + v_first, weights[key], &gradient, gradient_first);
             weight_gradients[key] = dot(&gradient, gradient_first, &work.v, v_first);
             mean += weights[key] * weight_gradients[key];
         }
-        for (int64_t key = 0; key < work.seen; key++) {
+        FOR_SEEN_KEYS(&work, key) {
             int64_t k_first = key_position(&work, &work.k, key);
             double factor = work.scale * weights[key] * (weight_gradients[key] - mean);
             add_scaled(q_sums + q_first, factor, &work.k, k_first);

@@ -33,7 +33,7 @@ size_t smi_ref_scratch_bytes(const smi_graph *graph, uint32_t position) {
                sizeof(int64_t);
     if (node.op == SMI_OP_SCATTER_ADD || smi_ops[node.op].op_class == SMI_CLASS_COMPOSITE)
         words = size; /* the sums */
-    if (node.op == SMI_OP_ATTENTION || node.op == SMI_OP_ATTENTION_GRADIENT)
+    if (smi_op_is_attention(node.op))
         words += 2 * smi_graph_type(graph, node.operands[1]).dims[1]; /* two numbers per key */
     return (size_t)words * sizeof(double);
 }
@@ -117,8 +117,10 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     case SMI_OP_CONVOLUTION:
     case SMI_OP_CONVOLUTION_INPUT_GRADIENT:
     case SMI_OP_CONVOLUTION_FILTER_GRADIENT: smi_ref_convolution(run); break;
-    case SMI_OP_ATTENTION: smi_ref_attention(run); break;
-    case SMI_OP_ATTENTION_GRADIENT: smi_ref_attention_gradient(run); break;
+    case SMI_OP_ATTENTION:
+    case SMI_OP_ATTENTION_FORWARD: smi_ref_attention(run); break;
+    case SMI_OP_ATTENTION_GRADIENT:
+    case SMI_OP_ATTENTION_BACKWARD: smi_ref_attention_gradient(run); break;
     case SMI_OP_CUSTOM: custom(run); break;
     }
 }

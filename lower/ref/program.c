@@ -92,9 +92,9 @@ static uint64_t count_flops(const smi_graph *graph, const smi_graph_node *node) 
     }
     if (node->op == SMI_OP_TOP_K)
         return (uint64_t)smi_type_size(first);
-    if (node->op == SMI_OP_ATTENTION || node->op == SMI_OP_ATTENTION_GRADIENT) {
+    if (smi_op_is_attention(node->op)) {
         /* Two matrix products forward and five backward, as if queries and values were as wide. */
-        uint64_t products = node->op == SMI_OP_ATTENTION ? 2 : 5;
+        uint64_t products = smi_op_is_attention_gradient(node->op) ? 5 : 2;
         return 2 * products * (uint64_t)smi_type_size(first) * (uint64_t)second.dims[1];
     }
     bool gives_filter = node->op == SMI_OP_CONVOLUTION_FILTER_GRADIENT;

@@ -1,5 +1,6 @@
 /* The vulkan back end's table. `spirv/` writes shaders, `kernels/` says which, and `runtime/` runs
  * them. */
+#include "lower/compiler/attention.h"
 #include "lower/vulkan/runtime/program.h"
 
 #include <fenv.h>
@@ -49,7 +50,7 @@ static sm_status read_memory(void *device, void *memory, size_t offset, void *da
 static bool claims(void *device, const sm_graph *graph, size_t position) {
     (void)device;
     smi_graph_node node = smi_graph_at(graph->flat, (uint32_t)position);
-    return smi_custom_is_known(&node);
+    return smi_custom_is_known(&node) && !smi_is_empty_attention(graph->flat, (uint32_t)position);
 }
 
 static sm_status compile(void *device, const sm_graph *graph, sm_compilation *compilation,

@@ -1,4 +1,5 @@
 sources += files(
+  'attention.c',
   'custom.c',
   'elementwise.c',
   'masks.c',

@@ -1,9 +1,6 @@
 /* The gradient rules of the ops that move, reduce or contract. */
-#include "tensor/gradient/backward.h"
+#include "tensor/gradient/attention.h"
 #include "tensor/ops/compose.h"
-
-/* The operands of the two attention ops that have a place in both. */
-enum { QUERY, KEY, VALUE, SCALE, BIAS };
 
 /* Of a reduction, a gather or a scatter. */
 static smi_axes axes_of(const smi_node *node) {
@@ -205,36 +202,8 @@ static void pass_convolution(const smi_backward *backward, size_t operand, smi_o
                        smi_node_attributes(backward->node)));
 }
 
-static void attention_rule(const smi_backward *backward) {
-    smi_builder *builder = backward->builder;
-    const smi_node *node = backward->node;
-    smi_node *const *operand = smi_node_operands(node);
-    smi_node *operands[] = {operand[QUERY], operand[KEY],       operand[VALUE],
-                            operand[SCALE], backward->gradient, NULL};
-    if (node->operand_count > BIAS)
-        operands[BIAS + 1] = operand[BIAS];
-    int64_t total = 0;
-    for (size_t index = QUERY; index <= VALUE; index++)
-        total += smi_node_size(operand[index]);
-    smi_node *all = smi_build(builder, SMI_OP_ATTENTION_GRADIENT,
-                              (smi_type){(sm_dtype)node->dtype, 1, &total}, node->operand_count + 1,
-                              operands, node->attribute_count, smi_node_attributes(node));
-    int64_t start = 0;
-    for (size_t index = QUERY; index <= VALUE; index++) {
-        int64_t size = smi_node_size(operand[index]);
-        SMI_PASS(backward, index,
-                 smi_reshape_like(builder, smi_slice_axis(builder, all, 0, start, size),
-                                  operand[index]));
-        start += size;
-    }
-}
-
 bool smi_backward_needs_decomposition(const smi_backward *backward) {
-    const smi_node *node = backward->node;
-    if (node->op != SMI_OP_ATTENTION)
-        return node->op == SMI_OP_ATTENTION_GRADIENT;
-    return smi_backward_wants(backward, SCALE) ||
-           (node->operand_count > BIAS && smi_backward_wants(backward, BIAS));
+    return smi_op_is_attention_gradient((smi_op)backward->node->op);
 }
 
 void smi_backward_primitive(const smi_backward *backward) {
@@ -296,7 +265,8 @@ void smi_backward_primitive(const smi_backward *backward) {
         pass_convolution(backward, 0, SMI_OP_CONVOLUTION_INPUT_GRADIENT, operand[1], gradient);
         pass_convolution(backward, 1, SMI_OP_CONVOLUTION, x, gradient);
         break;
-    case SMI_OP_ATTENTION: attention_rule(backward); break;
+    case SMI_OP_ATTENTION:
+    case SMI_OP_ATTENTION_FORWARD: smi_backward_attention(backward); break;
     case SMI_OP_RESULT: smi_backward_pass_to_tuple(backward); break;
     case SMI_OP_TOP_K:
         SMI_PASS(backward, 0,
@@ -310,6 +280,7 @@ void smi_backward_primitive(const smi_backward *backward) {
         break;
     /* Always decomposed first; never a float; or without operands. */
     case SMI_OP_ATTENTION_GRADIENT:
+    case SMI_OP_ATTENTION_BACKWARD:
     case SMI_OP_ARGSORT:
     case SMI_OP_INPUT:
     case SMI_OP_SCALAR:

@@ -1,6 +1,10 @@
 /* Scaled dot-product attention. The op has the length before the heads, as projections produce it,
  * so the transposes here cancel those with which a model splits and joins its heads. */
+<<<<<<< HEAD
 #include "base/float_mode.h"
+=======
+#include "ir/attention.h"
+>>>>>>> a54ae31 (Keep attention's log-sum-exp, and what it hides out of its results)
 #include "tensor/nn/layer.h"
 
 #include <math.h>
@@ -62,9 +66,7 @@ static smi_node *attend(smi_call *call, smi_node *query, smi_node *key, smi_node
     int64_t scores[] = {q[BATCH], q[HEADS], q[LENGTH], smi_node_dims(key)[LENGTH]};
     if (options->mask.id)
         operands[count++] = bias_of(call, options->mask, (smi_type){dtype, RANK, scores});
-    int64_t dims[] = {q[BATCH], q[LENGTH], q[HEADS], smi_node_dims(value)[WIDTH]};
-    smi_node *y = smi_build(builder, SMI_OP_ATTENTION, (smi_type){dtype, RANK, dims}, count,
-                            operands, 1, (int64_t[]){options->causal});
+    smi_node *y = smi_attention_forward(builder, count, operands, options->causal);
     return swap_heads_and_length(builder, smi_convert_like(builder, y, query));
 }
 

@@ -134,16 +134,24 @@ def type_name(array):
 
 
 def graph_text(cases):
-    """Each case, (op, operands, attributes, result type), is one node on inputs of its own."""
+    """Each case, (op, operands, attributes, result type), is one op on inputs of its own.
+
+    An op with several results has a tuple of types, and each result is an output.
+    """
     arrays = [array for _, operands, _, _ in cases for array in operands]
     lines = [f"input {{{i}}} : {type_name(array)}" for i, array in enumerate(arrays)]
-    numbers = itertools.count()
+    numbers, outputs = itertools.count(), []
     for name, operands, attributes, result in cases:
-        references = " ".join(f"%{next(numbers)}" for _ in operands)
-        lines.append(f"{name} {references} {attributes} : {result}")
+        references, node = " ".join(f"%{next(numbers)}" for _ in operands), len(lines)
+        if isinstance(result, tuple):
+            lines.append(f"{name} {references} {attributes} : tuple[{len(result)}]")
+            lines += [f"result %{node} {{{i}}} : {part}" for i, part in enumerate(result)]
+            outputs += range(node + 1, len(lines))
+        else:
+            lines.append(f"{name} {references} {attributes} : {result}")
+            outputs.append(node)
     body = "".join(f"%{i} = {line}\n" for i, line in enumerate(lines))
-    outputs = " ".join(f"%{i}" for i in range(len(arrays), len(lines)))
-    return f"stepmark graph 1\n{body}outputs {outputs}\n", arrays
+    return f"stepmark graph 1\n{body}outputs {' '.join(f'%{i}' for i in outputs)}\n", arrays
 
 
 def is_valid(case):
@@ -177,6 +185,11 @@ def mismatches(name, operands, found, expected):
 
 def check_cases(cases):
     text, arrays = graph_text(cases)
+    cases = [
+        (*use, part)
+        for *use, result in cases
+        for part in (result if isinstance(result, tuple) else [result])
+    ]
     with opened("ref") as device, parsed(text) as graph, np.errstate(all="ignore"):
         results = run_in_xla(graph, arrays)
         count, outputs = listed([Tensor()] * len(cases))
@@ -258,15 +271,20 @@ def structural_uses():
     text = subprocess.check_output([BUILD / "tests/print-random-graphs"], text=True)
     uses, types = {}, {}
     pattern = r"^(%\d+) = (\w+)((?: %\d+)*)( {.*})? : (\S+)"
-    for node, name, operands, attributes, result in re.findall(pattern, text, re.MULTILINE):
-        types[node] = result
+    nodes = re.findall(pattern, text, re.MULTILINE)
+    for place, (node, name, operands, attributes, own_type) in enumerate(nodes):
+        types[node] = result = own_type
+        if own_type.startswith("tuple"):
+            result = tuple(part[-1] for part in nodes[place + 1 :][: int(own_type[6:-1])])
         use = (tuple(types[operand] for operand in operands.split()), attributes, result)
         uses.setdefault(name, {})[use] = None
     return uses
 
 
 STRUCTURAL = [
-    name for name in OPS if name not in {*ELEMENTWISE, "input", "scalar", "custom", "alias"}
+    name
+    for name in OPS
+    if name not in {*ELEMENTWISE, "input", "scalar", "custom", "alias", "result"}
 ]
 
 
@@ -282,6 +300,27 @@ def test_a_structural_op_agrees_on_its_uses_in_random_graphs(name, structural_us
             operands[-len(lengths) :] = [draw(generator, name, types[-1], n) for n in lengths]
         cases.append((name, operands, attributes, result))
     check_cases(cases)
+
+
+@pytest.mark.parametrize(("causal", "biased"), [(1, False), (0, True), (1, True)])
+def test_attention_keeps_a_hidden_nan_out_of_its_result_and_gradients(causal, biased):
+    generator = np.random.default_rng(0)
+    q, k, v, incoming = (
+        generator.uniform(-1, 1, (1, length, 2, 3)).astype(np.float32) for length in (4, 5, 5, 4)
+    )
+    k[0, 4], v[0, 4], v[0, 2, 0] = np.nan, np.inf, (np.nan, np.inf, -np.inf)
+    incoming[0, 1, 1, 0] = np.nan
+    bias = [np.broadcast_to(np.where(np.tri(4, 5), 0, -np.inf), (1, 2, 4, 5)).astype(np.float32)]
+    operands, bias, mask = [q, k, v, np.asarray(np.float32(0.5))], bias * biased, f"{{{causal}}}"
+    forward = ("attention_forward", operands + bias, mask, (type_name(q), "f32[1,2,4]"))
+    text, arrays = graph_text([forward])
+    with parsed(text) as graph:
+        y, logsumexp = run_in_xla(graph, arrays)
+    assert np.isfinite(y[0, :2]).all()
+    assert np.isfinite(logsumexp).all()
+    gradients = tuple(map(type_name, (q, k, v)))
+    backward = ("attention_backward", [*operands, incoming, logsumexp, *bias], mask, gradients)
+    check_cases([forward, backward])
 
 
 def test_names_reach_xla_as_text():

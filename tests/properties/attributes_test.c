@@ -1,5 +1,6 @@
 /* For every op with attributes, graphs that differ in one of them and in nothing else, not even a
  * shape, get hashes and programs of their own. */
+#include "ir/attention.h"
 #include "tensor/call.h"
 #include "tests/support/support.h"
 
@@ -71,7 +72,18 @@ static const attribute_case cases[] = {
     {SMI_OP_CONVOLUTION_FILTER_GRADIENT, &windows, &filter, {&image, &two_by_two}},
     {SMI_OP_ATTENTION, &zero_or_one, &heads, {&heads, &heads, &heads, &scale}},
     {SMI_OP_ATTENTION_GRADIENT, &zero_or_one, &packed, {&heads, &heads, &heads, &scale, &heads}},
+    {SMI_OP_ATTENTION_FORWARD, &zero_or_one, &heads, {&heads, &heads, &heads, &scale}},
+    {SMI_OP_ATTENTION_BACKWARD, &zero_or_one, &heads, {&heads, &heads, &heads, &scale, &heads}},
 };
+
+/* The gradient of the queries, with the log-sum-exp of the same operands. */
+static smi_node *attention_backward(smi_builder *builder, smi_node *const *operands, bool causal) {
+    smi_node *forward = smi_node_operands(smi_attention_forward(builder, 4, operands, causal))[0],
+             *gradients[3];
+    smi_attention_backward(builder, forward, operands[SMI_ATTENTION_INCOMING],
+                           smi_result(builder, forward, 1), gradients);
+    return gradients[SMI_ATTENTION_Q];
+}
 
 /* A reduction or a concatenation shows its axis in its shape, which a reshape then hides. */
 static smi_node *build(smi_builder *builder, const attribute_case *row, const int64_t *attributes,
@@ -88,6 +100,10 @@ static smi_node *build(smi_builder *builder, const attribute_case *row, const in
                                           (smi_type[]){type, {SM_I64, type.rank, type.dims}}, count,
                                           operands, 3, attributes),
                           0);
+    else if (row->op == SMI_OP_ATTENTION_FORWARD)
+        node = smi_attention_forward(builder, count, operands, attributes[0]);
+    else if (row->op == SMI_OP_ATTENTION_BACKWARD)
+        node = attention_backward(builder, operands, attributes[0]);
     else
         node = smi_build(builder, row->op, type, count, operands, row->variants->attribute_count,
                          attributes);

@@ -52,6 +52,11 @@ static const void *kept_value(const trial *work, const smi_node *node) {
     return work->kept.outputs[work->places[node->serial]];
 }
 
+/* The node whose op computes a value: itself, or the tuple of which it is a result. */
+static const smi_node *op_of(const smi_node *node) {
+    return node->op == SMI_OP_RESULT ? smi_node_operands(node)[0] : node;
+}
+
 static double unit_roundoff(sm_dtype dtype) {
     return dtype == SM_F16    ? 0x1p-11
            : dtype == SM_BF16 ? 0x1p-8
@@ -101,14 +106,14 @@ static bool within_fold_bound(sm_dtype dtype, double actual, double expected, do
 
 /* Operands and scores are at most 2, so each stage adds roundoff for each of its terms. A gradient
  * adds up a term for each query of a group, of at most twice the value width times the scale. */
-static double attention_bound(const smi_node *node) {
+static double attention_bound(const smi_node *node, sm_dtype dtype) {
     const int64_t *q = smi_node_dims(smi_node_operands(node)[0]);
     const int64_t *v = smi_node_dims(smi_node_operands(node)[2]);
     double queries = (double)(q[1] * q[2]) / (double)v[2];
-    double bound = 4 * unit_roundoff((sm_dtype)node->dtype) * (double)(q[3] + v[1] + 16);
-    if (node->op == SMI_OP_ATTENTION)
+    double bound = 4 * unit_roundoff(dtype) * (double)(q[3] + v[1] + 16);
+    if (!smi_op_is_attention_gradient((smi_op)node->op))
         return bound;
-    bound += 2 * unit_roundoff((sm_dtype)node->dtype) * (queries + (double)v[3]);
+    bound += 2 * unit_roundoff(dtype) * (queries + (double)v[3]);
     return bound * (1 + queries) * fmax(1, 2 * (double)v[3] / (double)(1 + q[3]));
 }
 
@@ -119,18 +124,13 @@ static bool is_close(const smi_node *node, uint64_t actual, uint64_t expected, u
     if (!smi_dtype_in(dtype, SMI_FLOAT))
         return false;
     double got = smi_bits_to_double(dtype, actual), wanted = smi_bits_to_double(dtype, expected);
-    if (node->op == SMI_OP_ATTENTION || node->op == SMI_OP_ATTENTION_GRADIENT)
-        return fabs(got - wanted) <= attention_bound(node);
+    if (smi_op_is_attention((smi_op)op_of(node)->op))
+        return fabs(got - wanted) <= attention_bound(op_of(node), dtype);
     if (term_count(node) > 0)
         return within_fold_bound(dtype, got, wanted, smi_bits_to_double(dtype, magnitude),
                                  term_count(node));
     return smi_ops[node->op].op_class == SMI_CLASS_ELEMENTWISE && !smi_ops[node->op].is_exact &&
            within_ulps(dtype, actual, expected);
-}
-
-/* The node whose op computes a value: itself, or the tuple of which it is a result. */
-static const smi_node *op_of(const smi_node *node) {
-    return node->op == SMI_OP_RESULT ? smi_node_operands(node)[0] : node;
 }
 
 /* The same value, of other operands. */

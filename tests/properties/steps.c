@@ -1,5 +1,6 @@
 /* The steps of a random graph. Each adds an op, or one of the idioms that fusion looks for. Draws
  * are made in statements of their own, so that a seed means one graph under every compiler. */
+#include "ir/attention.h"
 #include "tests/properties/random_graph.h"
 
 #include <math.h>
@@ -381,26 +382,32 @@ static smi_node *attention(test_graph *graph) {
     test_shape v = k, result = q, scores = {4, {q.dims[0], q.dims[2], q.dims[1], k.dims[1]}};
     v.dims[3] = result.dims[3] = test_draw_length(graph, 18);
 
-    smi_node *operands[6] = {draw_bounded(graph, dtype, q)};
+    smi_node *operands[5] = {draw_bounded(graph, dtype, q)};
     operands[1] = draw_bounded(graph, dtype, k);
     operands[2] = draw_bounded(graph, dtype, v);
     double scale = (test_one_in(graph, 4) ? -1.0 : 1.0) / (double)(1 + q.dims[3]);
     operands[3] = smi_scalar(builder, dtype, smi_bits_from_double(dtype, scale), SMI_ROLE_USER);
     size_t count = 4;
-    bool backward = test_one_in(graph, 2);
-    if (backward) {
-        operands[count++] = draw_bounded(graph, dtype, result);
-        result = (test_shape){1, {test_shape_size(&q) + test_shape_size(&k) + test_shape_size(&v)}};
-    }
     if (test_one_in(graph, 2)) {
         smi_node *bias = draw_bounded(graph, dtype, scores);
         smi_node *sees = test_draw_operand(graph, SM_BOOL, &scores);
         operands[count++] =
             smi_select(builder, sees, bias, smi_constant_like(builder, bias, -INFINITY));
     }
-    return smi_build(builder, backward ? SMI_OP_ATTENTION_GRADIENT : SMI_OP_ATTENTION,
-                     test_type(dtype, &result), count, operands, 1,
-                     (int64_t[]){test_draw(graph, 2)});
+    int64_t causal = test_draw(graph, 2);
+    bool keeps_logsumexp = test_one_in(graph, 2);
+    smi_node *forward =
+        keeps_logsumexp
+            ? smi_node_operands(smi_attention_forward(builder, count, operands, causal))[0]
+            : smi_build(builder, SMI_OP_ATTENTION, test_type(dtype, &result), count, operands, 1,
+                        &causal);
+    if (test_one_in(graph, 2))
+        return keeps_logsumexp ? use_results(graph, forward) : forward;
+    smi_node *gradients[3];
+    smi_attention_backward(builder, forward, draw_bounded(graph, dtype, result),
+                           keeps_logsumexp ? smi_result(builder, forward, 1) : NULL, gradients);
+    return keeps_logsumexp ? use_results(graph, smi_node_operands(gradients[0])[0])
+                           : gradients[test_draw(graph, 3)];
 }
 
 static const struct {
@@ -410,7 +417,7 @@ static const struct {
              {reshape, 6},      {transpose, 6},        {broadcast, 4},       {slice, 4},
              {update_slice, 4}, {concatenate, 4},      {gather, 4},          {scatter, 4},
              {reduce, 6},       {normalize, 4},        {along_axis, 2},      {matmul, 5},
-             {convolution, 2},  {attention, 1},        {top_k, 2},           {window, 8}};
+             {convolution, 2},  {attention, 2},        {top_k, 2},           {window, 8}};
 
 static void draw_character(test_graph *graph) {
     static const int64_t budgets[] = {6, 24, 64, 300, 300, 1100, 5000};

@@ -121,6 +121,22 @@ static sm_status trace_layers(test_scene *scene) {
     return keep(scene, RESULT, gradient);
 }
 
+/* The second derivative decomposes a tuple, and the mask's gradient is made of primitives. */
+static sm_status trace_tuples(test_scene *scene) {
+    sm_tensor image = sm_reshape(scene->tensors[WEIGHT], SM_DIMS(1, 1, 2, 2)), values, positions,
+              gradient;
+    sm_attention_options options = {sizeof options, true, image};
+    SMI_TRY(
+        sm_top_k(sm_attention(image, image, image, &options), 1, -1, true, &values, &positions));
+    SMI_TRY(sm_grad(sm_sum(values, SM_ALL_AXES, false), 1, &scene->tensors[WEIGHT], &gradient));
+    SMI_TRY(sm_grad(sm_sum(gradient, SM_ALL_AXES, false), 1, &scene->tensors[WEIGHT], &gradient));
+    return keep(scene, RESULT, gradient);
+}
+
+Test(allocation, several_results) {
+    sweep_each_device(STAGES(make_weight, trace_tuples, read_result));
+}
+
 Test(allocation, attention_and_convolution) {
     sweep_each_device(STAGES(make_weight, trace_layers, read_result));
 }

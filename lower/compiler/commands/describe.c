@@ -51,7 +51,8 @@ static uint64_t operation_flops(const smi_kernel *kernel) {
     uint64_t values = (uint64_t)operands[2].dims[3];
     uint64_t scores = elements_of(&operands[0], false) / features * (uint64_t)operands[1].dims[1];
     return 2 * scores *
-           (kernel->op == SMI_OP_ATTENTION ? features + values : 3 * features + 2 * values);
+           (smi_op_is_attention_gradient(kernel->op) ? 3 * features + 2 * values
+                                                     : features + values);
 }
 
 static void measure(const smi_kernel *kernel, sm_kernel_info *info) {

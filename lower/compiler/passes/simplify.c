@@ -129,33 +129,10 @@ static uint32_t move(smi_rewriter *rewriter, const smi_graph_node *node, uint32_
     return smi_rewrite_node(rewriter, node);
 }
 
-/* Queries and keys without features score 0 everywhere, as they do with one feature that is 0. */
-static uint32_t featureless_attention(smi_rewriter *rewriter, smi_graph_node node,
-                                      uint32_t *operands) {
-    int64_t added = 0;
-    for (int i = 0; i < 2; i++) {
-        operands[i] = padded_zeros(rewriter, operands[i]);
-        added += smi_type_size(smi_rewriter_at(rewriter, operands[i]).type);
-    }
-    if (node.op == SMI_OP_ATTENTION)
-        return smi_rewrite_node(rewriter, &node);
-    smi_type wanted = node.type;
-    int64_t length = wanted.dims[0] + added;
-    node.type.dims = &length;
-    uint32_t gradients = smi_rewrite_node(rewriter, &node);
-    int64_t tail[] = {added, 1};
-    return smi_rewrite_view(rewriter,
-                            &(smi_graph_node){SMI_OP_SLICE, wanted, 1, &gradients, 2, tail});
-}
-
-static uint32_t contraction(smi_rewriter *rewriter, const smi_graph_node *node,
-                            uint32_t *operands) {
-    bool attention = node->op == SMI_OP_ATTENTION || node->op == SMI_OP_ATTENTION_GRADIENT;
-    for (uint32_t i = attention ? 2 : 0; i < node->operand_count; i++)
-        if (is_empty(rewriter, operands[i]))
+static uint32_t contraction(smi_rewriter *rewriter, const smi_graph_node *node) {
+    for (uint32_t i = 0; i < node->operand_count; i++)
+        if (is_empty(rewriter, node->operands[i]))
             return smi_rewrite_constant(rewriter, node->type, 0);
-    if (attention && is_empty(rewriter, operands[0]))
-        return featureless_attention(rewriter, *node, operands);
     return smi_rewrite_node(rewriter, node);
 }
 
@@ -170,7 +147,7 @@ static uint32_t simplify_node(smi_rewriter *rewriter, smi_graph_node node, uint3
     case SMI_CLASS_MOVE: return move(rewriter, &node, operands);
     case SMI_CLASS_REDUCE: return reduction(rewriter, &node);
     case SMI_CLASS_CONTRACTION:
-    case SMI_CLASS_COMPOSITE: return contraction(rewriter, &node, operands);
+    case SMI_CLASS_COMPOSITE: return contraction(rewriter, &node);
     case SMI_CLASS_CUSTOM:
         if (smi_effect_of(node.op, node.attributes) != SM_EFFECT_NONE)
             return smi_rewrite_distinct(rewriter, &node);

@@ -8,16 +8,12 @@ smi_attention smi_attention_describe(const smi_kernel *kernel, smi_isa isa) {
 #define X(name) &smi_softmax_rows_##name,
     static const smi_softmax_kernels *const softmaxes[] = {SMI_ISAS(X)};
 #undef X
-    const smi_strided *q = &kernel->operands[0], *k = q + 1, *v = q + 2;
-    int bias = kernel->op == SMI_OP_ATTENTION ? 4 : 5;
+    smi_attention_kernel op = smi_attention_kernel_of(kernel);
+    const smi_strided *q = op.q, *k = op.k, *v = op.v;
     return (smi_attention){
         .kernels = smi_gemm_kernels(isa, SM_F32),
         .softmax = softmaxes[isa],
-        .q = q,
-        .k = k,
-        .v = v,
-        .scale = q + 3,
-        .bias = kernel->operand_count > bias ? q + bias : NULL,
+        .op = op,
         .batches = q->dims[0],
         .queries = q->dims[1],
         .keys = k->dims[1],
@@ -27,7 +23,6 @@ smi_attention smi_attention_describe(const smi_kernel *kernel, smi_isa isa) {
         .key_width = k->dims[3],
         .value_width = v->dims[3],
         .stride = smi_odd_cache_lines(k->dims[1]),
-        .causal = kernel->attributes[0] != 0,
     };
 }
 
@@ -94,25 +89,43 @@ static smi_score_rows strip_shape(const smi_query_block *block, int64_t row) {
         .stride = attention->stride,
         .keys = strip_keys(block, row),
         .visible = smi_attention_keys_seen(attention, block->first + row + 1),
-        .growth = attention->causal,
-        .scale = *(const float *)smi_operand_data(attention->scale, block->frame),
+        .growth = attention->op.is_causal,
+        .scale = *(const float *)smi_operand_data(attention->op.scale, block->frame),
     };
+}
+
+/* Where a query's entries start in the bias or the log-sum-exp, which are [batch, head, query,
+ * ...]. */
+static float *query_entries(const smi_query_block *block, const smi_strided *view, int64_t row) {
+    return (float *)smi_operand_data(view, block->frame) + block->batch * view->strides[0] +
+           block->head * view->strides[1] + (block->first + row) * view->strides[2];
+}
+
+smi_lines smi_scores_bias(const smi_query_block *block, int64_t row) {
+    const smi_strided *bias = block->attention->op.bias;
+    return (smi_lines){query_entries(block, bias, row), SM_F32, bias->strides[2], bias->strides[3]};
 }
 
 void smi_scores_normalize(const smi_query_block *block, float *scores, float *spare) {
     const smi_attention *attention = block->attention;
-    const smi_strided *bias = attention->bias;
+    const smi_strided *kept = attention->op.logsumexp;
+    const float *bias = attention->op.bias ? spare : NULL;
     for (int64_t row = 0; row < block->count; row += SMI_STRIP_QUERIES) {
         smi_score_rows shape = strip_shape(block, row);
         if (bias) {
-            const int64_t *strides = bias->strides;
-            const float *data = (const float *)smi_operand_data(bias, block->frame) +
-                                block->batch * strides[0] + block->head * strides[1] +
-                                (block->first + row) * strides[2];
-            smi_lines lines = {data, SM_F32, strides[2], strides[3]};
+            smi_lines lines = smi_scores_bias(block, row);
             attention->kernels->copy(spare, shape.stride, &lines, shape.rows, shape.keys);
         }
-        attention->softmax->forward(&shape, scores + row * shape.stride, bias ? spare : NULL);
+        float *strip = scores + row * shape.stride,
+              *entries = kept ? query_entries(block, kept, row) : NULL;
+        if (!kept || !attention->op.is_gradient) {
+            attention->softmax->forward(&shape, strip, bias, entries);
+            continue;
+        }
+        float logsumexp[SMI_STRIP_QUERIES];
+        for (int64_t index = 0; index < shape.rows; index++)
+            logsumexp[index] = entries[index * kept->strides[2]];
+        attention->softmax->repeat(&shape, strip, bias, logsumexp);
     }
 }
 

@@ -7,6 +7,7 @@
 #ifndef SMI_LOWER_CPU_CONTRACTION_SCORES_H
 #define SMI_LOWER_CPU_CONTRACTION_SCORES_H
 
+#include "lower/compiler/attention.h"
 #include "lower/cpu/contraction/gemm.h"
 #include "lower/cpu/simd/softmax_rows.h"
 
@@ -19,10 +20,9 @@ enum {
 typedef struct {
     const smi_product_kernels *kernels;
     const smi_softmax_kernels *softmax;
-    const smi_strided *q, *k, *v, *scale, *bias; /* `bias` may be NULL */
+    smi_attention_kernel op;
     int64_t batches, queries, keys, heads, groups, heads_per_group, key_width, value_width;
     int64_t stride; /* of a row of scores */
-    bool causal;
 } smi_attention;
 
 typedef struct {
@@ -35,7 +35,7 @@ smi_attention smi_attention_describe(const smi_kernel *kernel, smi_isa isa);
 
 /* How many keys the queries before `end` see between them. */
 static inline int64_t smi_attention_keys_seen(const smi_attention *attention, int64_t end) {
-    return attention->causal ? SMI_MIN(end, attention->keys) : attention->keys;
+    return attention->op.is_causal ? SMI_MIN(end, attention->keys) : attention->keys;
 }
 
 /* One head of a [batch, position, head, width] operand, with a line for each position. */
@@ -50,11 +50,15 @@ smi_lines smi_attention_pack_widths(const smi_attention *attention, smi_lines he
                                     int64_t width, void *panels);
 int64_t smi_attention_packed_floats(const smi_attention *attention, int64_t count, int64_t width);
 
+/* The bias, with a line for each of the block's queries from `row` on. */
+smi_lines smi_scores_bias(const smi_query_block *block, int64_t row);
+
 /* scores[query, key] = rows[query] . positions[key] */
 void smi_scores_compute(const smi_query_block *block, smi_lines rows, smi_lines positions,
                         int64_t width, float *scores);
 
-/* Turns scores into probabilities. `spare` has room for a strip of them. */
+/* Turns scores into probabilities, and stores or uses their log-sum-exp if the op has one. `spare`
+ * has room for a strip of them. */
 void smi_scores_normalize(const smi_query_block *block, float *scores, float *spare);
 
 /* Turns the probabilities' gradients into the scores'. */

@@ -42,47 +42,104 @@ SMI_INLINE smi_floats greatest_lane(smi_floats x) {
     return x;
 }
 
-/* Scales, biases and masks a row, and returns what to subtract from it. A NaN is passed over here,
- * and spreads through the sum instead. */
+/* The scores from `at` on in a row, scaled, biased and masked. */
+SMI_INLINE smi_floats masked_scores(const float *scores, const float *bias, float scale, int64_t at,
+                                    int64_t visible) {
+    smi_floats score = smi_floats_load(scores + at) * scale;
+    if (bias)
+        score += smi_floats_load(bias + at);
+    if (at + SMI_LANES > visible)
+        score = smi_floats_select(seen_lanes(at, visible), score, smi_floats_splat(-INFINITY));
+    return score;
+}
+
+/* What to subtract from a row. One of nothing but -inf stays as it is. */
+SMI_INLINE smi_floats as_shift(smi_floats x) {
+    return smi_floats_select(x == smi_floats_splat(-INFINITY), (smi_floats){0}, x);
+}
+
+/* Masks a row, and returns its shift. A NaN is passed over here, and spreads through the sum
+ * instead. */
 SMI_INLINE smi_floats prepare_row(float *scores, const float *bias, float scale, int64_t keys,
                                   int64_t visible) {
-    const smi_floats lowest = smi_floats_splat(-INFINITY);
-    smi_floats greatest = lowest;
+    smi_floats greatest = smi_floats_splat(-INFINITY);
     for (int64_t at = 0; at < keys; at += SMI_LANES) {
-        smi_floats score = smi_floats_load(scores + at) * scale;
-        if (bias)
-            score += smi_floats_load(bias + at);
-        if (at + SMI_LANES > visible)
-            score = smi_floats_select(seen_lanes(at, visible), score, lowest);
+        smi_floats score = masked_scores(scores, bias, scale, at, visible);
         greatest = smi_floats_greater(score, greatest);
         smi_floats_store(scores + at, score);
     }
-    greatest = greatest_lane(greatest);
-    return smi_floats_select(greatest == lowest, (smi_floats){0}, greatest);
+    return as_shift(greatest_lane(greatest));
 }
 
-static void forward(const smi_score_rows *shape, float *scores, const float *bias) {
+/* Divides each row by its sum. `sums` come lane by lane, and are left whole in every lane. */
+SMI_INLINE void divide_rows(const smi_score_rows *shape, float *scores, smi_floats *sums) {
     const int64_t rows = shape->rows, stride = shape->stride, keys = shape->keys;
-    smi_floats each[SMI_SOFTMAX_MOST_ROWS];
-    for (int64_t row = 0; row < rows; row++)
-        each[row] = prepare_row(scores + row * stride, bias ? bias + row * stride : NULL,
-                                shape->scale, keys, visible_keys(shape, row));
+    smi_floats inverses[SMI_SOFTMAX_MOST_ROWS];
     for (int64_t row = 0; row < rows; row++) {
-        smi_floats sum = {0}, greatest = each[row];
-        for (float *at = scores + row * stride, *end = at + keys; at < end; at += SMI_LANES) {
-            smi_floats weight = smi_floats_exp(smi_floats_load(at) - greatest);
-            sum += weight;
-            smi_floats_store(at, weight);
-        }
-        each[row] = sum;
-    }
-    for (int64_t row = 0; row < rows; row++) {
-        smi_floats sum = sum_of_lanes(each[row]);
-        each[row] = smi_floats_select(sum == 0.0F, sum, 1.0F / sum);
+        sums[row] = sum_of_lanes(sums[row]);
+        inverses[row] = smi_floats_select(sums[row] == 0.0F, sums[row], 1.0F / sums[row]);
     }
     for (int64_t row = 0; row < rows; row++)
         for (float *at = scores + row * stride, *end = at + keys; at < end; at += SMI_LANES)
-            smi_floats_store(at, smi_floats_load(at) * each[row]);
+            smi_floats_store(at, smi_floats_load(at) * inverses[row]);
+}
+
+/* With a row in each lane, one logarithm serves many. */
+SMI_INLINE void store_logsumexp(int64_t rows, const smi_floats *shifts, const smi_floats *sums,
+                                float *logsumexp) {
+    for (int64_t first = 0; first < rows; first += SMI_LANES) {
+        int64_t count = SMI_MIN(rows - first, SMI_LANES);
+        smi_floats lanes = smi_floats_splat(1);
+        for (int lane = 0; lane < count; lane++)
+            lanes[lane] = sums[first + lane][0];
+        lanes = smi_floats_log(lanes);
+        for (int lane = 0; lane < count; lane++)
+            logsumexp[first + lane] = shifts[first + lane][0] + lanes[lane];
+    }
+}
+
+static void forward(const smi_score_rows *shape, float *scores, const float *bias,
+                    float *logsumexp) {
+    const int64_t rows = shape->rows, stride = shape->stride, keys = shape->keys;
+    smi_floats shifts[SMI_SOFTMAX_MOST_ROWS], sums[SMI_SOFTMAX_MOST_ROWS];
+    for (int64_t row = 0; row < rows; row++)
+        shifts[row] = prepare_row(scores + row * stride, bias ? bias + row * stride : NULL,
+                                  shape->scale, keys, visible_keys(shape, row));
+    for (int64_t row = 0; row < rows; row++) {
+        smi_floats sum = {0}, shift = shifts[row];
+        for (float *at = scores + row * stride, *end = at + keys; at < end; at += SMI_LANES) {
+            smi_floats weight = smi_floats_exp(smi_floats_load(at) - shift);
+            sum += weight;
+            smi_floats_store(at, weight);
+        }
+        sums[row] = sum;
+    }
+    divide_rows(shape, scores, sums);
+    if (logsumexp)
+        store_logsumexp(rows, shifts, sums, logsumexp);
+}
+
+/* The rows are still divided by their sums. Beside scores such as -1e9, which some models mask
+ * with, the logarithm in the log-sum-exp is rounded away, and each weight would otherwise be 1. */
+static void repeat(const smi_score_rows *shape, float *scores, const float *bias,
+                   const float *logsumexp) {
+    const int64_t rows = shape->rows, stride = shape->stride, keys = shape->keys;
+    const float scale = shape->scale;
+    smi_floats sums[SMI_SOFTMAX_MOST_ROWS];
+    for (int64_t row = 0; row < rows; row++) {
+        float *own = scores + row * stride;
+        const float *own_bias = bias ? bias + row * stride : NULL;
+        int64_t visible = visible_keys(shape, row);
+        smi_floats sum = {0}, shift = as_shift(smi_floats_splat(logsumexp[row]));
+        for (int64_t at = 0; at < keys; at += SMI_LANES) {
+            smi_floats weight =
+                smi_floats_exp(masked_scores(own, own_bias, scale, at, visible) - shift);
+            sum += weight;
+            smi_floats_store(own + at, weight);
+        }
+        sums[row] = sum;
+    }
+    divide_rows(shape, scores, sums);
 }
 
 static void backward(const smi_score_rows *shape, float *gradients, const float *probabilities) {
@@ -110,4 +167,4 @@ static void backward(const smi_score_rows *shape, float *gradients, const float 
     }
 }
 
-const smi_softmax_kernels SMI_ISA_SYMBOL(smi_softmax_rows) = {forward, backward};
+const smi_softmax_kernels SMI_ISA_SYMBOL(smi_softmax_rows) = {forward, repeat, backward};

@@ -15,8 +15,13 @@ typedef struct {
 } smi_score_rows;
 
 typedef struct {
-    /* scores = softmax(scale * scores + bias). `bias` is laid out as `scores`, or NULL. */
-    void (*forward)(const smi_score_rows *shape, float *scores, const float *bias);
+    /* scores = softmax(scale * scores + bias). `bias` is laid out as `scores`, or NULL. Also gives
+     * each row's log-sum-exp, unless that is NULL. */
+    void (*forward)(const smi_score_rows *shape, float *scores, const float *bias,
+                    float *logsumexp);
+    /* The same softmax from the log-sum-exp that `forward` gave, in one pass fewer. */
+    void (*repeat)(const smi_score_rows *shape, float *scores, const float *bias,
+                   const float *logsumexp);
     /* From the gradients of the probabilities to those of the scores before scaling. */
     void (*backward)(const smi_score_rows *shape, float *gradients, const float *probabilities);
 } smi_softmax_kernels;

@@ -34,6 +34,8 @@ sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const s
         [SMI_OP_CONVOLUTION_FILTER_GRADIENT] = smi_recipe_convolution,
         [SMI_OP_ATTENTION] = smi_recipe_attention,
         [SMI_OP_ATTENTION_GRADIENT] = smi_recipe_attention,
+        [SMI_OP_ATTENTION_FORWARD] = smi_recipe_attention,
+        [SMI_OP_ATTENTION_BACKWARD] = smi_recipe_attention,
     };
     const smi_kernel *kernel = &command->kernel;
     *recipe = (smi_recipe){target, kernel, target->wide_indices || is_large(plan, command)};

@@ -70,7 +70,7 @@ sm_status smi_recipe_map(smi_recipe *recipe);
 sm_status smi_recipe_rows(smi_recipe *recipe);
 sm_status smi_recipe_matmul(smi_recipe *recipe);
 sm_status smi_recipe_convolution(smi_recipe *recipe); /* all three ops */
-sm_status smi_recipe_attention(smi_recipe *recipe);   /* and its gradient */
+sm_status smi_recipe_attention(smi_recipe *recipe);   /* all four ops */
 sm_status smi_recipe_scan(smi_recipe *recipe);
 sm_status smi_recipe_argsort(smi_recipe *recipe); /* and top_k */
 sm_status smi_recipe_scatter(smi_recipe *recipe);

@@ -124,8 +124,7 @@ sm_status smi_recipe_argsort(smi_recipe *recipe) {
         at[1] = CAST(smi_array_load(sort.positions, place), shader->index);
         smi_array_store(smi_strided_array(positions), number, CAST(at[1], SM_I64));
         if (kernel->op == SMI_OP_TOP_K) {
-            smi_term value;
-            smi_matrix_load(&work.source, at, 1, &value);
+            smi_term value = smi_array_load(work.source.array, smi_matrix_locate(&work.source, at));
             smi_array_store(smi_strided_array(kernel->results), number, value);
         }
     }
