@@ -14,7 +14,7 @@ bool smi_speculation_add_outputs(sm_device *device, sm_hash hash, const smi_grap
         !smi_graph_equal(entry->trace->flat, graph))
         return false;
     for (uint32_t position = 0; position < graph->node_count; position++)
-        if (entry->wanted[position])
+        if (entry->wanted[position] && device->flattener.nodes.items[position]->dtype != SMI_TUPLE)
             smi_graph_write_output(&device->flattener.writer, position);
     return true;
 }

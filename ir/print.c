@@ -72,7 +72,7 @@ void smi_print_settings(smi_text *text, const smi_graph_node *node) {
         print_list(text, " along axis ", attributes, 1);
     } else if (op_class == SMI_CLASS_REDUCE || op_class == SMI_CLASS_MOVE) {
         print_axes(text, (smi_axes)attributes[0]);
-    } else if (op == SMI_OP_ATTENTION || op == SMI_OP_ATTENTION_GRADIENT) {
+    } else if (smi_op_is_attention(op)) {
         smi_text_append(text, attributes[0] ? "a causal mask" : "no causal mask");
     } else if (op >= SMI_OP_CONVOLUTION && op <= SMI_OP_CONVOLUTION_FILTER_GRADIENT) {
         print_convolution(text, smi_convolution_from(attributes));

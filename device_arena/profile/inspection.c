@@ -36,10 +36,17 @@ static unsigned kind_at(const smi_ref_array *array, int64_t at) {
     return isnan(value) ? HAS_NAN : isinf(value) ? HAS_INFINITY : 0;
 }
 
+/* The node whose op computes a value: itself, or the tuple of which it is a result. */
+static smi_graph_node op_of(const smi_graph *graph, uint32_t position) {
+    smi_graph_node node = smi_graph_at(graph, position);
+    return node.op == SMI_OP_RESULT ? smi_graph_at(graph, node.operands[0]) : node;
+}
+
 /* The kinds that the operands pass to an element. Their culprits become the node's. */
 static unsigned inherit(verdict *verdicts, const smi_ref_run *run, int64_t at) {
     bool elementwise = smi_ops[run->node.op].op_class == SMI_CLASS_ELEMENTWISE;
-    uint32_t first = 0, end = run->node.operand_count;
+    smi_graph_node op = op_of(run->graph, run->position);
+    uint32_t first = 0, end = op.operand_count;
     if (run->node.op == SMI_OP_SELECT) {
         smi_ref_array condition = smi_ref_operand(run, 0);
         first = smi_ref_load(&condition, at) ? 1 : 2;
@@ -48,8 +55,8 @@ static unsigned inherit(verdict *verdicts, const smi_ref_run *run, int64_t at) {
     unsigned kinds = 0;
     verdict *own = &verdicts[run->position];
     for (uint32_t index = first; index < end; index++) {
-        const verdict *theirs = &verdicts[run->node.operands[index]];
-        smi_ref_array operand = smi_ref_operand(run, index);
+        const verdict *theirs = &verdicts[op.operands[index]];
+        smi_ref_array operand = smi_ref_value(run, op.operands[index]);
         unsigned given = elementwise ? kind_at(&operand, at) : theirs->holds;
         if (given)
             own->culprit = SMI_MIN(own->culprit, theirs->culprit);
@@ -87,7 +94,7 @@ static const smi_origin *origin_of(const smi_cut *cut, uint32_t position) {
 }
 
 static void name_value(const smi_cut *cut, uint32_t position, value_name *name) {
-    smi_graph_node node = smi_graph_at(cut->graph, position);
+    smi_graph_node node = op_of(cut->graph, position);
     const smi_origin *origin = origin_of(cut, position);
     const char *scope = origin ? origin->scope : "";
     (void)snprintf(name->text, sizeof name->text, "%s%s%s", scope, *scope ? "/" : "",
@@ -110,7 +117,7 @@ static sm_status visit(void *context, const smi_ref_run *run) {
     const inspection *state = context;
     if (state->verdicts)
         judge(state->verdicts, run);
-    if (state->tracer) {
+    if (state->tracer && run->node.type.dtype != SMI_TUPLE) {
         value_name name;
         name_value(state->cut, run->position, &name);
         sm_array value = smi_array_of(run->result.type, run->result.data);
@@ -178,11 +185,12 @@ static sm_status report(const inspection *state) {
         first = SMI_MIN(first, state->verdicts[all ? i : graph->outputs[i]].culprit);
     if (first == SMI_NO_NODE)
         return SM_OK;
-    smi_graph_node node = smi_graph_at(graph, first);
+    smi_graph_node node = op_of(graph, first);
     smi_error_set("in step %" PRIu64 ", %s produced %s at element %" PRId64 " of %s (node %u)",
                   cut->step, smi_op_label(node.op, node.attributes),
                   state->verdicts[first].produced == HAS_NAN ? "a NaN" : "an infinity",
-                  state->verdicts[first].element, smi_type_name(node.type).text, first);
+                  state->verdicts[first].element, smi_type_name(smi_graph_type(graph, first)).text,
+                  first);
     smi_origin_extend_error(origin_of(cut, first));
     return SM_ERROR_NUMERIC;
 }

@@ -31,19 +31,11 @@ static bool can_decompose(const smi_graph *graph, uint32_t position) {
     return is_composite(op) || smi_op_opset(op) > 0;
 }
 
-/* The library's own back ends know every op. */
-static uint32_t opset_of(const sm_backend *backend) {
-    bool is_own = backend->compile == smi_cpu_backend.compile ||
-                  backend->compile == smi_ref_backend.compile ||
-                  backend->compile == smi_vulkan_backend.compile;
-    return is_own ? SMI_LATEST_OPSET : backend->opset;
-}
-
 static bool is_claimed(const rewriter *work, const sm_graph *graph, uint32_t position) {
     smi_op op = (smi_op)graph->flat->heads[position].op;
     if (op == SMI_OP_RESULT)
         return true; /* it stays or goes with its tuple */
-    if (smi_op_opset(op) > opset_of(work->backend))
+    if (smi_op_opset(op) > work->backend->opset)
         return false;
     if (!work->backend->claims)
         return !is_composite(op) && op != SMI_OP_CUSTOM;

@@ -258,4 +258,5 @@ const sm_backend smi_cpu_backend = {
     .execute = execute,
     .destroy = destroy,
     .describe = describe,
+    .opset = SMI_LATEST_OPSET,
 };

@@ -80,7 +80,8 @@ static bool stablehlo_claims(void *device, const sm_graph *graph, size_t node) {
 }
 
 static sm_status write_stablehlo(smi_text *text, const sm_graph *graph) {
-    static const sm_backend target = {sizeof target, "StableHLO", .claims = stablehlo_claims};
+    static const sm_backend target = {sizeof target, "StableHLO", .claims = stablehlo_claims,
+                                      .opset = SMI_LATEST_OPSET};
     for (uint32_t position = 0; position < graph->flat->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph->flat, position);
         if (node.op == SMI_OP_CUSTOM)

@@ -125,4 +125,5 @@ const sm_backend smi_ref_backend = {.size = sizeof(sm_backend),
                                     .compile = compile,
                                     .execute = execute,
                                     .destroy = destroy,
-                                    .describe = describe};
+                                    .describe = describe,
+                                    .opset = SMI_LATEST_OPSET};

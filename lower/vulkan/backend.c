@@ -99,4 +99,5 @@ const sm_backend smi_vulkan_backend = {
     .execute = execute,
     .destroy = destroy,
     .describe = describe,
+    .opset = SMI_LATEST_OPSET,
 };

@@ -41,7 +41,7 @@ smi_node **smi_backward_position_table(const smi_backward *backward);
 /* The rule of each primitive. */
 void smi_backward_primitive(const smi_backward *backward);
 
-/* Whether the node is a composite whose rule does not cover all of its wanted operands. */
+/* Whether the node is a composite that has no rule of its own. */
 bool smi_backward_needs_decomposition(const smi_backward *backward);
 
 /* The part of smi_backward_primitive for the ops of class SMI_CLASS_ELEMENTWISE. */

@@ -1,10 +1,7 @@
 /* Scaled dot-product attention. The op has the length before the heads, as projections produce it,
  * so the transposes here cancel those with which a model splits and joins its heads. */
-<<<<<<< HEAD
-#include "base/float_mode.h"
-=======
 #include "ir/attention.h"
->>>>>>> a54ae31 (Keep attention's log-sum-exp, and what it hides out of its results)
+#include "base/float_mode.h"
 #include "tensor/nn/layer.h"
 
 #include <math.h>

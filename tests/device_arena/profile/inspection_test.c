@@ -54,6 +54,18 @@ Test(nan_check, masks_and_inputs_produce_nothing) {
     }
 }
 
+Test(nan_check, judges_a_result_by_the_operands_of_its_op) {
+    FOR_EACH_DEVICE(device) {
+        REQUIRE_OK(sm_set_nan_check(device, SM_NAN_CHECK_ALL));
+        sm_tensor values, positions;
+        REQUIRE_OK(sm_top_k(VECTOR(device, 1, NAN), 1, 0, true, &values, &positions));
+        REQUIRE_OK(verdict(values));
+        sm_tensor x = TENSOR(device, SM_F32, SM_DIMS(1, 1, 1, 1), INFINITY);
+        EXPECT_STATUS(verdict(sm_attention(x, x, x, NULL)), SM_ERROR_NUMERIC,
+                      "attention_forward produced a NaN at element 0 of f32[1,1,1,1]");
+    }
+}
+
 static sm_tensor guarded_log(sm_device *device) {
     sm_tensor x = VECTOR(device, -1, 1);
     return sm_where(sm_less(x, test_number(device, 0)), test_number(device, -INFINITY), sm_log(x));

@@ -2,6 +2,7 @@
  * loops of `ref` by tests/properties/graphs_test.c. */
 #include "lower/backend/decompose.h"
 
+#include "ir/attention.h"
 #include "tests/support/heap.h"
 #include "tests/support/runner.h"
 
@@ -68,6 +69,49 @@ Test(decompose, names_a_declined_primitive_even_inside_a_decomposition) {
     }
 }
 
+/* A causal attention, its gradient, and the top_k of that. */
+static smi_graph *graph_with_tuples(void) {
+    smi_builder *builder = &trace.builder;
+    smi_node *x = smi_input(builder, (smi_type){SM_F32, 4, (int64_t[]){1, 2, 2, 1}}), *gradients[3];
+    smi_node *scale = smi_input(builder, (smi_type){SM_F32});
+    smi_node *y = smi_attention_forward(builder, 4, (smi_node *[]){x, x, x, scale}, true);
+    smi_node *forward = smi_node_operands(y)[0];
+    smi_attention_backward(builder, forward, y, smi_result(builder, forward, 1), gradients);
+    smi_type types[] = {smi_node_type(x), {SM_I64, 4, smi_node_dims(x)}};
+    smi_node *top =
+        smi_build_tuple(builder, SMI_OP_TOP_K, 2, types, 1, gradients, 3, (int64_t[]){1, 1, 2});
+    return test_trace_graph(&trace, 1, (smi_node *[]){smi_result(builder, top, 1)});
+}
+
+/* Claims anything, and notes in `device` what it was asked about. */
+static bool claims_all(void *device, const sm_graph *asked, size_t node) {
+    return ((bool *)device)[asked->flat->heads[node].op] = true;
+}
+
+Test(decompose, a_back_end_of_the_first_opset_meets_only_that_and_keeps_its_fused_attention) {
+    smi_graph *traced = graph_with_tuples(), *result;
+    bool asked[SMI_OP_END] = {0}, given[SMI_OP_END] = {0};
+    cr_assert_eq(smi_graph_decompose(&(sm_backend){.name = "eager", .claims = claims_all}, asked,
+                                     traced, &result),
+                 SM_OK);
+    cr_expect_eq(smi_graph_verify(result), SM_OK);
+    for (uint32_t position = 0; position < result->node_count; position++)
+        given[result->heads[position].op] = true;
+    for (int op = SMI_OP_CUSTOM + 1; op < SMI_OP_END; op++)
+        cr_expect(!asked[op] && !given[op], "%s", smi_ops[op].name);
+    cr_expect(given[SMI_OP_ATTENTION] && given[SMI_OP_ATTENTION_GRADIENT] && given[SMI_OP_ARGSORT]);
+    /* Nothing computes the log-sum-exp or the values of top_k, which are unused. */
+    cr_expect(!asked[SMI_OP_LOG] && !asked[SMI_OP_GATHER]);
+    smi_graph_release(result);
+
+    cr_assert_eq(smi_graph_decompose(&(sm_backend){.name = "new", .claims = claims_all, .opset = 1},
+                                     asked, traced, &result),
+                 SM_OK);
+    cr_expect_eq(result, traced);
+    smi_graph_release(result);
+    smi_graph_release(traced);
+}
+
 static int allocations_left;
 
 static bool allow_until_none_left(size_t bytes) {
@@ -75,17 +119,24 @@ static bool allow_until_none_left(size_t bytes) {
     return allocations_left-- != 0;
 }
 
-Test(decompose, survives_the_failure_of_any_allocation) {
+static void fail_each_allocation(smi_graph *traced) {
     sm_status status = SM_ERROR_MEMORY;
     int failures = -1;
     smi_graph *result = NULL;
     test_set_gate(allow_until_none_left);
     while (status == SM_ERROR_MEMORY) {
         allocations_left = ++failures;
-        status = smi_graph_decompose(test_backend_decomposing().backend, NULL, graph, &result);
+        status = smi_graph_decompose(test_backend_decomposing().backend, NULL, traced, &result);
     }
     test_set_gate(NULL);
     cr_assert_eq(status, SM_OK);
     cr_expect(failures > 0 && allocations_left >= 0);
     smi_graph_release(result);
+}
+
+Test(decompose, survives_the_failure_of_any_allocation) {
+    fail_each_allocation(graph);
+    smi_graph *with_tuples = graph_with_tuples();
+    fail_each_allocation(with_tuples);
+    smi_graph_release(with_tuples);
 }
