@@ -79,8 +79,40 @@ static int is_number(PyObject *value) {
     return found;
 }
 
+typedef sm_tensor unary_op(sm_tensor x);
+
+/* x ** 0.5, which differs from the root at -0 and at minus infinity. */
+static sm_tensor half_power(sm_tensor x) {
+    sm_lifetime_begin();
+    sm_tensor zero = sm_zeros(sm_device_of(x), sm_dtype_of(x), SM_NO_DIMS);
+    sm_tensor root = sm_sqrt(sm_add(sm_where(sm_isinf(x), sm_abs(x), x), zero));
+    (void)sm_lifetime_end(1, &root);
+    return root;
+}
+
+/* The op that gives this power with one rounding, or NULL. The product x * x * x has two, and is
+ * less accurate than the general power. */
+static unary_op *exact_power(sm_dtype dtype, PyObject *exponent) {
+    bool is_whole = PyLong_CheckExact(exponent);
+    if (is_whole ? dtype == SM_BOOL : !PyFloat_CheckExact(exponent) || !is_float(dtype))
+        return NULL;
+    int overflow;
+    double power = is_whole ? (double)PyLong_AsLongAndOverflow(exponent, &overflow)
+                            : PyFloat_AsDouble(exponent);
+    if (is_whole && overflow)
+        return NULL;
+    if (power == 1 || power == 2)
+        return power == 1 ? sm_positive : sm_square;
+    return !is_float(dtype) ? NULL : power == -1 ? sm_reciprocal : power == 0.5 ? half_power : NULL;
+}
+
 static PyObject *apply(smi_py_binary_op *op, PyObject *tensor, PyObject *value, bool is_left) {
     sm_tensor own, converted;
+    if (op == sm_pow && is_left && smi_py_unwrap(tensor, &own)) {
+        unary_op *power = exact_power(sm_dtype_of(own), value);
+        if (power)
+            return smi_py_wrap(power(own));
+    }
     PyObject *other = operand_of(op, value, tensor);
     if (!other || !smi_py_unwrap(other, &converted) || !smi_py_unwrap(tensor, &own))
         return other;

@@ -140,6 +140,27 @@ def test_numbers_of_a_higher_kind_and_out_of_range():
             small + number
 
 
+@pytest.mark.parametrize("device", ["ref", "cpu"])
+@pytest.mark.parametrize("dtype", [sm.float16, sm.float32, sm.float64])
+@pytest.mark.parametrize("exponent", [1, 2, 2.0, -1, 0.5])
+def test_a_power_that_one_rounding_gives_is_no_general_power(exponent, dtype, device):
+    values = [0.0, -0.0, 0.1, 1.7, 300, -3, np.inf, -np.inf, np.nan]
+    x = sm.asarray(values, dtype=dtype, device=device)
+    assert "pow" not in [node.op for node in sm.graph_of(x**exponent).nodes]
+    general = sm.asarray(exponent, dtype=dtype, device=device)
+    ours, theirs = np.asarray(x**exponent), np.asarray(x**general)
+    np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert (np.signbit(ours) == np.signbit(theirs))[~np.isnan(theirs)].all()
+    slopes = [sm.grad(lambda x, p: sm.sum(x**p))(x[:4], p) for p in (exponent, general)]
+    np.testing.assert_allclose(*slopes, rtol=4 * sm.finfo(dtype).eps)
+
+
+def test_a_square_keeps_the_dtype_that_a_power_has():
+    x = sm.asarray([-3, 100], dtype=sm.int8)
+    assert ((x**2).tolist(), (x**2.0).tolist(), (x**-1).tolist()) == ([9, 16], [9, 10000], [0, 0])
+    assert (sm.asarray([True]) ** 2).dtype is sm.int64
+
+
 def test_numpy_operands_join_from_either_side():
     x = sm.asarray([1.0, 2.0])
     for other in (np.float32(2), np.full(2, 2, np.float32)):
