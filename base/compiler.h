@@ -10,6 +10,11 @@
 #define SMI_INLINE static inline __attribute__((always_inline))
 #define SMI_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/* Around structs that are hashed and compared by their bytes, which padding would spoil. */
+#define SMI_BEGIN_UNPADDED                                                                         \
+    _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic error \"-Wpadded\"")
+#define SMI_END_UNPADDED _Pragma("GCC diagnostic pop")
+
 #define SMI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* These evaluate their arguments twice. */

@@ -12,6 +12,7 @@
 
 /* `items` is the address of the vector's pointer. */
 bool smi_vector_grow(void *items, size_t *capacity, size_t needed, size_t item_size);
+bool smi_vector_resize(void *items, size_t *capacity, size_t wanted, size_t item_size);
 
 /* Makes room for `extra` more items. False, with the error message set, if memory runs out. */
 #define smi_vector_reserve(vector, extra)                                                          \
@@ -22,6 +23,12 @@ bool smi_vector_grow(void *items, size_t *capacity, size_t needed, size_t item_s
 /* Appends one item, and fails as smi_vector_reserve does. */
 #define smi_vector_push(vector, ...)                                                               \
     (smi_vector_reserve(vector, 1) && ((vector)->items[(vector)->count++] = (__VA_ARGS__), true))
+
+/* Gives back the room that is not in use, and fails as smi_vector_reserve does. */
+#define smi_vector_trim(vector)                                                                    \
+    ((vector)->count == (vector)->capacity ||                                                      \
+     smi_vector_resize(&(vector)->items, &(vector)->capacity, (vector)->count,                     \
+                       sizeof *(vector)->items))
 
 #define smi_vector_free(vector)                                                                    \
     (smi_free((vector)->items), (vector)->items = NULL, (vector)->count = (vector)->capacity = 0)

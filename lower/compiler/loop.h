@@ -35,7 +35,7 @@ typedef struct {
 
 typedef enum {
     SMI_LOOP_CONSTANT, /* `bits` */
-    SMI_LOOP_SCALAR,   /* the run's scalar number `argument` */
+    SMI_LOOP_SCALAR,   /* the command's scalar number `argument` */
     SMI_LOOP_INDEX,    /* the value of `access`, wrapped to an integer dtype */
     SMI_LOOP_LOAD,     /* buffer `argument` at `access` */
     /* Where the bool operand 1 holds, buffer `argument` at `access` plus the i64 operand 0.
@@ -51,6 +51,8 @@ typedef enum {
     SMI_LOOP_STORE, /* operand 0 to buffer `argument` at `access` */
 } smi_instruction_kind;
 
+SMI_BEGIN_UNPADDED
+
 typedef struct {
     smi_instruction_kind kind;
     smi_op op;
@@ -63,7 +65,8 @@ typedef struct {
     uint64_t bits;
     smi_axes varies; /* the axes along which the value, or a store's place, can change */
     uint32_t stage;  /* the most reductions on any path to it, itself included */
-    uint32_t node;   /* of the graph given to smi_lower */
+    uint32_t node;   /* among the command's nodes; 0 if it has no operands */
+    uint32_t padding;
 } smi_instruction;
 
 static inline bool smi_instruction_has_access(const smi_instruction *instruction) {
@@ -72,8 +75,8 @@ static inline bool smi_instruction_has_access(const smi_instruction *instruction
 }
 
 typedef struct {
-    int rank;
     int64_t extents[SMI_LOOP_MAX_RANK];
+    int rank;
     /* The axes that reductions fold. In an epilogue, the trailing axes that make up the last axis
      * of the contraction's result. Otherwise none. */
     smi_axes row_axes;
@@ -81,5 +84,7 @@ typedef struct {
     smi_instruction *instructions;
     smi_access *accesses;
 } smi_loop;
+
+SMI_END_UNPADDED
 
 #endif

@@ -19,6 +19,7 @@ sources += files(
   'fusion/traits.c',
   'fusion/views.c',
   'host_kernel.c',
+  'kernel_table.c',
   'passes/fold.c',
   'passes/index_table.c',
   'passes/rewriter.c',

@@ -4,6 +4,7 @@
 #include "lower/compiler/check/check.h"
 #include "lower/compiler/commands/passes.h"
 #include "lower/compiler/fusion/fuse.h"
+#include "lower/compiler/kernel_table.h"
 #include "lower/compiler/passes/simplify.h"
 
 static sm_status lower_into(const smi_graph *graph, const smi_lower_options *options,
@@ -15,6 +16,7 @@ static sm_status lower_into(const smi_graph *graph, const smi_lower_options *opt
     SMI_TRY(status);
     SMI_TRY(smi_plan_schedule(plan));
     SMI_TRY(smi_plan_merge_slots(plan));
+    smi_plan_close_kernels(plan);
     SMI_TRY(smi_plan_pack(plan, options->alignment ? options->alignment : SMI_ALIGNMENT));
     SMI_TRY(smi_plan_share(plan, compilation));
     SMI_TRY(smi_plan_order(plan, compilation));
@@ -50,20 +52,17 @@ smi_lifetime *smi_plan_lifetimes(const smi_plan *plan) {
     return lifetimes;
 }
 
-void smi_command_free(smi_command *command) {
-    smi_free(command->kernel.loop.instructions);
-    smi_free(command->kernel.loop.accesses);
-    smi_free(command->kernel.operands);
-    smi_free(command->kernel.windows);
-    smi_free(command->arguments);
-    smi_free(command->dependencies);
-}
-
 void smi_plan_free(smi_plan *plan) {
     if (!plan)
         return;
-    for (uint32_t number = 0; number < plan->command_count; number++)
-        smi_command_free(&plan->commands[number]);
+    for (size_t i = 0; i < plan->kernels.count; i++)
+        smi_free(plan->kernels.items[i]);
+    smi_vector_free(&plan->kernels);
+    smi_index_table_free(&plan->known_kernels);
+    smi_vector_free(&plan->arguments);
+    smi_vector_free(&plan->scalars);
+    smi_vector_free(&plan->nodes);
+    smi_vector_free(&plan->dependencies);
     smi_free(plan->commands);
     smi_free(plan->slots);
     smi_free(plan);

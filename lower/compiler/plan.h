@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "lower/backend/custom.h"
 #include "lower/compiler/loop.h"
+#include "lower/compiler/passes/index_table.h"
 
 typedef enum { SMI_SPACE_INPUT, SMI_SPACE_OUTPUT, SMI_SPACE_WORKSPACE } smi_space;
 
@@ -21,15 +22,17 @@ typedef struct {
  * bias corrections, would otherwise hold back every command that needs them. */
 enum { SMI_NEGLIGIBLE_BYTES = 256 };
 
+SMI_BEGIN_UNPADDED
+
 /* An operand that a kernel reads where it lies. Strides are in elements, and of any sign. */
 typedef struct {
     uint32_t argument;
     sm_dtype dtype;
     int rank;
+    uint32_t window; /* the window that `offset` counts in, if any */
     int64_t dims[SM_MAX_RANK];
     int64_t strides[SM_MAX_RANK];
     int64_t offset;
-    uint32_t window; /* the window that `offset` counts in, if any */
 } smi_strided;
 
 typedef enum {
@@ -50,23 +53,27 @@ typedef enum {
 /* Updates, and an index for each axis. */
 enum { SMI_KERNEL_MAX_OPERANDS = SM_MAX_RANK + 1 };
 
-/* No kernel has an empty operand or result. */
+/* What a command does. A kernel names buffers, scalars and nodes by their places in its command's
+ * lists, so commands that differ only in those share one. It has no empty operand or result. */
 typedef struct {
     smi_kernel_kind kind;
-    smi_loop loop;
     smi_op op;
-    uint32_t node; /* the node of `op`, in the graph given to smi_lower */
+    smi_loop loop;
+    uint32_t node; /* the node of `op` */
     int attribute_count;
     int64_t attributes[SMI_MAX_ATTRIBUTES];
     int operand_count;
-    smi_strided *operands;
-    /* One, unless `op` gives a tuple. Of a contraction's, only the dtype and lengths are set. They
-     * follow the operands, in the same allocation. */
+    /* One, unless `op` gives a tuple. Of a contraction's, only the dtype and lengths are set. */
     int result_count;
-    smi_strided *results;
-    uint32_t window_count;
+    smi_strided *operands, *results;
     smi_window *windows;
+    uint32_t window_count;
+    uint32_t scalar_count, node_count; /* in the lists of each of its commands */
+    uint32_t number;                   /* among the plan's kernels */
+    uint64_t command_count;            /* that run it */
 } smi_kernel;
+
+SMI_END_UNPADDED
 
 static inline sm_effect smi_kernel_effect(const smi_kernel *kernel) {
     return kernel->kind == SMI_KERNEL_OPAQUE ? smi_effect_of(kernel->op, kernel->attributes)
@@ -79,13 +86,14 @@ typedef struct {
 } smi_argument;
 
 typedef struct {
-    smi_kernel kernel;
-    uint32_t argument_count;
+    smi_kernel *kernel;
     smi_argument *arguments; /* each slot once */
+    const uint32_t *scalars; /* their numbers among the run's */
+    const uint32_t *nodes;   /* their positions in the graph given to smi_lower */
     /* Earlier commands that must end before this one starts, whichever sharings are taken up. An
      * order that follows from the others may be left out. */
-    uint32_t dependency_count;
     uint32_t *dependencies;
+    uint32_t argument_count, dependency_count;
     uint32_t kernel_number; /* among the kernels described to the library; not for a copy */
 } smi_command;
 
@@ -94,6 +102,11 @@ typedef struct {
     smi_slot *slots;
     smi_command *commands; /* in an order in which they can run */
     size_t workspace_bytes;
+    SMI_VECTOR(smi_kernel *) kernels;
+    smi_index_table known_kernels; /* only while kernels are still being made */
+    /* The lists of all commands, end to end. */
+    SMI_VECTOR(smi_argument) arguments;
+    SMI_VECTOR(uint32_t) scalars, nodes, dependencies;
 } smi_plan;
 
 typedef struct {

@@ -39,7 +39,7 @@ static void print_base(smi_text *text, const smi_plan *plan, const smi_command *
 /* Such as "window1 = in0+4 + scalar0*16". */
 static void print_window(smi_text *text, const smi_plan *plan, const smi_command *command,
                          uint32_t number) {
-    const smi_window *window = &command->kernel.windows[number - 1];
+    const smi_window *window = &command->kernel->windows[number - 1];
     smi_text_format(text, "  window%u =", number);
     print_slot(text, plan, command->arguments[window->argument].slot);
     if (window->offset)
@@ -48,7 +48,7 @@ static void print_window(smi_text *text, const smi_plan *plan, const smi_command
         const smi_window_start *start = &window->starts[i];
         smi_text_append(text, " +");
         if (start->is_scalar) {
-            smi_text_format(text, " scalar%u", start->number);
+            smi_text_format(text, " scalar%u", command->scalars[start->number]);
         } else {
             print_slot(text, plan, command->arguments[start->number].slot);
             print_list(text, 1, &start->element, 0);
@@ -67,10 +67,12 @@ static void print_strided(smi_text *text, const smi_plan *plan, const smi_comman
     smi_text_append(text, "\n");
 }
 
-static void print_opcode(smi_text *text, const smi_instruction *own) {
+static void print_opcode(smi_text *text, const smi_command *command, const smi_instruction *own) {
     switch (own->kind) {
     case SMI_LOOP_CONSTANT: smi_text_format(text, "constant 0x%" PRIx64, own->bits); break;
-    case SMI_LOOP_SCALAR: smi_text_format(text, "scalar %u", own->argument); break;
+    case SMI_LOOP_SCALAR:
+        smi_text_format(text, "scalar %u", command->scalars[own->argument]);
+        break;
     case SMI_LOOP_INDEX: smi_text_append(text, "index"); break;
     case SMI_LOOP_LOAD: smi_text_append(text, "load"); break;
     case SMI_LOOP_GATHER: smi_text_append(text, "gather"); break;
@@ -83,12 +85,12 @@ static void print_opcode(smi_text *text, const smi_instruction *own) {
 
 static void print_instruction(smi_text *text, const smi_plan *plan, const smi_command *command,
                               uint32_t number) {
-    const smi_loop *loop = &command->kernel.loop;
+    const smi_loop *loop = &command->kernel->loop;
     const smi_instruction *own = &loop->instructions[number];
     smi_text_append(text, "  ");
     if (own->kind != SMI_LOOP_STORE)
         smi_text_format(text, "%%%u %s = ", number, sm_dtype_name(own->dtype));
-    print_opcode(text, own);
+    print_opcode(text, command, own);
     for (int i = 0; i < own->operand_count; i++)
         smi_text_format(text, " %%%u", own->operands[i]);
     if (smi_instruction_has_access(own)) {
@@ -101,7 +103,7 @@ static void print_instruction(smi_text *text, const smi_plan *plan, const smi_co
 }
 
 static void print_heading(smi_text *text, const smi_plan *plan, const smi_command *command) {
-    const smi_kernel *kernel = &command->kernel;
+    const smi_kernel *kernel = command->kernel;
     switch (kernel->kind) {
     case SMI_KERNEL_COPY:
         smi_text_append(text, "copy");
@@ -126,7 +128,7 @@ void smi_plan_print(smi_text *text, const smi_plan *plan) {
     smi_text_format(text, "workspace %zu\n", plan->workspace_bytes);
     for (uint32_t number = 0; number < plan->command_count; number++) {
         const smi_command *command = &plan->commands[number];
-        const smi_kernel *kernel = &command->kernel;
+        const smi_kernel *kernel = command->kernel;
         smi_text_format(text, "#%u ", number);
         print_heading(text, plan, command);
         for (uint32_t window = 1; window <= kernel->window_count; window++)

@@ -14,22 +14,26 @@
 #ifndef SMI_LOWER_COMPILER_WINDOW_H
 #define SMI_LOWER_COMPILER_WINDOW_H
 
+#include "base/compiler.h"
 #include "ir/type.h"
 
 /* Loads, stores and operands number their kernel's windows from 1. */
 enum { SMI_NO_WINDOW = 0 };
 
+SMI_BEGIN_UNPADDED
+
 /* Where a window begins along one axis of a tensor. A negative start counts from the end. */
 typedef struct {
     sm_dtype dtype;  /* any integer */
-    bool is_scalar;  /* whether it is one of the run's scalars, or lies in a buffer */
-    uint32_t number; /* of that scalar, or of the command's argument */
+    uint32_t number; /* of the command's scalar, or of its argument */
     int64_t element; /* its position in that argument */
     int64_t length;  /* of the window along the axis */
     int64_t limit;   /* the length of the whole axis */
     int64_t stride;  /* of the axis in the buffer; negative if a view has reversed it */
-    int axis;        /* which of the window's own axes this is; unused if `length` is 1 */
-    uint32_t node;   /* of the graph given to smi_lower */
+    uint32_t node;   /* among the command's nodes */
+    int16_t axis;    /* which of the window's own axes this is; unused if `length` is 1 */
+    bool is_scalar;  /* whether it is a scalar, or lies in a buffer */
+    uint8_t padding;
 } smi_window_start;
 
 /* The window's own axes are those along which it covers more than one element of the buffer. Their
@@ -38,13 +42,14 @@ typedef struct {
 typedef struct {
     uint32_t argument;
     sm_dtype dtype;
-    int rank;
+    int rank, start_count;
     int64_t dims[SM_MAX_RANK];
     int64_t strides[SM_MAX_RANK];
     int64_t offset; /* of its lowest element, when every start is 0 */
-    int start_count;
     smi_window_start starts[SM_MAX_RANK];
 } smi_window;
+
+SMI_END_UNPADDED
 
 /* The number of elements from a window's lowest to its highest, both included. */
 static inline int64_t smi_window_span(const smi_window *window) {

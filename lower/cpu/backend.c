@@ -1,4 +1,4 @@
-/* The cpu back end: lowers a graph, prepares a routine for each command, and runs them in order. */
+/* The cpu back end: lowers a graph, prepares a routine for each kernel, and runs the commands. */
 #include "base/thread_pool.h"
 #include "lower/backend/custom.h"
 #include "lower/compiler/attention.h"
@@ -14,15 +14,12 @@
 enum { COPY_TASK_BYTES = 256 << 10 };
 
 typedef struct {
-    smi_cpu_routine routine; /* zeroed for a copy */
-    void **arguments;
-} cpu_command;
-
-typedef struct {
     smi_plan *plan;
     smi_binder *binder;
-    cpu_command *commands;
-    void **arguments; /* of all commands */
+    smi_cpu_routine *routines; /* for each of the plan's kernels; zeroed for a copy */
+    void ***arguments;         /* for each command, its part of `addresses` */
+    void **addresses;
+    uint64_t *scalars; /* of the command that is running */
     size_t scratch_bytes;
     smi_native_program native;
 } cpu_program;
@@ -89,30 +86,48 @@ static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
 }
 
 static size_t address_count(const smi_command *command) {
-    return (size_t)command->argument_count + command->kernel.window_count;
+    return (size_t)command->argument_count + command->kernel->window_count;
 }
 
-static sm_status prepare_commands(cpu_program *self, const smi_cpu_target *target) {
+static sm_status prepare_routines(cpu_program *self, const smi_cpu_target *target) {
     const smi_plan *plan = self->plan;
-    size_t argument_count = 0;
-    for (uint32_t index = 0; index < plan->command_count; index++)
-        argument_count += address_count(&plan->commands[index]);
-    self->commands = smi_allocate_zeroed(plan->command_count, sizeof *self->commands);
-    self->arguments = smi_allocate_zeroed(argument_count, sizeof *self->arguments);
-    if (!self->commands || !self->arguments)
+    self->routines = smi_allocate_zeroed(plan->kernels.count, sizeof *self->routines);
+    if (!self->routines)
         return SM_ERROR_MEMORY;
-    void **arguments = self->arguments;
     for (uint32_t index = 0; index < plan->command_count; index++) {
+        const smi_kernel *kernel = plan->commands[index].kernel;
+        if (self->routines[kernel->number].run)
+            continue;
         smi_cpu_routine routine = {0};
         smi_cpu_number_windows(&plan->commands[index]);
-        SMI_TRY(prepare(&plan->commands[index].kernel, target, &routine));
-        self->commands[index] = (cpu_command){routine, arguments};
-        arguments += address_count(&plan->commands[index]);
+        SMI_TRY(prepare(kernel, target, &routine));
+        self->routines[kernel->number] = routine;
         self->scratch_bytes = SMI_MAX(self->scratch_bytes, routine.scratch_bytes);
-        if (routine.site && !smi_vector_push(&self->native.sites, routine.site))
+        if (routine.site &&
+            !smi_native_add_site(&self->native, routine.site, kernel->command_count))
             return SM_ERROR_MEMORY;
     }
     smi_native_enroll(&self->native);
+    return SM_OK;
+}
+
+static sm_status make_frames(cpu_program *self) {
+    const smi_plan *plan = self->plan;
+    size_t addresses = 0, scalars = 0;
+    for (uint32_t index = 0; index < plan->command_count; index++) {
+        addresses += address_count(&plan->commands[index]);
+        scalars = SMI_MAX(scalars, plan->commands[index].kernel->scalar_count);
+    }
+    self->arguments = smi_allocate(plan->command_count, sizeof *self->arguments);
+    self->addresses = smi_allocate_zeroed(addresses, sizeof *self->addresses);
+    self->scalars = smi_allocate(scalars, sizeof *self->scalars);
+    if (!self->arguments || !self->addresses || !self->scalars)
+        return SM_ERROR_MEMORY;
+    void **next = self->addresses;
+    for (uint32_t index = 0; index < plan->command_count; index++) {
+        self->arguments[index] = next;
+        next += address_count(&plan->commands[index]);
+    }
     return SM_OK;
 }
 
@@ -120,11 +135,13 @@ static void destroy(void *device, void *program) {
     (void)device;
     cpu_program *self = program;
     smi_native_withdraw(&self->native);
-    for (uint32_t index = 0; self->commands && index < self->plan->command_count; index++)
-        if (self->commands[index].routine.destroy)
-            self->commands[index].routine.destroy(self->commands[index].routine.state);
-    smi_free(self->commands);
+    for (size_t index = 0; self->routines && index < self->plan->kernels.count; index++)
+        if (self->routines[index].destroy)
+            self->routines[index].destroy(self->routines[index].state);
+    smi_free(self->routines);
     smi_free(self->arguments);
+    smi_free(self->addresses);
+    smi_free(self->scalars);
     smi_binder_free(self->binder);
     smi_plan_free(self->plan);
     smi_free(self);
@@ -135,7 +152,8 @@ static sm_status build(cpu_program *self, const smi_cpu_target *target, const sm
     smi_lower_options options = {.alignment = SMI_ALIGNMENT};
     SMI_TRY(smi_lower(graph, &options, compilation, &self->plan));
     SMI_TRY(smi_binder_create(self->plan, &self->binder));
-    SMI_TRY(prepare_commands(self, target));
+    SMI_TRY(make_frames(self));
+    SMI_TRY(prepare_routines(self, target));
     sm_compilation_set_scratch(compilation, self->scratch_bytes);
     return SM_OK;
 }
@@ -167,7 +185,7 @@ static void bind(cpu_program *self, const sm_bindings *bindings, sm_execution *e
     smi_rebinding moved = smi_binder_prepare(self->binder, bindings);
     for (uint32_t at = 0; at < moved.command_count; at++) {
         const smi_command *command = &self->plan->commands[moved.commands[at]];
-        void **arguments = self->commands[moved.commands[at]].arguments;
+        void **arguments = self->arguments[moved.commands[at]];
         for (uint32_t argument = 0; argument < command->argument_count; argument++) {
             const smi_binding *slot = &moved.slots[command->arguments[argument].slot];
             arguments[argument] = slot->memory ? (char *)slot->memory + slot->offset : NULL;
@@ -191,7 +209,7 @@ static void copy_share(void *context, int64_t task, int thread) {
 }
 
 static void run_copy(const cpu_program *self, uint32_t index, sm_execution *execution) {
-    void *const *arguments = self->commands[index].arguments;
+    void *const *arguments = self->arguments[index];
     uint32_t slot = self->plan->commands[index].arguments[1].slot;
     copy_run run = {arguments[1], arguments[0], (int64_t)self->plan->slots[slot].bytes};
     if (run.to == run.from)
@@ -203,11 +221,29 @@ static void run_copy(const cpu_program *self, uint32_t index, sm_execution *exec
     smi_counter_add(execution->counters, SMI_COUNTER_BYTES_COPIED, run.bytes);
 }
 
+static void run_kernel(const cpu_program *self, uint32_t index, const uint64_t *scalars,
+                       smi_cpu_frame *frame) {
+    const smi_command *command = &self->plan->commands[index];
+    const smi_cpu_routine *routine = &self->routines[command->kernel->number];
+    sm_execution *execution = frame->execution;
+    for (uint32_t i = 0; i < command->kernel->scalar_count; i++)
+        self->scalars[i] = scalars[command->scalars[i]];
+    frame->arguments = self->arguments[index];
+    frame->nodes = command->nodes;
+    sm_event event = smi_tracer_begin_kernel(execution->tracer, command->kernel_number, index);
+    if (command->kernel->window_count == 0)
+        routine->run(routine->state, frame);
+    else
+        execution->status =
+            smi_cpu_run_with_windows(command, routine, frame, self->arguments[index]);
+    sm_tracer_end(execution->tracer, event);
+}
+
 static sm_status execute(void *device, void *program, const sm_bindings *bindings,
                          sm_execution *execution) {
     (void)device;
     cpu_program *self = program;
-    smi_cpu_frame frame = {.scalars = bindings->scalars, .execution = execution};
+    smi_cpu_frame frame = {.scalars = self->scalars, .execution = execution};
     if (self->scratch_bytes) {
         frame.scratch = sm_execution_allocate(execution, self->scratch_bytes, SMI_ALIGNMENT);
         if (!frame.scratch)
@@ -219,20 +255,10 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
     fenv_t previous = use_default_arithmetic();
     for (uint32_t index = 0; index < self->plan->command_count && execution->status == SM_OK;
          index++) {
-        const cpu_command *command = &self->commands[index];
-        if (!command->routine.run) {
+        if (self->plan->commands[index].kernel->kind == SMI_KERNEL_COPY)
             run_copy(self, index, execution);
-            continue;
-        }
-        frame.arguments = command->arguments;
-        const smi_command *planned = &self->plan->commands[index];
-        sm_event event = smi_tracer_begin_kernel(execution->tracer, planned->kernel_number, index);
-        if (planned->kernel.window_count == 0)
-            command->routine.run(command->routine.state, &frame);
         else
-            execution->status =
-                smi_cpu_run_with_windows(planned, &command->routine, &frame, command->arguments);
-        sm_tracer_end(execution->tracer, event);
+            run_kernel(self, index, bindings->scalars, &frame);
     }
     fesetenv(&previous);
     return execution->status;

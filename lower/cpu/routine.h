@@ -13,11 +13,17 @@ typedef struct {
 
 /* What one run of one kernel works with. */
 typedef struct {
-    void *const *arguments; /* the address of each of the command's slots */
-    const uint64_t *scalars;
-    char *scratch; /* as many bytes as the routine asked for, aligned to SMI_ALIGNMENT */
+    void *const *arguments;  /* the address of each of the command's slots */
+    const uint64_t *scalars; /* the value of each of its scalars */
+    char *scratch;           /* as many bytes as the routine asked for, aligned to SMI_ALIGNMENT */
     sm_execution *execution;
+    const uint32_t *nodes; /* the command's */
 } smi_cpu_frame;
+
+/* Reports an index out of range at one of the command's nodes. */
+static inline void smi_cpu_report_index(const smi_cpu_frame *frame, size_t node) {
+    sm_execution_report_index(frame->execution, frame->nodes[node]);
+}
 
 typedef struct smi_native_site smi_native_site;
 
@@ -31,7 +37,7 @@ typedef struct {
     smi_native_site *site; /* the loop in it that can become native, or NULL */
 } smi_cpu_routine;
 
-/* The routine may borrow `kernel`. */
+/* The routine may borrow `kernel`. It serves every command that runs that kernel. */
 typedef sm_status smi_cpu_prepare(const smi_kernel *kernel, const smi_cpu_target *target,
                                   smi_cpu_routine *routine);
 

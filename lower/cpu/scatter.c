@@ -94,7 +94,7 @@ static void sweep_lines(const scatter_routine *self, const smi_cpu_frame *frame,
     int64_t lines = smi_strided_size(&self->kernel->operands[0]) / self->length;
     for (int64_t line = 0; line < lines; line++)
         if (!scatter_line(self, frame, what, line))
-            sm_execution_report_index(frame->execution, self->kernel->node);
+            smi_cpu_report_index(frame, self->kernel->node);
 }
 
 static void run_scatter(const void *state, const smi_cpu_frame *frame) {

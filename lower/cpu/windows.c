@@ -5,7 +5,7 @@
 #include <string.h>
 
 void smi_cpu_number_windows(smi_command *command) {
-    smi_kernel *kernel = &command->kernel;
+    smi_kernel *kernel = command->kernel;
     for (uint32_t i = 0; i < kernel->loop.instruction_count; i++) {
         smi_instruction *instruction = &kernel->loop.instructions[i];
         if (instruction->window != SMI_NO_WINDOW)
@@ -46,7 +46,7 @@ static void place(const smi_window *window, const smi_cpu_frame *frame, placemen
         at->offset += at->starts[i] * start->stride;
         if (at->starts[i] < 0 || at->starts[i] > start->limit - start->length) {
             at->is_inside = false;
-            sm_execution_report_index(frame->execution, start->node);
+            smi_cpu_report_index(frame, start->node);
         }
     }
 }
@@ -105,8 +105,8 @@ static size_t copy_bytes(const smi_window *window) {
 /* Fills the copies, which lie end to end in `copies`, or empties those that the kernel wrote. */
 static void exchange_all(const smi_command *command, const smi_cpu_frame *frame, void **addresses,
                          char *copies, bool back) {
-    for (uint32_t i = 0; i < command->kernel.window_count; i++) {
-        const smi_window *window = &command->kernel.windows[i];
+    for (uint32_t i = 0; i < command->kernel->window_count; i++) {
+        const smi_window *window = &command->kernel->windows[i];
         placement at;
         place(window, frame, &at);
         if (at.is_inside)
@@ -120,7 +120,7 @@ static void exchange_all(const smi_command *command, const smi_cpu_frame *frame,
 
 sm_status smi_cpu_run_with_windows(const smi_command *command, const smi_cpu_routine *routine,
                                    const smi_cpu_frame *frame, void **arguments) {
-    const smi_kernel *kernel = &command->kernel;
+    const smi_kernel *kernel = command->kernel;
     void **addresses = arguments + command->argument_count;
     if (find_addresses(kernel, frame, addresses)) {
         routine->run(routine->state, frame);

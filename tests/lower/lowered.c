@@ -35,7 +35,7 @@ void test_lower(size_t count, smi_node *const *roots) {
     const smi_plan *plan = lowered.plan;
     for (const smi_command *command = plan->commands;
          command < plan->commands + plan->command_count; command++) {
-        ++*(command->kernel.kind == SMI_KERNEL_COPY ? &lowered.copies : &lowered.kernels);
+        ++*(command->kernel->kind == SMI_KERNEL_COPY ? &lowered.copies : &lowered.kernels);
         for (uint32_t i = 0; i < command->argument_count; i++)
             lowered.intermediates +=
                 command->arguments[i].writes &&

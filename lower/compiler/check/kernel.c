@@ -9,6 +9,16 @@ typedef struct {
     const smi_graph *graph;
 } context;
 
+static bool is_node(const context *at, uint32_t number) {
+    return number < at->command->kernel->node_count &&
+           at->command->nodes[number] < at->graph->node_count;
+}
+
+static bool is_scalar(const context *at, uint32_t number) {
+    return number < at->command->kernel->scalar_count &&
+           at->command->scalars[number] < at->graph->scalar_count;
+}
+
 static smi_axes moving_axes(const smi_loop *loop, uint32_t access) {
     smi_axes axes = 0;
     for (int axis = 0; axis < loop->rank; axis++)
@@ -30,8 +40,8 @@ static sm_status check_reach(const context *at, const smi_strided *view, const i
     }
     size_t elements = at->plan->slots[argument.slot].bytes / sm_dtype_size(view->dtype);
     if (view->window != SMI_NO_WINDOW) {
-        SMI_CHECK(view->window <= at->command->kernel.window_count, "it names no window");
-        const smi_window *window = &at->command->kernel.windows[view->window - 1];
+        SMI_CHECK(view->window <= at->command->kernel->window_count, "it names no window");
+        const smi_window *window = &at->command->kernel->windows[view->window - 1];
         SMI_CHECK(window->argument == view->argument && window->dtype == view->dtype,
                   "an access is not of its window's buffer");
         elements = (size_t)smi_window_span(window);
@@ -42,7 +52,7 @@ static sm_status check_reach(const context *at, const smi_strided *view, const i
 
 static sm_status check_start(const context *at, const smi_window *window,
                              const smi_window_start *start) {
-    SMI_CHECK(smi_dtype_in(start->dtype, SMI_INTEGER) && start->node < at->graph->node_count,
+    SMI_CHECK(smi_dtype_in(start->dtype, SMI_INTEGER) && is_node(at, start->node),
               "a start is no integer, or has no node");
     SMI_CHECK(start->length > 0 && start->length <= start->limit, "a window outgrows its axis");
     SMI_CHECK(start->length == 1 ||
@@ -50,7 +60,7 @@ static sm_status check_start(const context *at, const smi_window *window,
                    window->strides[start->axis] == llabs(start->stride)),
               "a start is not along an axis of its window");
     if (start->is_scalar) {
-        SMI_CHECK(start->number < at->graph->scalar_count, "a start names no scalar");
+        SMI_CHECK(is_scalar(at, start->number), "a start names no scalar");
         return SM_OK;
     }
     smi_strided view = {start->number, start->dtype, .offset = start->element};
@@ -132,10 +142,10 @@ static sm_status check_dataflow(const smi_loop *loop, uint32_t number) {
 }
 
 static sm_status check_instruction(const context *at, uint32_t number) {
-    const smi_kernel *kernel = &at->command->kernel;
+    const smi_kernel *kernel = at->command->kernel;
     const smi_loop *loop = &kernel->loop;
     const smi_instruction *own = &loop->instructions[number];
-    SMI_CHECK(smi_dtype_in(own->dtype, SMI_ANY_DTYPE) && own->node < at->graph->node_count,
+    SMI_CHECK(smi_dtype_in(own->dtype, SMI_ANY_DTYPE) && is_node(at, own->node),
               "an instruction has no dtype or no node");
     SMI_TRY(check_dataflow(loop, number));
     SMI_CHECK(own->kind == SMI_LOOP_STORE || (number + 1 < loop->instruction_count &&
@@ -145,7 +155,7 @@ static sm_status check_instruction(const context *at, uint32_t number) {
               "a reduction has no rows");
     SMI_CHECK(own->kind != SMI_LOOP_PRODUCT || kernel->kind == SMI_KERNEL_CONTRACTION,
               "a product has no contraction");
-    SMI_CHECK(own->kind != SMI_LOOP_SCALAR || own->argument < at->graph->scalar_count,
+    SMI_CHECK(own->kind != SMI_LOOP_SCALAR || is_scalar(at, own->argument),
               "an instruction names no scalar");
     if (!smi_instruction_has_access(own) || own->kind == SMI_LOOP_INDEX)
         return SM_OK;
@@ -180,7 +190,7 @@ static sm_status check_box(const smi_kernel *kernel) {
 }
 
 static sm_status check_loop(const context *at) {
-    const smi_kernel *kernel = &at->command->kernel;
+    const smi_kernel *kernel = at->command->kernel;
     SMI_CHECK(kernel->loop.instruction_count > 0, "a loop is empty");
     SMI_TRY(check_box(kernel));
     for (uint32_t number = 0; number < kernel->loop.instruction_count; number++)
@@ -189,9 +199,9 @@ static sm_status check_loop(const context *at) {
 }
 
 static sm_status check_operands(const context *at) {
-    const smi_kernel *kernel = &at->command->kernel;
-    SMI_CHECK(kernel->node < at->graph->node_count &&
-                  at->graph->heads[kernel->node].op == kernel->op,
+    const smi_kernel *kernel = at->command->kernel;
+    SMI_CHECK(is_node(at, kernel->node) &&
+                  at->graph->heads[at->command->nodes[kernel->node]].op == kernel->op,
               "a kernel is not of its node's op");
     for (const smi_strided *view = kernel->operands;
          view < kernel->operands + kernel->operand_count; view++) {
@@ -205,17 +215,17 @@ sm_status smi_kernel_check(const smi_plan *plan, const smi_command *command,
                            const smi_graph *graph) {
     context at = {plan, command, graph};
     const smi_argument *arguments = command->arguments;
-    const smi_strided *results = command->kernel.results;
-    for (uint32_t i = 0; i < command->kernel.window_count; i++)
-        SMI_TRY(check_window(&at, &command->kernel.windows[i]));
-    switch (command->kernel.kind) {
+    const smi_strided *results = command->kernel->results;
+    for (uint32_t i = 0; i < command->kernel->window_count; i++)
+        SMI_TRY(check_window(&at, &command->kernel->windows[i]));
+    switch (command->kernel->kind) {
     case SMI_KERNEL_COPY:
         SMI_CHECK(command->argument_count == 2 && arguments[0].reads && arguments[1].writes &&
                       plan->slots[arguments[0].slot].bytes == plan->slots[arguments[1].slot].bytes,
                   "a copy is not between two slots of one size");
         return SM_OK;
     case SMI_KERNEL_OPAQUE:
-        for (int i = 0; i < command->kernel.result_count; i++)
+        for (int i = 0; i < command->kernel->result_count; i++)
             SMI_TRY(check_reach(&at, &results[i], results[i].dims, results[i].strides, true));
         return check_operands(&at);
     case SMI_KERNEL_CONTRACTION: SMI_TRY(check_operands(&at)); break;
@@ -258,7 +268,7 @@ static sm_status check_read_in_place(const smi_kernel *kernel, uint32_t number,
 }
 
 sm_status smi_kernel_check_in_place(const smi_command *command, uint32_t read, uint32_t written) {
-    const smi_kernel *kernel = &command->kernel;
+    const smi_kernel *kernel = command->kernel;
     const smi_loop *loop = &kernel->loop;
     for (int i = 0; i < kernel->operand_count; i++)
         SMI_CHECK(kernel->operands[i].argument != read, "an operand is overwritten");

@@ -152,11 +152,15 @@ static sm_status check_argument(checker *state, smi_argument argument, uint32_t 
     return enter_user(state, slot);
 }
 
-static sm_status check_effect(checker *state, const smi_kernel *kernel) {
-    if (smi_kernel_effect(kernel) == SM_EFFECT_NONE)
+static uint32_t node_of(const smi_command *command) {
+    return command->nodes[command->kernel->node];
+}
+
+static sm_status check_effect(checker *state, const smi_command *command) {
+    if (smi_kernel_effect(command->kernel) == SM_EFFECT_NONE)
         return SM_OK;
     uint32_t last = state->last_effect;
-    SMI_CHECK(last == NONE || state->plan->commands[last].kernel.node < kernel->node,
+    SMI_CHECK(last == NONE || node_of(&state->plan->commands[last]) < node_of(command),
               "its effect is out of order");
     SMI_CHECK(is_ordered(state, last), "it does not wait for the effect before it");
     state->last_effect = state->number;
@@ -172,7 +176,7 @@ static sm_status check_command(checker *state) {
     for (uint32_t i = 0; i < command->argument_count; i++)
         SMI_TRY(check_argument(state, command->arguments[i], i));
     SMI_TRY(smi_kernel_check(state->plan, command, state->graph));
-    SMI_TRY(check_effect(state, &command->kernel));
+    SMI_TRY(check_effect(state, command));
     for (uint32_t i = 0; i < command->argument_count; i++) {
         smi_argument argument = command->arguments[i];
         if (!argument.writes)

@@ -85,18 +85,20 @@ static void list_node(describer *state, uint32_t node) {
     state->nodes.items[state->nodes.count++] = node;
 }
 
-static sm_status list_nodes(describer *state, const smi_kernel *kernel) {
+static sm_status list_nodes(describer *state, const smi_command *command) {
+    const smi_kernel *kernel = command->kernel;
     state->nodes.count = 0;
     if (!smi_vector_reserve(&state->nodes, (size_t)kernel->loop.instruction_count + 1))
         return SM_ERROR_MEMORY;
     if (kernel->kind != SMI_KERNEL_LOOP)
-        list_node(state, kernel->node);
+        list_node(state, command->nodes[kernel->node]);
     for (uint32_t i = 0; i < kernel->loop.instruction_count; i++) {
         const smi_instruction *instruction = &kernel->loop.instructions[i];
+        uint32_t node = command->nodes[instruction->node];
         /* Only the kernel that runs a contraction lists it, though others may copy its value. */
         if (instruction->operand_count > 0 &&
-            smi_ops[state->graph->heads[instruction->node].op].op_class != SMI_CLASS_CONTRACTION)
-            list_node(state, instruction->node);
+            smi_ops[state->graph->heads[node].op].op_class != SMI_CLASS_CONTRACTION)
+            list_node(state, node);
     }
     return SM_OK;
 }
@@ -126,11 +128,11 @@ static sm_status name_kernel(const describer *state, const smi_kernel *kernel, c
 }
 
 static sm_status describe(describer *state, smi_command *command, sm_compilation *compilation) {
-    SMI_TRY(list_nodes(state, &command->kernel));
+    SMI_TRY(list_nodes(state, command));
     char *name = NULL;
-    SMI_TRY(name_kernel(state, &command->kernel, &name));
+    SMI_TRY(name_kernel(state, command->kernel, &name));
     sm_kernel_info info = {sizeof info, name, state->nodes.count, state->nodes.items};
-    measure(&command->kernel, &info);
+    measure(command->kernel, &info);
     command->kernel_number = state->kernel_count++;
     sm_status status = sm_compilation_add_kernel(compilation, &info);
     smi_free(name);
@@ -141,7 +143,7 @@ sm_status smi_plan_describe(smi_plan *plan, const smi_graph *graph, sm_compilati
     describer state = {graph, smi_allocate_zeroed(graph->node_count, sizeof *state.listed_by)};
     sm_status status = state.listed_by ? SM_OK : SM_ERROR_MEMORY;
     for (uint32_t number = 0; status == SM_OK && number < plan->command_count; number++)
-        if (plan->commands[number].kernel.kind != SMI_KERNEL_COPY)
+        if (plan->commands[number].kernel->kind != SMI_KERNEL_COPY)
             status = describe(&state, &plan->commands[number], compilation);
     smi_free(state.listed_by);
     smi_vector_free(&state.nodes);

@@ -5,6 +5,7 @@
  */
 #include "lower/compiler/commands/overwrites.h"
 #include "lower/compiler/commands/passes.h"
+#include "lower/compiler/kernel_table.h"
 
 typedef struct {
     smi_plan *plan;
@@ -32,7 +33,7 @@ static bool can_merge(const merger *state, uint32_t number, uint32_t read, uint3
     bool dies = state->lifetimes[read].last == number;
     /* A copy that stays as it is can be its source for as long as both live. */
     const smi_command *command = &state->plan->commands[number];
-    if (command->kernel.kind == SMI_KERNEL_COPY)
+    if (command->kernel->kind == SMI_KERNEL_COPY)
         return dies || !state->rewritten[written];
     /* An output that was written sooner could share fewer inputs' buffers. That is worth it
      * only for a running sum, which would else lie beside its output for most of the run. */
@@ -40,24 +41,7 @@ static bool can_merge(const merger *state, uint32_t number, uint32_t read, uint3
                     (slots[read].is_running_sum && !can_overwrite_input(state, command, written)));
 }
 
-/* Points a command at the slots' homes, and keeps one argument for each. */
-static void rename_arguments(merger *state, smi_command *command, uint32_t *argument_of_slot,
-                             uint32_t *renamed) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < command->argument_count; i++) {
-        smi_argument argument = command->arguments[i];
-        argument.slot = state->homes[argument.slot];
-        uint32_t *known = &argument_of_slot[argument.slot];
-        if (*known >= count || command->arguments[*known].slot != argument.slot) {
-            *known = count++;
-            command->arguments[*known] = argument;
-        }
-        command->arguments[*known].reads |= argument.reads;
-        command->arguments[*known].writes |= argument.writes;
-        renamed[i] = *known;
-    }
-    command->argument_count = count;
-    smi_kernel *kernel = &command->kernel;
+static void rename_in_kernel(smi_kernel *kernel, const uint32_t *renamed) {
     for (uint32_t i = 0; i < kernel->loop.instruction_count; i++) {
         smi_instruction *instruction = &kernel->loop.instructions[i];
         if (smi_instruction_has_access(instruction) && instruction->kind != SMI_LOOP_INDEX)
@@ -74,6 +58,34 @@ static void rename_arguments(merger *state, smi_command *command, uint32_t *argu
             if (!window->starts[k].is_scalar)
                 window->starts[k].number = renamed[window->starts[k].number];
     }
+}
+
+/* Points a command at the slots' homes, and keeps one argument for each. */
+static sm_status rename_arguments(merger *state, smi_command *command, uint32_t *argument_of_slot,
+                                  uint32_t *renamed) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < command->argument_count; i++) {
+        smi_argument argument = command->arguments[i];
+        argument.slot = state->homes[argument.slot];
+        uint32_t *known = &argument_of_slot[argument.slot];
+        if (*known >= count || command->arguments[*known].slot != argument.slot) {
+            *known = count++;
+            command->arguments[*known] = argument;
+        }
+        command->arguments[*known].reads |= argument.reads;
+        command->arguments[*known].writes |= argument.writes;
+        renamed[i] = *known;
+    }
+    if (count == command->argument_count)
+        return SM_OK;
+    command->argument_count = count;
+    smi_kernel *kernel = smi_kernel_copy(command->kernel);
+    if (!kernel)
+        return SM_ERROR_MEMORY;
+    rename_in_kernel(kernel, renamed);
+    sm_status status = smi_plan_set_kernel(state->plan, command, kernel);
+    smi_free(kernel);
+    return status;
 }
 
 static void merge_pairs(merger *state, uint32_t number, bool sums_only) {
@@ -97,17 +109,16 @@ static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {
     smi_plan *plan = state->plan;
     smi_command *command = &plan->commands[number];
     /* Two operands may be one buffer by now, which decides whether that can be overwritten. */
-    rename_arguments(state, command, scratch, scratch + plan->slot_count);
+    SMI_TRY(rename_arguments(state, command, scratch, scratch + plan->slot_count));
     SMI_TRY(smi_overwrites_find(plan, command, &state->found));
     /* A sum stays in its buffer, though its latest term dies here too. */
     merge_pairs(state, number, true);
     merge_pairs(state, number, false);
-    rename_arguments(state, command, scratch, scratch + plan->slot_count);
-    return SM_OK;
+    return rename_arguments(state, command, scratch, scratch + plan->slot_count);
 }
 
 /* Drops the slots that were merged away, and the copies from a slot to itself. */
-static void compact(smi_plan *plan, uint32_t *homes) {
+static sm_status compact(smi_plan *plan, uint32_t *homes) {
     uint32_t slot_count = 0;
     for (uint32_t slot = 0; slot < plan->slot_count; slot++) {
         if (homes[slot] != slot)
@@ -121,12 +132,19 @@ static void compact(smi_plan *plan, uint32_t *homes) {
         smi_command *command = &plan->commands[number];
         for (uint32_t i = 0; i < command->argument_count; i++)
             command->arguments[i].slot = homes[command->arguments[i].slot];
-        if (command->kernel.kind == SMI_KERNEL_COPY && command->argument_count == 1)
-            smi_command_free(command);
-        else
+        if (command->kernel->kind != SMI_KERNEL_COPY || command->argument_count > 1)
             plan->commands[command_count++] = *command;
     }
     plan->command_count = command_count;
+    smi_slot *slots = smi_reallocate(plan->slots, slot_count, sizeof *slots);
+    if (!slots)
+        return SM_ERROR_MEMORY;
+    plan->slots = slots;
+    smi_command *commands = smi_reallocate(plan->commands, command_count, sizeof *commands);
+    if (!commands)
+        return SM_ERROR_MEMORY;
+    plan->commands = commands;
+    return SM_OK;
 }
 
 static sm_status merge_all(merger *state, uint32_t *scratch) {
@@ -142,8 +160,7 @@ static sm_status merge_all(merger *state, uint32_t *scratch) {
     }
     for (uint32_t number = 0; number < plan->command_count; number++)
         SMI_TRY(merge_at(state, number, scratch));
-    compact(plan, state->homes);
-    return SM_OK;
+    return compact(plan, state->homes);
 }
 
 sm_status smi_plan_merge_slots(smi_plan *plan) {

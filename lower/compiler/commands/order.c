@@ -5,8 +5,6 @@
 #include "lower/compiler/commands/passes.h"
 #include "lower/compiler/commands/tenancy.h"
 
-#include <string.h>
-
 /* A slot's reader beyond this many waits for those before it and then stands for them. Otherwise a
  * slot with many readers, followed by many tenants, would need a dependency for each pair. */
 enum { MAX_READERS = 14 };
@@ -87,16 +85,21 @@ static sm_status order_all(orderer *state) {
         state->dependency_count = 0;
         for (uint32_t i = 0; i < command->argument_count; i++)
             order_argument(state, command->arguments[i]);
-        if (smi_kernel_effect(&command->kernel) != SM_EFFECT_NONE) {
+        if (smi_kernel_effect(command->kernel) != SM_EFFECT_NONE) {
             depend(state, last_effect);
             last_effect = state->number;
         }
-        command->dependencies = smi_allocate(state->dependency_count, sizeof(uint32_t));
-        if (!command->dependencies)
-            return SM_ERROR_MEMORY;
         command->dependency_count = state->dependency_count;
-        memcpy(command->dependencies, state->dependencies,
-               state->dependency_count * sizeof(uint32_t));
+        for (uint32_t i = 0; i < state->dependency_count; i++)
+            if (!smi_vector_push(&plan->dependencies, state->dependencies[i]))
+                return SM_ERROR_MEMORY;
+    }
+    if (!smi_vector_trim(&plan->dependencies))
+        return SM_ERROR_MEMORY;
+    size_t first = 0;
+    for (uint32_t number = 0; plan->dependencies.items && number < plan->command_count; number++) {
+        plan->commands[number].dependencies = plan->dependencies.items + first;
+        first += plan->commands[number].dependency_count;
     }
     return SM_OK;
 }

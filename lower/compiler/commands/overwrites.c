@@ -22,7 +22,7 @@ static void find_spreading(const smi_loop *loop, bool *spreads) {
  * element is loaded for the sake of more than one store of it. */
 static void find_sole_loads(const smi_command *command, const bool *spreads,
                             const smi_instruction **loads) {
-    const smi_kernel *kernel = &command->kernel;
+    const smi_kernel *kernel = command->kernel;
     const smi_loop *loop = &kernel->loop;
     for (uint32_t argument = 0; argument < command->argument_count; argument++)
         loads[argument] = NULL;
@@ -51,13 +51,13 @@ static void find_sole_loads(const smi_command *command, const bool *spreads,
 
 sm_status smi_overwrites_find(const smi_plan *plan, const smi_command *command,
                               smi_overwrites *found) {
-    const smi_loop *loop = &command->kernel.loop;
+    const smi_loop *loop = &command->kernel->loop;
     found->pairs.count = 0;
     if (!smi_vector_reserve(&found->pairs, MAX_PAIRS) ||
         !smi_vector_reserve(&found->loads, command->argument_count) ||
         !smi_vector_reserve(&found->spreads, loop->instruction_count))
         return SM_ERROR_MEMORY;
-    if (command->kernel.kind == SMI_KERNEL_COPY)
+    if (command->kernel->kind == SMI_KERNEL_COPY)
         found->pairs.items[found->pairs.count++] = (smi_overwrite){0, 1};
     if (loop->instruction_count == 0)
         return SM_OK;

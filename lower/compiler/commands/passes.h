@@ -15,9 +15,6 @@ typedef struct {
 /* An entry for each slot, to be freed by smi_free; NULL if memory runs out. */
 smi_lifetime *smi_plan_lifetimes(const smi_plan *plan);
 
-/* Frees what a command holds. */
-void smi_command_free(smi_command *command);
-
 /* Reorders the commands so that intermediates die early and inputs can be updated in place. */
 sm_status smi_plan_schedule(smi_plan *plan);
 

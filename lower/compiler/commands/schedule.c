@@ -88,7 +88,7 @@ static sm_status connect(scheduler *state, uint32_t number) {
     task *own = &state->tasks[number];
     *own = (task){.first_edge = SMI_NO_COMMAND,
                   .incoming_edge = (uint32_t)state->edges.count,
-                  .effect = smi_kernel_effect(&command->kernel)};
+                  .effect = smi_kernel_effect(command->kernel)};
     if (own->effect != SM_EFFECT_NONE) {
         if (state->last_effect != SMI_NO_COMMAND)
             SMI_TRY(add_edge(state, state->last_effect, number, false));
@@ -121,7 +121,7 @@ static sm_status claim_overwrites(scheduler *state, uint32_t number, smi_overwri
     for (size_t i = 0; i < found->pairs.count; i++) {
         uint32_t read = command->arguments[found->pairs.items[i].read].slot;
         uint32_t written = command->arguments[found->pairs.items[i].written].slot;
-        if (command->kernel.kind == SMI_KERNEL_COPY ||
+        if (command->kernel->kind == SMI_KERNEL_COPY ||
             (state->plan->slots[read].space == SMI_SPACE_INPUT &&
              state->plan->slots[written].space == SMI_SPACE_OUTPUT))
             state->values[read].overwriter = number;

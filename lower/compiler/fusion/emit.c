@@ -1,6 +1,8 @@
 /* Turns each group's uses into loop instructions, and gives each stored node a slot. */
 #include "lower/compiler/fusion/emit.h"
 
+#include "lower/compiler/kernel_table.h"
+
 #include <string.h>
 
 /* The most instructions that one use becomes: a gather has eight for each of its axes. */
@@ -18,6 +20,7 @@ typedef struct {
 } buffer;
 
 typedef struct {
+    smi_plan *plan;
     const smi_grouping *grouping;
     const smi_graph *graph;
     const smi_traits *traits;
@@ -31,13 +34,17 @@ typedef struct {
     SMI_VECTOR(smi_instruction) instructions;
     SMI_VECTOR(smi_argument) arguments;
     SMI_VECTOR(smi_window) windows;
+    SMI_VECTOR(smi_strided) operands; /* and then the results */
+    size_t first_scalar, first_node;  /* in the plan's lists */
 } emitter;
 
 static sm_status reserve(emitter *out) {
     bool reserved = smi_vector_reserve(&out->instructions, MAX_INSTRUCTIONS_PER_USE) &&
                     smi_vector_reserve(&out->arguments, MAX_BUFFERS_PER_USE) &&
                     smi_vector_reserve(&out->slots, MAX_BUFFERS_PER_USE) &&
-                    smi_vector_reserve(&out->windows, 1);
+                    smi_vector_reserve(&out->windows, 1) && smi_vector_reserve(&out->operands, 1) &&
+                    smi_vector_reserve(&out->plan->scalars, MAX_BUFFERS_PER_USE) &&
+                    smi_vector_reserve(&out->plan->nodes, MAX_BUFFERS_PER_USE + 1);
     return reserved ? SM_OK : SM_ERROR_MEMORY;
 }
 
@@ -68,6 +75,20 @@ static uint32_t argument_for(emitter *out, uint32_t position, bool writes) {
     return own->argument;
 }
 
+/* These two add to the lists of the command being written, and return the place there. */
+static uint32_t scalar_for(emitter *out, uint32_t number) {
+    smi_plan *plan = out->plan;
+    plan->scalars.items[plan->scalars.count] = number;
+    return (uint32_t)(plan->scalars.count++ - out->first_scalar);
+}
+
+static uint32_t node_for(emitter *out, uint32_t source) {
+    smi_plan *plan = out->plan;
+    if (plan->nodes.count == out->first_node || plan->nodes.items[plan->nodes.count - 1] != source)
+        plan->nodes.items[plan->nodes.count++] = source;
+    return (uint32_t)(plan->nodes.count - 1 - out->first_node);
+}
+
 /* The number of a location's window in the command being written. */
 static uint32_t window_for(emitter *out, const smi_location *location, uint32_t argument) {
     if (location->window_node == SMI_NO_NODE)
@@ -78,15 +99,19 @@ static uint32_t window_for(emitter *out, const smi_location *location, uint32_t 
     smi_window *window = &out->windows.items[out->windows.count++];
     *window = location->window;
     window->argument = argument;
-    for (int i = 0; i < window->start_count; i++)
-        if (!window->starts[i].is_scalar)
-            window->starts[i].number = argument_for(out, window->starts[i].number, false);
+    for (int i = 0; i < window->start_count; i++) {
+        smi_window_start *start = &window->starts[i];
+        start->number = start->is_scalar ? scalar_for(out, start->number)
+                                         : argument_for(out, start->number, false);
+        start->node = node_for(out, start->node);
+    }
     own->window_group = out->group;
     return own->window = (uint32_t)out->windows.count;
 }
 
 static uint32_t append(emitter *out, smi_instruction instruction) {
-    instruction.node = out->source;
+    if (instruction.operand_count > 0)
+        instruction.node = node_for(out, out->source);
     out->instructions.items[out->instructions.count] = instruction;
     return (uint32_t)out->instructions.count++;
 }
@@ -164,9 +189,10 @@ static uint32_t leaf(emitter *out, const smi_graph_node *node, uint32_t access) 
     if (node->op == SMI_OP_CONSTANT)
         return constant(out, dtype, (uint64_t)node->attributes[0]);
     if (node->op == SMI_OP_SCALAR)
-        return append(out, (smi_instruction){.kind = SMI_LOOP_SCALAR,
-                                             .dtype = dtype,
-                                             .argument = (uint32_t)node->attributes[0]});
+        return append(
+            out, (smi_instruction){.kind = SMI_LOOP_SCALAR,
+                                   .dtype = dtype,
+                                   .argument = scalar_for(out, (uint32_t)node->attributes[0])});
     return append(out, (smi_instruction){.kind = SMI_LOOP_INDEX, .dtype = dtype, .access = access});
 }
 
@@ -325,12 +351,8 @@ static sm_status write_loop(emitter *out, smi_kernel *kernel) {
     loop->row_axes = out->box.frame.row_axes;
     loop->instruction_count = (uint32_t)out->instructions.count;
     loop->access_count = (uint32_t)out->box.accesses.count;
-    loop->instructions =
-        smi_duplicate(out->instructions.items, loop->instruction_count, sizeof *loop->instructions);
-    loop->accesses =
-        smi_duplicate(out->box.accesses.items, loop->access_count, sizeof *loop->accesses);
-    if (!loop->instructions || !loop->accesses)
-        return SM_ERROR_MEMORY;
+    loop->instructions = out->instructions.items;
+    loop->accesses = out->box.accesses.items;
     annotate(loop);
     return SM_OK;
 }
@@ -348,20 +370,17 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     bool scatters = smi_ops[node.op].op_class == SMI_CLASS_MOVE;
     kernel->kind = smi_is_contraction(node.op) ? SMI_KERNEL_CONTRACTION : SMI_KERNEL_OPAQUE;
     kernel->op = node.op;
-    kernel->node = smi_graph_source(out->graph, position);
+    SMI_TRY(reserve(out));
+    kernel->node = node_for(out, smi_graph_source(out->graph, position));
     kernel->attribute_count = node.attribute_count;
     for (int i = 0; i < node.attribute_count; i++)
         kernel->attributes[i] = node.attributes[i];
     smi_graph_range values = smi_graph_values(out->graph, position);
-    size_t count = (size_t)node.operand_count + values.end - values.first;
-    kernel->operands = smi_allocate(count, sizeof *kernel->operands);
-    if (!kernel->operands)
-        return SM_ERROR_MEMORY;
     for (uint32_t i = scatters; i < node.operand_count; i++) {
         SMI_TRY(reserve(out));
         smi_location location;
         smi_locate_operand(out->graph, out->traits, &node, i, &location);
-        smi_strided *operand = &kernel->operands[kernel->operand_count++];
+        smi_strided *operand = &out->operands.items[out->operands.count++];
         *operand = strided(argument_for(out, location.stored, false),
                            smi_graph_type(out->graph, location.stored).dtype, &location.map);
         operand->window = window_for(out, &location, operand->argument);
@@ -369,39 +388,60 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     SMI_TRY(reserve(out));
     if (scatters)
         argument_for(out, position, false);
-    kernel->results = kernel->operands + kernel->operand_count;
+    kernel->operand_count = (int)out->operands.count;
+    kernel->result_count = (int)(values.end - values.first);
     for (uint32_t value = values.first; value < values.end; value++) {
         SMI_TRY(reserve(out));
         smi_map map;
         smi_look_through_views(out->graph, out->traits, value, &map);
         uint32_t result = kernel->kind == SMI_KERNEL_OPAQUE ? argument_for(out, value, true) : 0;
-        kernel->results[kernel->result_count++] =
+        out->operands.items[out->operands.count++] =
             strided(result, smi_graph_type(out->graph, value).dtype, &map);
     }
     return SM_OK;
 }
 
 static sm_status write_command(emitter *out, const smi_group *group, smi_command *command) {
+    smi_plan *plan = out->plan;
     out->group = group;
-    out->instructions.count = 0;
-    out->arguments.count = 0;
-    out->windows.count = 0;
-    command->kernel.kind = SMI_KERNEL_LOOP;
+    out->instructions.count = out->arguments.count = out->windows.count = out->operands.count = 0;
+    out->first_scalar = plan->scalars.count;
+    out->first_node = plan->nodes.count;
+    smi_kernel draft = {.kind = SMI_KERNEL_LOOP};
     if (group->operation != SMI_NO_NODE)
-        SMI_TRY(write_operation(out, &command->kernel));
-    if (command->kernel.kind != SMI_KERNEL_OPAQUE)
-        SMI_TRY(write_loop(out, &command->kernel));
+        SMI_TRY(write_operation(out, &draft));
+    if (draft.kind != SMI_KERNEL_OPAQUE)
+        SMI_TRY(write_loop(out, &draft));
+    draft.operands = out->operands.items;
+    draft.results = draft.operands + draft.operand_count;
+    draft.windows = out->windows.items;
+    draft.window_count = (uint32_t)out->windows.count;
+    draft.scalar_count = (uint32_t)(plan->scalars.count - out->first_scalar);
+    draft.node_count = (uint32_t)(plan->nodes.count - out->first_node);
     command->argument_count = (uint32_t)out->arguments.count;
-    command->arguments =
-        smi_duplicate(out->arguments.items, out->arguments.count, sizeof *command->arguments);
-    if (!command->arguments)
+    for (size_t i = 0; i < out->arguments.count; i++)
+        if (!smi_vector_push(&plan->arguments, out->arguments.items[i]))
+            return SM_ERROR_MEMORY;
+    return smi_plan_set_kernel(plan, command, &draft);
+}
+
+/* Points each command at its part of the plan's lists, now that those no longer move. */
+static sm_status share_out_lists(smi_plan *plan) {
+    if (!smi_vector_trim(&plan->arguments) || !smi_vector_trim(&plan->scalars) ||
+        !smi_vector_trim(&plan->nodes))
         return SM_ERROR_MEMORY;
-    if (out->windows.count == 0)
-        return SM_OK;
-    command->kernel.window_count = (uint32_t)out->windows.count;
-    command->kernel.windows =
-        smi_duplicate(out->windows.items, out->windows.count, sizeof(smi_window));
-    return command->kernel.windows ? SM_OK : SM_ERROR_MEMORY;
+    smi_argument *arguments = plan->arguments.items;
+    const uint32_t *scalars = plan->scalars.items, *nodes = plan->nodes.items;
+    for (uint32_t number = 0; number < plan->command_count; number++) {
+        smi_command *command = &plan->commands[number];
+        command->arguments = arguments;
+        command->scalars = scalars;
+        command->nodes = nodes;
+        arguments += command->argument_count;
+        scalars += command->kernel->scalar_count;
+        nodes += command->kernel->node_count;
+    }
+    return SM_OK;
 }
 
 static sm_status write_commands(emitter *out, smi_plan *plan) {
@@ -416,11 +456,12 @@ static sm_status write_commands(emitter *out, smi_plan *plan) {
     for (size_t group = grouping->groups.count; group-- > 0;)
         SMI_TRY(write_command(out, &grouping->groups.items[group],
                               &plan->commands[plan->command_count++]));
-    return SM_OK;
+    return share_out_lists(plan);
 }
 
 sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan) {
-    emitter out = {.grouping = grouping, .graph = grouping->graph, .traits = grouping->traits};
+    emitter out = {
+        .plan = plan, .grouping = grouping, .graph = grouping->graph, .traits = grouping->traits};
     sm_status status = write_commands(&out, plan);
     plan->slots = out.slots.items;
     plan->slot_count = (uint32_t)out.slots.count;
@@ -430,5 +471,6 @@ sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan) {
     smi_vector_free(&out.instructions);
     smi_vector_free(&out.arguments);
     smi_vector_free(&out.windows);
+    smi_vector_free(&out.operands);
     return status;
 }

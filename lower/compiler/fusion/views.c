@@ -53,8 +53,7 @@ static void locate_stored(const smi_graph *graph, uint32_t position, smi_locatio
     location->stored = position;
     location->map = row_major(smi_graph_type(graph, position));
     location->window_node = SMI_NO_NODE;
-    location->window.start_count = 0;
-    location->window.offset = 0;
+    location->window = (smi_window){0};
 }
 
 static smi_window_start start_of(const smi_graph *graph, const smi_traits *traits,

@@ -17,7 +17,7 @@ typedef struct {
     /* The dynamic slice or update whose window they lie in, or SMI_NO_NODE if there is none. */
     uint32_t window_node;
     /* Its arguments are not set yet: a start that lies in a buffer has that buffer's node as its
-     * `number`. */
+     * `number`. Scalars and nodes still have their numbers in the graph. */
     smi_window window;
 } smi_location;
 

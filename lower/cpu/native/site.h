@@ -16,7 +16,8 @@ struct smi_native_site {
     const smi_loop *loop;
     const smi_tile_program *program;
     smi_isa isa;
-    double run_seconds; /* an estimate, for the tile executor */
+    double run_seconds; /* an estimate, for the tile executor in one run of the program */
+    int64_t commands;   /* that run it */
     /* Set once. The two fields after it can be read when it is. */
     smi_native_entry *_Atomic entry;
     int64_t *numbers;
@@ -50,7 +51,7 @@ static inline void smi_native_run(smi_native_entry *entry, smi_native_call *call
     call->end_position = positions.first + positions.count;
     int64_t fault = entry(call);
     if (SMI_UNLIKELY(fault != SMI_NATIVE_NO_FAULT))
-        sm_execution_report_index(frame->execution, (size_t)fault);
+        smi_cpu_report_index(frame, (size_t)fault);
 }
 
 /* A program's sites. Zeroed, it is empty and not enrolled. */
@@ -67,13 +68,16 @@ typedef struct smi_native_program {
 sm_status smi_native_acquire(void);
 void smi_native_release(void);
 
+/* Adds a site that this many of the program's commands run. False if memory runs out. */
+bool smi_native_add_site(smi_native_program *program, smi_native_site *site, uint64_t commands);
+
 /* Follows the adding of sites. */
 void smi_native_enroll(smi_native_program *program);
 
 /* Comes before the sites are freed, and frees the list of them. */
 void smi_native_withdraw(smi_native_program *program);
 
-/* Counts a run, and returns how many of the sites are native. Waits for nothing. */
+/* Counts a run, and returns how many of its commands are native. Waits for nothing. */
 int64_t smi_native_count_run(smi_native_program *program);
 
 #endif

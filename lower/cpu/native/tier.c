@@ -221,6 +221,12 @@ void smi_native_release(void) {
 
 /* ---- Programs ---- */
 
+bool smi_native_add_site(smi_native_program *program, smi_native_site *site, uint64_t commands) {
+    site->commands = (int64_t)commands;
+    site->run_seconds *= (double)commands;
+    return smi_vector_push(&program->sites, site);
+}
+
 void smi_native_enroll(smi_native_program *program) {
     double longest = 0;
     for (size_t index = 0; index < program->sites.count; index++)
@@ -245,10 +251,15 @@ void smi_native_withdraw(smi_native_program *program) {
 
 int64_t smi_native_count_run(smi_native_program *program) {
     int64_t native = 0, runs = atomic_fetch_add(&program->runs, 1) + 1;
-    for (size_t index = 0; index < program->sites.count; index++)
-        native += smi_native_site_entry(program->sites.items[index]) != NULL;
-    if (runs >= program->next_notice && (size_t)native < program->sites.count &&
-        pthread_mutex_trylock(&tier.lock) == 0) {
+    bool is_complete = true;
+    for (size_t index = 0; index < program->sites.count; index++) {
+        const smi_native_site *site = program->sites.items[index];
+        if (smi_native_site_entry(site))
+            native += site->commands;
+        else
+            is_complete = false;
+    }
+    if (runs >= program->next_notice && !is_complete && pthread_mutex_trylock(&tier.lock) == 0) {
         program->next_notice = runs + 1 + runs / NOTICE_GROWTH;
         program->noticed = true;
         wake_thread();

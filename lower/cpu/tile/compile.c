@@ -32,6 +32,7 @@ typedef struct {
     const smi_loop *loop;
     smi_isa isa;
     facts *facts;
+    uint32_t (*walks)[2]; /* of each access, for rows and for points: its walk plus one, or 0 */
     SMI_VECTOR(smi_tile_value) values;
     uint32_t store_count;
     level level;      /* of the section in hand */
@@ -228,23 +229,31 @@ static source widen(compiler *self, uint32_t index, bool as_tile) {
     return as_tile ? whole(known->widened[true], dtype) : (source){known->widened[false], 0};
 }
 
-static smi_step walking_step(compiler *self, smi_step_kind kind,
-                             const smi_instruction *instruction) {
+/* The steps of one level that have the same access share a walk. */
+static uint32_t find_walk(compiler *self, uint32_t access) {
     smi_tile_program *program = self->program;
     const smi_axis_list *rows = &program->layout.rows, *positions = &program->layout.positions;
-    smi_step step = {.kind = (uint8_t)kind,
-                     .size = size_of(kind == SMI_STEP_OFFSETS ? SM_I64 : instruction->dtype),
-                     .argument = instruction->argument,
-                     .walk = (uint32_t)program->walks.count};
+    uint32_t *known = &self->walks[access][self->level == POINT];
+    if (*known > 0)
+        return *known - 1;
     if (self->status != SM_OK || !smi_vector_reserve(&program->walks, 1)) {
         self->status = SM_ERROR_MEMORY;
-        return step;
+        return 0;
     }
     bool by_row = self->level == POINT && !program->layout.across;
     const smi_axis_list *major = by_row ? rows : self->level == POINT ? positions : NULL;
     smi_walk_make(&program->walks.items[program->walks.count++], self->loop,
-                  &self->loop->accesses[instruction->access], major, by_row ? positions : rows);
-    return step;
+                  &self->loop->accesses[access], major, by_row ? positions : rows);
+    *known = (uint32_t)program->walks.count;
+    return *known - 1;
+}
+
+static smi_step walking_step(compiler *self, smi_step_kind kind,
+                             const smi_instruction *instruction) {
+    return (smi_step){.kind = (uint8_t)kind,
+                      .size = size_of(kind == SMI_STEP_OFFSETS ? SM_I64 : instruction->dtype),
+                      .argument = instruction->argument,
+                      .walk = find_walk(self, instruction->access)};
 }
 
 static uint32_t place_kept(compiler *self, uint32_t index) {
@@ -476,7 +485,9 @@ static sm_status compile(compiler *self) {
     begin_section(self, ROW);
     SMI_TRY(self->status);
     SMI_TRY(smi_tile_pair_steps(program, self->isa, self->values.count));
-    return smi_tile_assign_places(program, self->values.items, self->values.count);
+    SMI_TRY(smi_tile_assign_places(program, self->values.items, self->values.count));
+    bool trimmed = smi_vector_trim(&program->steps) && smi_vector_trim(&program->walks);
+    return trimmed ? SM_OK : SM_ERROR_MEMORY;
 }
 
 sm_status smi_tile_compile(smi_tile_program *program, const smi_loop *loop, smi_isa isa) {
@@ -485,9 +496,11 @@ sm_status smi_tile_compile(smi_tile_program *program, const smi_loop *loop, smi_
     compiler self = {.program = program,
                      .loop = loop,
                      .isa = isa,
-                     .facts = smi_allocate(loop->instruction_count, sizeof(facts))};
-    sm_status status = self.facts ? compile(&self) : SM_ERROR_MEMORY;
+                     .facts = smi_allocate(loop->instruction_count, sizeof(facts)),
+                     .walks = smi_allocate_zeroed(loop->access_count, sizeof *self.walks)};
+    sm_status status = self.facts && self.walks ? compile(&self) : SM_ERROR_MEMORY;
     smi_free(self.facts);
+    smi_free(self.walks);
     smi_vector_free(&self.values);
     return status;
 }

@@ -25,7 +25,7 @@
 typedef enum {
     SMI_STEP_COMPUTE,     /* `argument` is the op if it is a single one of f32, and otherwise 0 */
     SMI_STEP_CONSTANT,    /* a group of `immediate` */
-    SMI_STEP_SCALAR,      /* a group of the run's scalar `argument` */
+    SMI_STEP_SCALAR,      /* a group of the command's scalar `argument` */
     SMI_STEP_SPLAT,       /* a group of the source's first element */
     SMI_STEP_SPREAD,      /* a tile, from a uniform value or from one for each row */
     SMI_STEP_OFFSETS,     /* of `walk`, as i64 */

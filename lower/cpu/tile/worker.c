@@ -154,7 +154,7 @@ static bool gather_rows(const smi_worker *worker, const smi_step *step) {
 static void gather(const smi_worker *worker, const smi_step *step, int64_t count) {
     if (!(step->kind == SMI_STEP_GATHER ? gather_elements(worker, step, count)
                                         : gather_rows(worker, step)))
-        sm_execution_report_index(worker->frame->execution, step->immediate);
+        smi_cpu_report_index(worker->frame, step->immediate);
 }
 
 static void fold(const smi_worker *worker, const smi_step *step, int64_t count) {

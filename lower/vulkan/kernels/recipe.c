@@ -8,7 +8,7 @@
 enum { SCRATCH_ALIGNMENT = 128 };
 
 static bool is_large(const smi_plan *plan, const smi_command *command) {
-    const smi_kernel *kernel = &command->kernel;
+    const smi_kernel *kernel = command->kernel;
     int64_t most = smi_product_along(kernel->loop.rank, kernel->loop.extents, SMI_EVERY_AXIS);
     for (uint32_t i = 0; i < command->argument_count; i++)
         most = SMI_MAX(most, (int64_t)plan->slots[command->arguments[i].slot].bytes);
@@ -37,7 +37,7 @@ sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const s
         [SMI_OP_ATTENTION_FORWARD] = smi_recipe_attention,
         [SMI_OP_ATTENTION_BACKWARD] = smi_recipe_attention,
     };
-    const smi_kernel *kernel = &command->kernel;
+    const smi_kernel *kernel = command->kernel;
     *recipe = (smi_recipe){target, kernel, target->wide_indices || is_large(plan, command)};
     if (kernel->kind == SMI_KERNEL_LOOP)
         return kernel->loop.row_axes ? smi_recipe_rows(recipe) : smi_recipe_map(recipe);
@@ -45,6 +45,10 @@ sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const s
         return smi_fail(SM_ERROR_UNSUPPORTED, "there is no Vulkan kernel for %s",
                         smi_ops[kernel->op].name);
     return by_op[kernel->op](recipe);
+}
+
+bool smi_recipe_suits(const smi_recipe *recipe, const smi_plan *plan, const smi_command *command) {
+    return recipe->is_large || !is_large(plan, command);
 }
 
 void smi_recipe_free(smi_recipe *recipe) {

@@ -23,6 +23,10 @@ sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const s
                            const smi_command *command);
 void smi_recipe_free(smi_recipe *recipe);
 
+/* Whether a recipe also serves another command with the same kernel, whose buffers may be larger.
+ */
+bool smi_recipe_suits(const smi_recipe *recipe, const smi_plan *plan, const smi_command *command);
+
 /* Every stage that is begun must be ended. */
 smi_shader *smi_recipe_begin(smi_recipe *recipe);
 sm_status smi_recipe_end(smi_recipe *recipe, int64_t groups);

@@ -16,6 +16,7 @@ typedef struct {
     size_t last_barrier;  /* the step that follows it */
     size_t scratch_until; /* one past the last step of a command with scratch memory */
     double segment_work;
+    smi_recipe **recipes; /* by kernel, kept for those that several commands run */
 } layout;
 
 static sm_status add_step(layout *state, smi_step step, double work) {
@@ -47,12 +48,19 @@ static bool must_wait(const layout *state, uint32_t number) {
     return starts[number].uses_scratch && state->scratch_until > state->last_barrier;
 }
 
-static sm_status add_entries(smi_vulkan_program *program, const smi_parameters *parameters) {
+/* In the table, scalars and nodes have their numbers in the graph. */
+static sm_status add_entries(smi_vulkan_program *program, const smi_command *command,
+                             const smi_parameters *parameters) {
     for (size_t i = 0; i < parameters->count; i++) {
-        if (parameters->items[i].kind == SMI_PARAMETER_SCALAR &&
-            !smi_vector_push(&program->scalar_entries, program->entries.count))
-            return SM_ERROR_MEMORY;
-        if (!smi_vector_push(&program->entries, parameters->items[i]))
+        smi_parameter entry = parameters->items[i];
+        if (entry.kind == SMI_PARAMETER_NODE)
+            entry = (smi_parameter){.value = command->nodes[entry.number]};
+        if (entry.kind == SMI_PARAMETER_SCALAR) {
+            entry.number = command->scalars[entry.number];
+            if (!smi_vector_push(&program->scalar_entries, program->entries.count))
+                return SM_ERROR_MEMORY;
+        }
+        if (!smi_vector_push(&program->entries, entry))
             return SM_ERROR_MEMORY;
     }
     return SM_OK;
@@ -68,7 +76,7 @@ static sm_status add_stage(layout *state, smi_step step, const smi_stage *stage,
         SMI_MIN(SMI_MAX(most, SMI_BUSY_GROUPS), UINT32_MAX / device->gpu.adapter.target.group_size);
     most = SMI_MIN(most, device->gpu.adapter.most_groups);
     step.first_entry = program->entries.count;
-    SMI_TRY(add_entries(program, &stage->parameters));
+    SMI_TRY(add_entries(program, &program->plan->commands[step.command], &stage->parameters));
     SMI_TRY(smi_pipelines_acquire(&device->pipelines, stage, &step.pipeline));
     for (; step.first_group < stage->groups; step.first_group += most, step.waits = false) {
         step.groups = (uint32_t)SMI_MIN(stage->groups - step.first_group, most);
@@ -95,23 +103,63 @@ static sm_status add_recipe(layout *state, uint32_t number, const smi_recipe *re
     return SM_OK;
 }
 
+static void free_recipe(smi_recipe **recipe) {
+    if (*recipe)
+        smi_recipe_free(*recipe);
+    smi_free(*recipe);
+    *recipe = NULL;
+}
+
+static sm_status add_kernel(layout *state, uint32_t number) {
+    const smi_plan *plan = state->program->plan;
+    const smi_command *command = &plan->commands[number];
+    smi_recipe **recipe = &state->recipes[command->kernel->number];
+    if (*recipe && !smi_recipe_suits(*recipe, plan, command))
+        free_recipe(recipe);
+    if (!*recipe) {
+        *recipe = smi_allocate(1, sizeof **recipe);
+        if (!*recipe)
+            return SM_ERROR_MEMORY;
+        SMI_TRY(
+            smi_recipe_write(*recipe, &state->program->device->gpu.adapter.target, plan, command));
+    }
+    SMI_TRY(add_recipe(state, number, *recipe));
+    if (command->kernel->command_count == 1)
+        free_recipe(recipe);
+    return SM_OK;
+}
+
 static sm_status add_command(layout *state, uint32_t number) {
     const smi_vulkan_program *program = state->program;
     const smi_command *command = &program->plan->commands[number];
-    if (command->kernel.kind == SMI_KERNEL_COPY) {
+    if (command->kernel->kind == SMI_KERNEL_COPY) {
         size_t bytes = program->plan->slots[command->arguments[0].slot].bytes;
         return add_step(state, (smi_step){number, .waits = must_wait(state, number)},
                         2.0 * FLOPS_PER_BYTE * (double)bytes);
     }
-    if (command->kernel.kind == SMI_KERNEL_OPAQUE && command->kernel.op == SMI_OP_CUSTOM)
+    if (command->kernel->kind == SMI_KERNEL_OPAQUE && command->kernel->op == SMI_OP_CUSTOM)
         return smi_host_call_add(state->program, number);
-    smi_recipe recipe;
-    sm_status status =
-        smi_recipe_write(&recipe, &program->device->gpu.adapter.target, program->plan, command);
-    if (status == SM_OK)
-        status = add_recipe(state, number, &recipe);
-    smi_recipe_free(&recipe);
-    return status;
+    return add_kernel(state, number);
+}
+
+static sm_status add_commands(smi_vulkan_program *program, const sm_compilation *compilation) {
+    const smi_plan *plan = program->plan;
+    layout state = {program, compilation};
+    state.recipes = smi_allocate_zeroed(plan->kernels.count, sizeof(smi_recipe *));
+    if (!state.recipes)
+        return SM_ERROR_MEMORY;
+    sm_status status = SM_OK;
+    for (uint32_t number = 0; status == SM_OK && number <= plan->command_count; number++) {
+        program->starts[number] = (smi_command_start){program->steps.count, program->entries.count};
+        if (number < plan->command_count)
+            status = add_command(&state, number);
+    }
+    for (size_t kernel = 0; kernel < plan->kernels.count; kernel++)
+        free_recipe(&state.recipes[kernel]);
+    smi_free(state.recipes);
+    SMI_TRY(status);
+    bool trimmed = smi_vector_trim(&program->steps) && smi_vector_trim(&program->entries);
+    return trimmed ? SM_OK : SM_ERROR_MEMORY;
 }
 
 /* Fills in the entries that no run changes. */
@@ -141,12 +189,7 @@ static sm_status build(smi_vulkan_program *program, const smi_graph *graph,
     if (!program->starts ||
         !smi_vector_push(&program->entries, (smi_parameter){.value = SMI_NO_NODE}))
         return SM_ERROR_MEMORY;
-    layout state = {program, compilation};
-    for (uint32_t number = 0; number <= count; number++) {
-        program->starts[number] = (smi_command_start){program->steps.count, program->entries.count};
-        if (number < count)
-            SMI_TRY(add_command(&state, number));
-    }
+    SMI_TRY(add_commands(program, compilation));
     sm_compilation_set_scratch(compilation, program->host_bytes);
     if (program->steps.count == 0)
         return SM_OK;

@@ -9,7 +9,7 @@ static size_t staged_bytes(const smi_plan *plan, smi_argument argument) {
 
 sm_status smi_host_call_add(smi_vulkan_program *program, uint32_t number) {
     const smi_command *command = &program->plan->commands[number];
-    size_t bytes = smi_host_kernel_scratch_bytes(&command->kernel);
+    size_t bytes = smi_host_kernel_scratch_bytes(command->kernel);
     for (uint32_t i = 0; i < command->argument_count; i++)
         bytes += staged_bytes(program->plan, command->arguments[i]);
     program->host_bytes = SMI_MAX(program->host_bytes, bytes);
@@ -30,9 +30,9 @@ static sm_status stage_and_run(smi_vulkan_program *program, const smi_command *c
             SMI_TRY(smi_vulkan_read(program->device, slot->memory, slot->offset, arguments[i],
                                     slot->bytes));
     }
-    smi_host_kernel_run(&command->kernel, arguments, unused, execution);
+    smi_host_kernel_run(command->kernel, arguments, unused, execution);
     SMI_TRY(execution->status);
-    uint32_t result = command->kernel.results->argument;
+    uint32_t result = command->kernel->results->argument;
     const smi_binding *slot = &slots[command->arguments[result].slot];
     return smi_vulkan_write(program->device, slot->memory, slot->offset, arguments[result],
                             slot->bytes);

@@ -17,7 +17,8 @@ typedef struct {
 
 typedef enum {
     SMI_PARAMETER_CONSTANT, /* `value` */
-    SMI_PARAMETER_SCALAR,   /* the run's scalar `number` */
+    SMI_PARAMETER_SCALAR,   /* the command's scalar `number` */
+    SMI_PARAMETER_NODE,     /* the position of the command's node `number` */
     SMI_PARAMETER_ARGUMENT, /* the address of the command's argument `number`, plus `value` */
     SMI_PARAMETER_SCRATCH,  /* the address of the program's scratch memory, plus `value` */
     SMI_PARAMETER_FAULT,    /* the address of the earliest node to meet an index out of range */

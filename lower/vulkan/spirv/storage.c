@@ -138,7 +138,8 @@ void smi_address_store(smi_term address, sm_dtype dtype, int width, const smi_te
 
 void smi_shader_report_index(smi_shader *shader, uint32_t node) {
     smi_term address = smi_shader_parameter(shader, (smi_parameter){SMI_PARAMETER_FAULT});
-    smi_term number = CAST(smi_shader_parameter(shader, (smi_parameter){.value = node}), SM_U32);
+    smi_term number =
+        CAST(smi_shader_parameter(shader, (smi_parameter){SMI_PARAMETER_NODE, node}), SM_U32);
     uint32_t pointer = pointer_to(address, smi_term_type(shader, SM_U32));
     uint32_t scope = LIKE(number, SpvScopeDevice).id;
     uint32_t order = LIKE(number, SpvMemorySemanticsMaskNone).id;

@@ -29,7 +29,7 @@ static smi_slot *result_of(const smi_command *command) {
 }
 
 static smi_instruction *find(const smi_command *command, smi_instruction_kind kind) {
-    smi_instruction *instruction = command->kernel.loop.instructions;
+    smi_instruction *instruction = command->kernel->loop.instructions;
     while (instruction->kind != kind)
         instruction++;
     return instruction;
@@ -88,13 +88,13 @@ Test(check, catches_a_write_to_an_input) {
 }
 
 Test(check, catches_an_access_past_a_buffer) {
-    commands[3].kernel.loop.accesses[find(&commands[3], SMI_LOOP_STORE)->access].offset = 1;
+    commands[3].kernel->loop.accesses[find(&commands[3], SMI_LOOP_STORE)->access].offset = 1;
     expect_fault("leaves its buffer");
 }
 
 Test(check, catches_an_operand_that_comes_later) {
     find(&commands[3], SMI_LOOP_REDUCE)->operands[0] =
-        commands[3].kernel.loop.instruction_count - 1;
+        commands[3].kernel->loop.instruction_count - 1;
     expect_fault("not an earlier instruction");
 }
 
@@ -104,7 +104,7 @@ Test(check, catches_a_wrong_stage) {
 }
 
 Test(check, catches_an_epilogue_of_the_wrong_shape) {
-    commands[0].kernel.loop.row_axes = 1;
-    commands[0].kernel.loop.extents[0] = 4;
+    commands[0].kernel->loop.row_axes = 1;
+    commands[0].kernel->loop.extents[0] = 4;
     expect_fault("does not span");
 }

@@ -104,6 +104,18 @@ Test(commands, what_frees_memory_runs_as_soon_as_it_can) {
     cr_expect_eq(lowered.plan->workspace_bytes, 2 * sizeof(float[64][16]) + SMI_ALIGNMENT);
 }
 
+Test(commands, those_that_differ_only_in_buffers_scalars_and_nodes_share_a_kernel) {
+    smi_node *x = INPUT(16, 16);
+    for (int i = 0; i < 100; i++)
+        x = smi_multiply(build, smi_matmul(build, x, INPUT(16, 16)), test_scalar());
+    test_lower(NODES(x));
+    EXPECT_KERNELS(100);
+    cr_assert_eq(lowered.plan->kernels.count, 1);
+    const smi_command *commands = lowered.plan->commands;
+    for (uint32_t i = 1; i < 100; i++)
+        cr_expect(commands[i].scalars[0] == i && commands[i].nodes[0] > commands[i - 1].nodes[0]);
+}
+
 static size_t allocations_left;
 
 static bool allow_some(size_t bytes) {

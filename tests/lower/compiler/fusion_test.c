@@ -20,7 +20,7 @@ Test(fusion, a_chain_is_one_kernel_whatever_is_kept) {
     smi_node *end = chain(middle, 500);
     test_lower(NODES(end));
     expect_one_kernel_storing_only_outputs();
-    cr_expect_eq(lowered.plan->commands[0].kernel.loop.rank, 1);
+    cr_expect_eq(lowered.plan->commands[0].kernel->loop.rank, 1);
     test_lower(NODES(middle, end));
     expect_one_kernel_storing_only_outputs();
 }

@@ -40,7 +40,7 @@ Test(windows, views_and_single_indices_beneath_a_window_are_not_stored) {
     smi_node *part = window_at(TRANSPOSE(expert, 1, 0), 1, scalar_start(), 16);
     test_lower(NODES(smi_matmul(build, part, INPUT(16, 4))));
     expect_one_kernel_and_no_workspace();
-    cr_expect_eq(lowered.plan->commands[0].kernel.windows[0].start_count, 3);
+    cr_expect_eq(lowered.plan->commands[0].kernel->windows[0].start_count, 3);
 }
 
 Test(windows, a_start_that_the_graph_computes_takes_a_word_of_workspace) {
@@ -56,7 +56,7 @@ Test(windows, fuse_into_maps_rows_and_epilogues) {
     expect_one_kernel_and_no_workspace();
     test_lower(NODES(smi_add(build, smi_matmul(build, batch, INPUT(8, 8)), batch)));
     expect_one_kernel_and_no_workspace();
-    cr_expect_eq(lowered.plan->commands[0].kernel.window_count, 1);
+    cr_expect_eq(lowered.plan->commands[0].kernel->window_count, 1);
 }
 
 Test(windows, many_of_them_take_no_more_kernels_than_constant_slices) {

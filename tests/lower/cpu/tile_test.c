@@ -124,7 +124,7 @@ static uint32_t add_gather(trial *self) {
     return add_accessing(self,
                          (smi_instruction){SMI_LOOP_GATHER, .dtype = self->dtype,
                                            .operand_count = 2, .operands = {index, inside},
-                                           .varies = some_axes(self), .node = GATHER_NODE},
+                                           .varies = some_axes(self), .node = 1},
                          TABLE_SLACK);
 }
 
@@ -407,7 +407,8 @@ static void check(trial *self, uint64_t seed) {
     sm_execution execution = {.index_fault = SMI_NO_NODE};
     size_t bytes = self->routine.scratch_bytes;
     smi_cpu_frame frame = {arguments, &self->scalar,
-                           memset(smi_allocate_aligned(bytes), 0xFF, bytes), &execution};
+                           memset(smi_allocate_aligned(bytes), 0xFF, bytes), &execution,
+                           (const uint32_t[]){0, GATHER_NODE}};
     if (self->products)
         run_as_epilogue(self, &frame);
     else
