@@ -2,6 +2,8 @@
  * rest. */
 #include "elementwise.h"
 
+#include <fenv.h>
+
 typedef struct {
     PyObject base;
     sm_tensor handle;
@@ -209,6 +211,16 @@ static PyObject *shape_of(sm_tensor tensor) {
     return smi_py_dims((sm_dims){sm_shape(tensor, lengths, SM_MAX_RANK), lengths});
 }
 
+/* NumPy and CPython convert floats in the thread's mode, which another library may have changed. */
+static PyObject *in_default_float_mode(PyObject *function, PyObject *arguments) {
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    PyObject *result = PyObject_CallObject(function, arguments);
+    fesetenv(&callers);
+    return result;
+}
+
 /* A query of a tensor whose run failed would only leave the error pending. */
 #define QUERY(...) (smi_py_succeeded(sm_check(T(0))) ? __VA_ARGS__ : NULL)
 
@@ -222,6 +234,7 @@ static PyObject *shape_of(sm_tensor tensor) {
     X(device_of, "t", QUERY(smi_py_string(sm_device_name(sm_device_of(T(0))))))                    \
     X(is_pending, "t", QUERY(PyBool_FromLong(sm_is_pending(T(0)))))                                \
     X(is_watched, "t", QUERY(PyBool_FromLong(sm_is_watched(T(0)))))                                \
+    X(in_default_float_mode, "OO", in_default_float_mode(OBJECT(0), OBJECT(1)))                    \
     X(weak_dtype, "Oy", PyLong_FromLong(smi_py_weak_dtype(OBJECT(0), Y(1))))                       \
     X(result_type, "yy", PyLong_FromLong(sm_result_type(Y(0), Y(1))))
 

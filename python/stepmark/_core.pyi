@@ -195,6 +195,7 @@ is_pending: Callable[..., bool]
 is_watched: Callable[..., bool]
 weak_dtype: Callable[..., int]
 result_type: Callable[..., int]
+in_default_float_mode: Callable[..., Any]
 
 # training.c
 watch: Callable[..., None]

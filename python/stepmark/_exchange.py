@@ -65,7 +65,8 @@ def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
 
     is_python = leaf_types <= {bool, int, float}
     if is_python and dtype is not None and dtype is not _dtypes.bfloat16:
-        array = numpy.asarray(obj, dtype.name)  # at once, so that no 64-bit integer is rounded
+        # At once, so that no 64-bit integer is rounded.
+        array = _core.in_default_float_mode(numpy.asarray, (obj, dtype.name))
     else:
         array = numpy.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
     own = _dtypes.BY_NAME.get(array.dtype.name)
@@ -73,8 +74,8 @@ def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
         raise TypeError(f"asarray: got elements of {array.dtype}; expected real numbers or bools")
     if is_python and dtype is None and own is _dtypes.float64:
         own = _dtypes.float32
-    packed = numpy.ascontiguousarray(array, own.name).reshape(-1).view(numpy.uint8)
-    tensor = _core.from_host(handle_of(device), own, array.shape, packed)
+    packed = _core.in_default_float_mode(numpy.ascontiguousarray, (array, own.name)).reshape(-1)
+    tensor = _core.from_host(handle_of(device), own, array.shape, packed.view(numpy.uint8))
     return tensor if dtype in (None, own) else _core.astype(tensor, dtype)
 
 
@@ -225,4 +226,4 @@ def item(x: Tensor) -> Any:
     data = _core.read(x)
     if dtype is _dtypes.bfloat16:  # the upper half of a float32
         data = bytearray(struct.pack("I", struct.unpack("H", data)[0] << 16))
-    return struct.unpack(_STRUCT_FORMATS[dtype], data)[0]
+    return _core.in_default_float_mode(struct.unpack, (_STRUCT_FORMATS[dtype], data))[0]

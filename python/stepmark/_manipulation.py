@@ -9,7 +9,7 @@ from typing import Literal
 
 from . import _core, _ops
 from ._devices import DeviceLike
-from ._dtypes import DType, Number, iinfo, is_integer, isdtype, result_type
+from ._dtypes import DType, Number, iinfo, is_integer, isdtype
 from ._exchange import asarray, operand, operands
 from ._ops import reshape, sort
 from ._tensor import Tensor
@@ -161,6 +161,6 @@ def isin(x1: Tensor | Number, x2: Tensor | Number, /, *, invert: bool = False) -
     elements, members = operands(x1, x2)
     if members.size == 0:
         return _ops.broadcast_to(asarray(invert, device=elements.device), elements.shape)
-    ordered = sort(reshape(astype(members, result_type(elements, members)), -1))
+    ordered = sort(reshape(members, -1))
     nearest = take(ordered, _ops.minimum(searchsorted(ordered, elements), members.size - 1))
     return nearest != elements if invert else nearest == elements

@@ -155,7 +155,7 @@ class Tensor(_core.TensorBase):
         return _exchange.item(self)
 
     def tolist(self) -> Any:
-        return _exchange.to_numpy(self).tolist()
+        return _core.in_default_float_mode(_exchange.to_numpy(self).tolist, ())
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -192,6 +192,10 @@ sm_tensor sm_clip(sm_tensor x, sm_tensor low, sm_tensor high) {
     smi_node *node = smi_require(builder, smi_call_operand(&call, x), SMI_NUMBER);
     smi_node *least = smi_call_operand(&call, low);
     smi_node *most = smi_call_operand(&call, high);
+    /* An integer could not hold a bound that is a float. */
+    if (node && least && most && smi_dtype_in(node->dtype, SMI_INTEGER) &&
+        (smi_dtype_in(least->dtype, SMI_FLOAT) || smi_dtype_in(most->dtype, SMI_FLOAT)))
+        node = smi_convert(builder, node, smi_dtype_promote(least->dtype, most->dtype));
     node = limit(builder, node, least, smi_compare(builder, SMI_OP_LESS, node, least));
     node = limit(builder, node, most, smi_compare(builder, SMI_OP_LESS, most, node));
     return smi_call_return(&call, node);

@@ -30,13 +30,22 @@ static void change(stepping *step, size_t tensor, smi_node *value) {
 static smi_node *takers(stepping *step) {
     smi_builder *builder = &step->call.builder;
     size_t count = step->optimizer->parameter_count;
-    smi_type element = {SM_I64, 1, (int64_t[]){1}};
-    smi_node *no = smi_constant(builder, element, 0), *yes = smi_constant(builder, element, 1);
-    smi_node **parts = smi_build_allocate(builder, count, sizeof *parts);
-    for (size_t index = 0; parts && index < count; index++)
-        parts[step->optimizer->count_places[index]] = step->gradients[index] ? yes : no;
-    smi_node *joined = parts ? smi_concatenate(builder, count, parts, 0) : NULL;
-    smi_free(parts);
+    bool *takes = smi_build_allocate(builder, count, sizeof *takes);
+    smi_node **runs = smi_build_allocate(builder, count, sizeof *runs), *joined = NULL;
+    if (takes && runs) {
+        for (size_t index = 0; index < count; index++)
+            takes[step->optimizer->count_places[index]] = step->gradients[index] != NULL;
+        size_t run_count = 0;
+        for (size_t start = 0, end = 1; start < count; start = end++) {
+            while (end < count && takes[end] == takes[start])
+                end++;
+            smi_type run = {SM_I64, 1, &(int64_t){(int64_t)(end - start)}};
+            runs[run_count++] = smi_constant(builder, run, takes[start]);
+        }
+        joined = smi_concatenate(builder, run_count, runs, 0);
+    }
+    smi_free(takes);
+    smi_free(runs);
     return joined;
 }
 

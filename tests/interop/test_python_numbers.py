@@ -42,6 +42,8 @@ def test_mixed_dtypes(name):
 def test_joining_choosing_and_functions_of_floats(dtype):
     a, x = pair([1, 4], dtype)
     assert_same(sm.sqrt(a), x.sqrt())
+    if dtype != "bool":
+        assert_same(sm.clip(a, 1.5, 3), x.clamp(1.5, 3))
     for other in DTYPES:
         b, y = pair([0, 3], other)
         assert_same(sm.concat([a, b]), torch.cat([x, y]), other)
@@ -86,6 +88,21 @@ def test_half_types_do_not_overflow_on_the_way(dtype):
     assert_same(sm.vecdot(a, sm.full_like(a, 2)), (2 * wide).sum(1).to(x.dtype))
     assert_same(nn.layer_norm(a), F.layer_norm(wide, (4,)).to(x.dtype))
     assert_same(sm.optim.clip_grad_norm([a.copy()], 1)[1], wide.norm())
+
+
+def test_pytorchs_flushing_to_zero_changes_no_value():
+    def compute():
+        product, listed = sm.ones(2) * 1e-40, sm.asarray([1e-40])
+        return product.tolist(), listed.item(), sm.asarray([1e-40], dtype=sm.float32).item()
+
+    expected = compute()
+    assert torch.set_flush_denormal(True)
+    try:
+        found = compute()
+    finally:
+        torch.set_flush_denormal(False)
+    assert found == expected
+    assert found[1] > 0
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (2, 1, 1), (4, 3, 2)])

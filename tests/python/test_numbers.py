@@ -27,3 +27,8 @@ def test_a_number_is_not_first_rounded_to_a_half_type():
 def test_a_comparison_rounds_a_number_to_a_float_but_never_an_integer_tensor():
     assert sm.asarray(0.1, dtype=sm.float16) == 0.1
     assert sm.asarray(2**24 + 1) > 2.0**24
+    assert not sm.isin(sm.asarray(256, dtype=sm.bfloat16), sm.asarray([257, 1]))
+
+
+def test_clipping_integers_to_floats_gives_floats():
+    assert sm.clip(sm.asarray([0, 1]), min=0.5).tolist() == [0.5, 1]

@@ -167,6 +167,12 @@ def test_a_step_with_an_unused_parameter_compiles_once(counted):
     assert counted("compiles") - before == 1
 
 
+def test_an_unused_tensor_of_a_tree_given_to_grad_sits_out():
+    tree = {"used": sm.ones(()), "other": sm.ones(())}
+    optim.AdamW(tree, 0.5, weight_decay=1).step(sm.grad(lambda p: 0 * p["used"])(tree))
+    assert values(tree) == {"used": 0.5, "other": 1}
+
+
 def test_a_gradient_of_zeros_is_not_an_unused_parameter():
     w = nn.Parameter(sm.ones(()))
     optim.AdamW([w], 0.5, weight_decay=1).minimize(sm.round(w))

@@ -47,7 +47,8 @@ SM_API sm_tensor sm_round(sm_tensor x);
 SM_API sm_tensor sm_maximum(sm_tensor a, sm_tensor b);
 SM_API sm_tensor sm_minimum(sm_tensor a, sm_tensor b);
 
-/* `x`, limited to [low, high], in its own dtype. Where low > high the result is `high`. */
+/* `x`, limited to [low, high], in its own dtype, unless it is an integer and a bound is a float.
+ * Where low > high the result is `high`. */
 SM_API sm_tensor sm_clip(sm_tensor x, sm_tensor low, sm_tensor high);
 
 /* Functions of floats. They take bools and integers too, as f32. */
