@@ -50,6 +50,7 @@ test_sources = files(
   'properties/operands.c',
   'properties/programs_test.c',
   'properties/steps.c',
+  'support/fenced.c',
   'support/runner.c',
   'support/wrapped.c',
   'tensor/apply_test.c',

@@ -4,6 +4,7 @@
 #include "ir/flatten.h"
 #include "ir/print.h"
 #include "lower/backend/decompose.h"
+#include "tests/support/fenced.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -131,9 +132,10 @@ typedef struct {
     void *program;
 } job;
 
+static uint64_t last_id;
+
 /* A buffer of `data`, or of poison if that is NULL. */
 static sm_buffer buffer_create(const job *work, size_t bytes, const void *data) {
-    static uint64_t last_id;
     if (bytes == 0)
         return (sm_buffer){0};
     char *image = smi_allocate_aligned(bytes + GUARD_BYTES);
@@ -166,6 +168,29 @@ static char *buffer_finish(const job *work, sm_buffer buffer, test_run *run) {
         if ((unsigned char)image[at] != POISON)
             run->offence = "wrote past the end of a buffer";
     return image;
+}
+
+/* An input's buffer, which if it `is_borrowed` has no guard bytes and is never shared. */
+static sm_buffer input_create(const job *work, const smi_node *input, bool is_borrowed) {
+    size_t bytes = smi_type_bytes(smi_node_type(input));
+    const void *data = test_trace_data(work->trace, input);
+    if (!is_borrowed || bytes == 0)
+        return buffer_create(work, bytes, data);
+    return (sm_buffer){++last_id, test_fenced_copy(data, bytes, sm_dtype_size(input->dtype)),
+                       bytes};
+}
+
+static void input_finish(const job *work, const smi_node *input, bool is_borrowed, sm_buffer buffer,
+                         test_run *run) {
+    if (is_borrowed && buffer.memory) {
+        test_fenced_free(buffer.memory, buffer.bytes, sm_dtype_size(input->dtype));
+        return;
+    }
+    char *after = buffer_finish(work, buffer, run);
+    if (after &&
+        memcmp(after, test_trace_data(work->trace, input), buffer.bytes - GUARD_BYTES) != 0)
+        run->offence = "wrote to an input";
+    smi_free(after);
 }
 
 /* Moves some inputs' buffers to outputs, and marks those inputs in `shared`. */
@@ -209,9 +234,9 @@ static test_run execute(const job *work, test_generator *generator) {
     sm_buffer *inputs = allocate(graph->input_count, sizeof *inputs);
     sm_buffer *outputs = allocate(graph->output_count, sizeof *outputs);
     bool *shared = allocate(graph->input_count, sizeof *shared);
+    bool borrows = !generator && work->on.backend == &smi_cpu_backend;
     for (size_t index = 0; index < graph->input_count; index++)
-        inputs[index] = buffer_create(work, smi_type_bytes(smi_node_type(input_nodes[index])),
-                                      test_trace_data(work->trace, input_nodes[index]));
+        inputs[index] = input_create(work, input_nodes[index], borrows);
     if (generator)
         choose_sharings(work, generator, inputs, outputs, shared);
     for (size_t index = 0; index < graph->output_count; index++)
@@ -231,11 +256,8 @@ static test_run execute(const job *work, test_generator *generator) {
         run.outputs[index] = buffer_finish(work, outputs[index], &run);
     for (size_t index = 0; index < graph->input_count; index++) {
         run.shared_count += shared[index];
-        char *after = shared[index] ? NULL : buffer_finish(work, inputs[index], &run);
-        if (after && memcmp(after, test_trace_data(work->trace, input_nodes[index]),
-                            inputs[index].bytes - GUARD_BYTES) != 0)
-            run.offence = "wrote to an input";
-        smi_free(after);
+        if (!shared[index])
+            input_finish(work, input_nodes[index], borrows, inputs[index], &run);
     }
     smi_free(inputs);
     smi_free(outputs);

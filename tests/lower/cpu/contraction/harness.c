@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "tests/support/fenced.h"
 #include "tests/support/support.h"
 
 #include <math.h>
@@ -82,10 +83,12 @@ static int64_t choose_strides(const test_array *array, layout kind, test_generat
     return span;
 }
 
+/* A fenced copy, of `*bytes`. */
 static void *place(const test_array *array, layout kind, test_generator *generator,
-                   smi_strided *view) {
+                   smi_strided *view, size_t *bytes) {
     int64_t size = (int64_t)sm_dtype_size(array->dtype);
-    char *memory = poisoned((size_t)(choose_strides(array, kind, generator, view) * size));
+    *bytes = (size_t)(choose_strides(array, kind, generator, view) * size);
+    char *memory = poisoned(*bytes);
     int64_t at = view->offset, coordinates[4] = {0};
     for (int64_t index = 0; index < array->size; index++) {
         smi_bits_store(array->dtype, memory + at * size,
@@ -98,7 +101,9 @@ static void *place(const test_array *array, layout kind, test_generator *generat
             coordinates[axis] = 0;
         }
     }
-    return memory;
+    void *fenced = test_fenced_copy(memory, *bytes, (size_t)size);
+    free(memory);
+    return fenced;
 }
 
 /* A plain store, or else one that adds to the output: that shows an element which is delivered
@@ -153,6 +158,7 @@ static char *run_variant(const test_contraction *contraction, smi_isa isa, const
         contraction->op == SMI_OP_ATTENTION || contraction->op == SMI_OP_ATTENTION_GRADIENT;
     int count = contraction->operand_count;
     smi_strided operands[SMI_COUNT(contraction->operands)];
+    size_t operand_bytes[SMI_COUNT(operands)];
     void *arguments[SMI_COUNT(operands) + 1];
     smi_kernel kernel = {
         .kind = opaque ? SMI_KERNEL_OPAQUE : SMI_KERNEL_CONTRACTION,
@@ -168,7 +174,7 @@ static char *run_variant(const test_contraction *contraction, smi_isa isa, const
     memcpy(kernel.attributes, contraction->attributes, sizeof kernel.attributes);
     for (int index = 0; index < count; index++) {
         arguments[index] = place(&contraction->operands[index], how->layouts[index % 2], generator,
-                                 &operands[index]);
+                                 &operands[index], &operand_bytes[index]);
         operands[index].argument = (uint32_t)index;
     }
     choose_strides(expected, ROW_MAJOR, generator, kernel.results);
@@ -181,7 +187,8 @@ static char *run_variant(const test_contraction *contraction, smi_isa isa, const
         memset(result, 0, bytes);
     run_kernel(&kernel, isa, how->threads, arguments);
     for (int index = 0; index < count; index++)
-        free(arguments[index]);
+        test_fenced_free(arguments[index], operand_bytes[index],
+                         sm_dtype_size(operands[index].dtype));
     return result;
 }
 
