@@ -106,10 +106,23 @@ static unary_op *exact_power(sm_dtype dtype, PyObject *exponent) {
     return !is_float(dtype) ? NULL : power == -1 ? sm_reciprocal : power == 0.5 ? half_power : NULL;
 }
 
+/* A new reference to the exponent. The stand-in for a number of a captured step gives way to that
+ * number if it is one of those above, since the graph then depends on it. */
+static PyObject *settle_exponent(PyObject *exponent) {
+    if (PyLong_Check(exponent) || PyFloat_Check(exponent) ||
+        !PyObject_HasAttrString(exponent, "_plain_if_among"))
+        return Py_NewRef(exponent);
+    return PyObject_CallMethod(exponent, "_plain_if_among", "iiid", 1, 2, -1, 0.5);
+}
+
 static PyObject *apply(smi_py_binary_op *op, PyObject *tensor, PyObject *value, bool is_left) {
     sm_tensor own, converted;
     if (op == sm_pow && is_left && smi_py_unwrap(tensor, &own)) {
-        unary_op *power = exact_power(sm_dtype_of(own), value);
+        PyObject *exponent = settle_exponent(value);
+        if (!exponent)
+            return NULL;
+        unary_op *power = exact_power(sm_dtype_of(own), exponent);
+        Py_DECREF(exponent);
         if (power)
             return smi_py_wrap(power(own));
     }

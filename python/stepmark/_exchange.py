@@ -118,7 +118,7 @@ def asarray(
 
 def foreign_operand(value: object, partner: Tensor) -> Any:
     """What an operator makes of a value that is neither a tensor nor a Python number."""
-    if isinstance(value, StandIn):
+    if isinstance(value, StandIn) and issubclass(value.__class__, int | float):
         like = partial(_ops.zeros, (), dtype=partner.dtype, device=partner.device)
         return value._to_tensor(lambda number: _core.operand(number, like()))
     if not hasattr(value, "__array__"):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core, _dtypes, _ops
 from ._exchange import NESTED, asarray, operand
+from ._replay_tape import StandIn, open_tapes
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -123,7 +124,47 @@ class _Selection:
         return (*kept[:place], *picked, *kept[place:])
 
 
+class _Window(NamedTuple):
+    """The part of a key whose positions are inputs of a captured step, and the key that is left."""
+
+    axes: list[int]
+    starts: list[Tensor]
+    lengths: list[int]
+    key: tuple[Any, ...]
+
+
+def _moving_span(entry: Any, length: int) -> tuple[Any, int, Any] | None:
+    """The start and the length of what a stand-in picks on an axis, and what picks it from that."""
+    if isinstance(entry, StandIn):
+        return (entry, 1, 0) if isinstance(entry, int) and 0 <= entry < length else None
+    if not isinstance(entry, slice) or not isinstance(entry.start, StandIn):
+        return None
+    start, stop = entry.start, entry.stop
+    is_inside = isinstance(start, int) and isinstance(stop, int) and 0 <= start < stop <= length
+    return (start, int(stop - start), slice(None, None, entry.step)) if is_inside else None
+
+
+def _window(x: Tensor, key: Any) -> _Window | None:
+    """So that x[i] and x[i : i + n] can be replayed for another i. Other keys look at the value."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    if not all(each is None or each is ... or isinstance(each, int | slice) for each in entries):
+        return None
+    shape, axis, window = x.shape, 0, _Window([], [], [], ())
+    named = sum(entry is not None and entry is not ... for entry in entries)
+    for position, entry in enumerate(entries):
+        goes_up = not isinstance(entry, slice) or entry.step is None or entry.step > 0
+        if goes_up and 0 <= axis < len(shape) and (span := _moving_span(entry, shape[axis])):
+            start, length, entries[position] = span
+            window.axes.append(axis)
+            window.starts.append(asarray(start, device=x.device))
+            window.lengths.append(length)
+        axis += len(shape) - named if entry is ... else entry is not None
+    return window._replace(key=tuple(entries)) if window.axes else None
+
+
 def get(x: Tensor, key: Any) -> Tensor:
+    if open_tapes and (window := _window(x, key)):
+        x, key = _core.dynamic_slice(x, *window[:3]), window.key
     if (part := _core.basic_index(x, key)) is not NotImplemented:
         return part
     entries = _entries(x, key)
@@ -170,6 +211,9 @@ def _set_masked(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
 def updated(x: Tensor, key: Any, new: object) -> Tensor:
     """The value that `x` has after `x[key] = new`."""
     value = operand(new, x)
+    if open_tapes and (window := _window(x, key)):
+        part = updated(_core.dynamic_slice(x, *window[:3]), window.key, value)
+        return _core.dynamic_update_slice(x, part, window.axes, window.starts)
     if (result := _core.basic_update(x, key, value)) is not NotImplemented:
         return result
     entries = _entries(x, key)

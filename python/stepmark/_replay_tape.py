@@ -44,9 +44,12 @@ class Tape:
     def __init__(self, given: int) -> None:
         self._given = given
         self._steps: list[tuple[Callable[..., Any], tuple[int, ...]]] = []
-        self.is_open = True
         self.tensors: dict[int, Any] = {}
         """The tensors that numbers have become while it was open, by position."""
+
+    @property
+    def is_open(self) -> bool:
+        return self in open_tapes
 
     def __len__(self) -> int:
         return self._given + len(self._steps)
@@ -69,6 +72,10 @@ class Tape:
         """Adds values until there are `end` of them."""
         for function, operands in self._steps[len(values) - self._given : end - self._given]:
             values.append(function(*[values[position] for position in operands]))
+
+
+open_tapes: set[Tape] = set()
+"""Those whose steps are being captured. While there is none, no stand-in records anything."""
 
 
 def plain(value: Any) -> Any:
@@ -157,6 +164,9 @@ class StandIn:
             return tensor
         self._tape.tensors[self._tape.add(convert, self._position)] = tensor
         return tensor.copy()  # which the step may assign to
+
+    def _plain_if_among(self, *numbers: float) -> Any:
+        return self._value if self in numbers else self
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
