@@ -7,6 +7,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+static _Thread_local smi_meter *meter;
+
+void smi_meter_begin(smi_meter *own) {
+    *own = (smi_meter){.outer = meter};
+    meter = own;
+}
+
+size_t smi_meter_end(smi_meter *own) {
+    meter = own->outer;
+    return (size_t)SMI_MAX(own->bytes, 0);
+}
+
+/* `sign` is 1 for a block that is gained, and -1 for one that is lost. */
+static void *metered(void *block, int64_t sign) {
+    if (SMI_UNLIKELY(meter) && block)
+        meter->bytes += sign * (int64_t)smi_os_block_bytes(block);
+    return block;
+}
+
 /* The bytes to ask the system for, or 0 if no object can be that large. */
 static size_t admit(size_t count, size_t size) {
     size_t bytes;
@@ -23,12 +42,12 @@ static void *checked(void *memory, size_t count, size_t size) {
 
 void *smi_allocate(size_t count, size_t size) {
     size_t bytes = admit(count, size);
-    return checked(bytes ? malloc(bytes) : NULL, count, size);
+    return checked(bytes ? metered(malloc(bytes), 1) : NULL, count, size);
 }
 
 void *smi_allocate_zeroed(size_t count, size_t size) {
     size_t bytes = admit(count, size);
-    return checked(bytes ? calloc(1, bytes) : NULL, count, size);
+    return checked(bytes ? metered(calloc(1, bytes), 1) : NULL, count, size);
 }
 
 void *smi_allocate_aligned(size_t bytes) {
@@ -38,12 +57,16 @@ void *smi_allocate_aligned(size_t bytes) {
         memory = NULL;
     if (memory)
         smi_os_prefer_huge_pages(memory, admitted);
-    return checked(memory, bytes, 1);
+    return checked(metered(memory, 1), bytes, 1);
 }
 
 void *smi_reallocate(void *memory, size_t count, size_t size) {
     size_t bytes = admit(count, size);
-    return checked(bytes ? realloc(memory, bytes) : NULL, count, size);
+    if (bytes == 0)
+        return checked(NULL, count, size);
+    void *moved = realloc(metered(memory, -1), bytes);
+    metered(moved ? moved : memory, 1);
+    return checked(moved, count, size);
 }
 
 void *smi_duplicate(const void *items, size_t count, size_t size) {
@@ -56,7 +79,7 @@ char *smi_duplicate_string(const char *text) {
 }
 
 void smi_free(void *memory) {
-    free(memory);
+    free(metered(memory, -1));
 }
 
 void *smi_allocate_pages(size_t bytes) {

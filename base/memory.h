@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* Alignment of tensor data and scratch: a cache line, and the widest vector. */
 enum { SMI_ALIGNMENT = 64 };
@@ -22,5 +23,16 @@ void smi_free(void *memory);
  * with the same size, so large blocks of ever new sizes leave no holes in the heap. */
 void *smi_allocate_pages(size_t bytes);
 void smi_free_pages(void *memory, size_t bytes);
+
+/* Measures what one thread allocates and does not free between the two calls, pages apart. That
+ * gives the size of whatever was built meanwhile. A meter does not count while an inner one does.
+ */
+typedef struct smi_meter {
+    int64_t bytes;
+    struct smi_meter *outer;
+} smi_meter;
+
+void smi_meter_begin(smi_meter *own);
+size_t smi_meter_end(smi_meter *own);
 
 #endif

@@ -52,6 +52,9 @@ int64_t smi_os_memory_bytes(void);
 void *smi_os_map(size_t bytes);
 void smi_os_unmap(void *memory, size_t bytes);
 
+/* The memory that a block from malloc takes, with its header and its rounding. */
+size_t smi_os_block_bytes(void *block);
+
 /* A hint that this memory is best held in large pages. */
 void smi_os_prefer_huge_pages(void *memory, size_t bytes);
 

@@ -29,6 +29,7 @@ test_sources = files(
   'lower/compiler/check_test.c',
   'lower/compiler/commands_test.c',
   'lower/cpu/backend_test.c',
+  'lower/cpu/program_size_test.c',
   'lower/cpu/contraction/attention_test.c',
   'lower/cpu/contraction/convolution_test.c',
   'lower/cpu/contraction/harness.c',

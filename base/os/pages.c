@@ -2,6 +2,7 @@
 #include "base/os.h"
 #include "base/os/cgroup.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -24,6 +25,10 @@ void *smi_os_map(size_t bytes) {
 
 void smi_os_unmap(void *memory, size_t bytes) {
     munmap(memory, bytes);
+}
+
+size_t smi_os_block_bytes(void *block) {
+    return malloc_usable_size(block) + sizeof(size_t);
 }
 
 /* One fault then maps what would take 512, and a strided walk stays within the TLB. Only the pages

@@ -95,6 +95,9 @@ SM_API void sm_compilation_set_workspace(sm_compilation *compilation, size_t byt
 /* Says how much a run takes from sm_execution_allocate, so that it is there before the run. */
 SM_API void sm_compilation_set_scratch(sm_compilation *compilation, size_t bytes);
 
+/* Says how much host memory the program holds, which counts against the cache's limit. */
+SM_API void sm_compilation_set_program_bytes(sm_compilation *compilation, size_t bytes);
+
 /* Promises that the program is right whether or not this output is bound to this input's buffer,
  * whichever other allowed pairs share too. The two must be of equal size. */
 SM_API sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t output,

@@ -16,7 +16,7 @@ typedef struct {
 
 struct sm_compilation {
     const smi_graph *graph; /* as given to `compile` */
-    size_t workspace_bytes, scratch_bytes;
+    size_t workspace_bytes, scratch_bytes, program_bytes;
     SMI_VECTOR(smi_sharing) sharings;
     SMI_VECTOR(sm_kernel_info) kernels; /* own their names and nodes */
 };

@@ -1,4 +1,5 @@
-/* What a back end tells the library while it compiles. */
+/* What a back end tells the library while it compiles. What is kept here is the library's, so it is
+ * allocated apart from the meter with which a built-in back end measures its program. */
 #include "lower/backend/backend.h"
 
 #include "base/sized.h"
@@ -19,6 +20,11 @@ void sm_compilation_set_scratch(sm_compilation *compilation, size_t bytes) {
         compilation->scratch_bytes = bytes;
 }
 
+void sm_compilation_set_program_bytes(sm_compilation *compilation, size_t bytes) {
+    if (compilation)
+        compilation->program_bytes = bytes;
+}
+
 sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t output, size_t input) {
     if (!compilation)
         return smi_fail(SM_ERROR_ARGUMENT, "the compilation is NULL");
@@ -28,7 +34,11 @@ sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t outpu
                         "output %zu cannot share with input %zu: there are %u and %u", output,
                         input, graph->output_count, graph->input_count);
     smi_sharing sharing = {(uint32_t)output, (uint32_t)input};
-    return smi_vector_push(&compilation->sharings, sharing) ? SM_OK : SM_ERROR_MEMORY;
+    smi_meter apart;
+    smi_meter_begin(&apart);
+    bool pushed = smi_vector_push(&compilation->sharings, sharing);
+    smi_meter_end(&apart);
+    return pushed ? SM_OK : SM_ERROR_MEMORY;
 }
 
 sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm_kernel_info *info) {
@@ -44,9 +54,12 @@ sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm_kernel
     /* One allocation holds the nodes and then the name. */
     size_t node_bytes = kernel.node_count * sizeof *kernel.nodes,
            name_bytes = strlen(kernel.name) + 1;
+    smi_meter apart;
+    smi_meter_begin(&apart);
     uint32_t *nodes = smi_vector_reserve(&compilation->kernels, 1)
                           ? smi_allocate(node_bytes + name_bytes, 1)
                           : NULL;
+    smi_meter_end(&apart);
     if (!nodes)
         return SM_ERROR_MEMORY;
     if (node_bytes > 0)

@@ -172,7 +172,10 @@ static sm_status compile(void *device, const sm_graph *graph, sm_compilation *co
     if (!self)
         return SM_ERROR_MEMORY;
     fenv_t previous = use_default_arithmetic(); /* constants are folded here */
+    smi_meter meter;
+    smi_meter_begin(&meter);
     sm_status status = build(self, device, graph->flat, compilation);
+    sm_compilation_set_program_bytes(compilation, sizeof *self + smi_meter_end(&meter));
     fesetenv(&previous);
     if (status == SM_OK)
         *program = self;

@@ -23,7 +23,10 @@ static sm_status compile(void *device, const sm_graph *graph, sm_compilation *co
                          void **compiled) {
     (void)device;
     smi_ref_program *made = NULL;
+    smi_meter meter;
+    smi_meter_begin(&meter);
     sm_status status = smi_ref_compile(graph->flat, compilation, &made);
+    sm_compilation_set_program_bytes(compilation, smi_meter_end(&meter));
     *compiled = made;
     return status;
 }

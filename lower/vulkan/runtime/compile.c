@@ -5,6 +5,9 @@
 /* Enough that submitting a segment costs little, and few enough to record again quickly. */
 enum { SEGMENT_STEPS = 64 };
 
+/* What lavapipe takes to record a barrier and a dispatch. No driver says. */
+enum { RECORDED_STEP_BYTES = 1024 };
+
 /* Flops in one dispatch or segment. A slow GPU needs some tenths of a second for these, and drivers
  * give up on a submission after two seconds or more. A byte moved counts as several. */
 #define MOST_WORK 2e10
@@ -77,7 +80,8 @@ static sm_status add_stage(layout *state, smi_step step, const smi_stage *stage,
     most = SMI_MIN(most, device->gpu.adapter.most_groups);
     step.first_entry = program->entries.count;
     SMI_TRY(add_entries(program, &program->plan->commands[step.command], &stage->parameters));
-    SMI_TRY(smi_pipelines_acquire(&device->pipelines, stage, &step.pipeline));
+    SMI_TRY(
+        smi_pipelines_acquire(&device->pipelines, stage, &step.pipeline, &program->pipeline_bytes));
     for (; step.first_group < stage->groups; step.first_group += most, step.waits = false) {
         step.groups = (uint32_t)SMI_MIN(stage->groups - step.first_group, most);
         sm_status status = add_step(state, step, work * step.groups / (double)stage->groups);
@@ -201,6 +205,13 @@ static sm_status build(smi_vulkan_program *program, const smi_graph *graph,
                             &program->batch);
 }
 
+/* What the driver holds for a program on the host, by estimate. A pipeline counts for the program
+ * that first needs it. */
+static size_t driver_bytes(const smi_vulkan_program *program) {
+    return program->pipeline_bytes + program->steps.count * RECORDED_STEP_BYTES +
+           program->entries.count * sizeof(uint64_t);
+}
+
 sm_status smi_vulkan_compile(smi_vulkan_device *device, const smi_graph *graph,
                              sm_compilation *compilation, smi_vulkan_program **program) {
     SMI_TRY(smi_gpu_check(&device->gpu, VK_SUCCESS, "compile"));
@@ -208,7 +219,11 @@ sm_status smi_vulkan_compile(smi_vulkan_device *device, const smi_graph *graph,
     if (!own)
         return SM_ERROR_MEMORY;
     own->device = device;
+    smi_meter meter;
+    smi_meter_begin(&meter);
     sm_status status = build(own, graph, compilation);
+    size_t bytes = sizeof *own + smi_meter_end(&meter) + driver_bytes(own);
+    sm_compilation_set_program_bytes(compilation, bytes);
     if (status != SM_OK) {
         smi_vulkan_destroy(own);
         return status;

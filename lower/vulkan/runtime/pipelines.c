@@ -203,9 +203,11 @@ static sm_status find_or_build(smi_pipelines *pipelines, const smi_stage *stage,
 }
 
 sm_status smi_pipelines_acquire(smi_pipelines *pipelines, const smi_stage *stage,
-                                smi_pipeline **pipeline) {
+                                smi_pipeline **pipeline, size_t *bytes) {
     pthread_mutex_lock(&pipelines->lock);
     sm_status status = find_or_build(pipelines, stage, pipeline);
+    if (status == SM_OK && (*pipeline)->users == 1)
+        *bytes += (*pipeline)->bytes;
     pthread_mutex_unlock(&pipelines->lock);
     return status;
 }

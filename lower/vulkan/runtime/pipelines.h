@@ -33,8 +33,9 @@ typedef struct {
 sm_status smi_pipelines_begin(smi_pipelines *pipelines, smi_gpu *gpu);
 void smi_pipelines_end(smi_pipelines *pipelines);
 
+/* Adds the pipeline's size to `bytes`, if it had no user. */
 sm_status smi_pipelines_acquire(smi_pipelines *pipelines, const smi_stage *stage,
-                                smi_pipeline **pipeline);
+                                smi_pipeline **pipeline, size_t *bytes);
 void smi_pipelines_release(smi_pipelines *pipelines, smi_pipeline *pipeline); /* ignores NULL */
 
 void smi_commands_dispatch(const smi_pipelines *pipelines, VkCommandBuffer commands,

@@ -52,7 +52,8 @@ sm_status smi_vulkan_probe(smi_vulkan_device *device) {
     smi_pipeline *pipeline = NULL;
     smi_range *range = NULL;
     float result = 0;
-    sm_status status = smi_pipelines_acquire(&device->pipelines, &stage, &pipeline);
+    size_t bytes = 0;
+    sm_status status = smi_pipelines_acquire(&device->pipelines, &stage, &pipeline, &bytes);
     if (status == SM_OK)
         status = smi_heap_allocate(&device->visible, sizeof(exchange), &range);
     if (status == SM_OK)

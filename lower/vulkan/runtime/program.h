@@ -49,7 +49,8 @@ typedef struct {
     SMI_VECTOR(smi_step) steps;
     SMI_VECTOR(smi_segment) segments;
     SMI_VECTOR(smi_host_call) host_calls;
-    size_t host_bytes; /* the most that one of them stages */
+    size_t host_bytes;     /* the most that one of them stages */
+    size_t pipeline_bytes; /* of those that no other program was using */
     smi_parameters entries;
     SMI_VECTOR(size_t) scalar_entries;
     size_t scratch_offset, scratch_bytes; /* in the workspace, after the plan's intermediates */
