@@ -98,6 +98,30 @@ Test(allocation, training) {
                              sync_steps, read_result, read_weight));
 }
 
+static sm_status make_named_optimizer(test_scene *scene) {
+    sm_adamw_options options = {sizeof options, .names = (const char *[]){"weight", "unused"}};
+    sm_tensor unused = sm_ones(scene->device, SM_F32, SM_DIMS(1));
+    return sm_adamw_create(2, (sm_tensor[]){scene->tensors[WEIGHT], unused}, &options,
+                           &scene->optimizer);
+}
+
+static sm_status minimize(test_scene *scene) {
+    return sm_optimizer_minimize(scene->optimizer, scene->tensors[RESULT],
+                                 sm_scalar(scene->device, SM_F32, 0.5), 1);
+}
+
+static sm_status load_by_position(test_scene *scene) {
+    const char *names[] = {"0.exp_avg", "0.exp_avg_sq", "1.exp_avg", "1.exp_avg_sq", "step"};
+    sm_tensor state[5];
+    sm_optimizer_state(scene->optimizer, NULL, state, 5);
+    return sm_optimizer_load_state(scene->optimizer, 5, names, state);
+}
+
+Test(allocation, named_optimizer_state) {
+    sweep_each_device(STAGES(make_weight, make_named_optimizer, mark, trace_loss, minimize,
+                             load_by_position, mark, sync_steps, read_weight));
+}
+
 static sm_status interpose_on_driver(test_scene *scene) {
     test_interpose_on_vulkan(scene->device);
     return SM_OK;
