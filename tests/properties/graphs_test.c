@@ -350,7 +350,7 @@ Test(random_graphs, agree_with_ref_whichever_values_are_kept) {
         test_backend backend = test_backend_open(test_device_name(index));
         /* Against itself, `ref` can show only its memory plan, so it runs the decompositions too.
          */
-        bool is_ref = backend.backend == &smi_ref_backend;
+        bool is_ref = strcmp(backend.backend->name, "ref") == 0;
         trial blank = {.backend = is_ref ? test_backend_decomposing() : backend,
                        .flushes = test_flushes_subnormals(test_device_name(index))};
         test_for_seeds(SEEDS, backend_agrees, &blank);
