@@ -2,7 +2,7 @@
 #include "base/error.h"
 
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/utf8.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -3,6 +3,7 @@
 #define SMI_BASE_TEXT_H
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "base/vector.h"
 
 typedef struct {
@@ -24,9 +25,6 @@ void smi_text_append_quoted(smi_text *text, const char *string);
 
 /* The same without the quotes around it, which keeps a user's string on one line. */
 void smi_text_append_escaped(smi_text *text, const char *string);
-
-/* The bytes in the character at the start of `string`, or 0 if that is not UTF-8. */
-size_t smi_utf8_length(const char *string);
 
 /* Hands over the string, to be freed by smi_free, and leaves `text` empty either way. */
 sm_status smi_text_finish(smi_text *text, char **string);

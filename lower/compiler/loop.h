@@ -74,6 +74,13 @@ static inline bool smi_instruction_has_access(const smi_instruction *instruction
            instruction->kind == SMI_LOOP_GATHER || instruction->kind == SMI_LOOP_STORE;
 }
 
+/* About how many vector instructions it takes. */
+static inline int smi_instruction_cost(const smi_instruction *instruction) {
+    if (instruction->kind == SMI_LOOP_COMPUTE || instruction->kind == SMI_LOOP_REDUCE)
+        return smi_ops[instruction->op].cost;
+    return instruction->kind != SMI_LOOP_CONSTANT;
+}
+
 typedef struct {
     int64_t extents[SMI_LOOP_MAX_RANK];
     int rank;

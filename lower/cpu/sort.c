@@ -107,7 +107,8 @@ static uint64_t load_bits(const char *element, size_t size) {
     return bits;
 }
 
-/* Where, from `at` on, the first block begins in which an element may beat `line[worst]`. */
+/* The start of the first block, from `at` on, that may have an element which beats
+ * `line[worst]`. */
 static int64_t skip_floats(const sort_routine *self, const float *line, int64_t at, int64_t worst) {
     typedef float floats __attribute__((vector_size(16)));
     typedef int32_t flags __attribute__((vector_size(16)));

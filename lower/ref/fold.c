@@ -1,5 +1,5 @@
-/* The ops that run along axes: reductions, scans, sorting and the matrix product. Floats are folded
- * in double, from first to last, and rounded at the end. */
+/* The ops that run along axes: reductions, scans, sorting and the matrix product. Floats are
+ * accumulated in double, from first to last, and rounded at the end. */
 #include "lower/ref/evaluate.h"
 
 #include <math.h>

@@ -29,10 +29,11 @@ DTYPES = {
 }  # fmt: skip
 TYPES = list(DTYPES.values())
 SM_F32, SM_ERROR_INDEX = 12, 10
+OP_TABLE = (SOURCE / "ir/op.h").read_text()
 # Each op's arity if it is elementwise, and else its class.
-OPS = dict(re.findall(r'X\(\w+, \d+, "(\w+)", (\w+),', (SOURCE / "ir/op.h").read_text()))
+OPS = dict(re.findall(r'X\(\w+, \d+, "(\w+)", (\w+),', OP_TABLE))
 ELEMENTWISE = {name: int(kind) for name, kind in OPS.items() if kind.isdigit()}
-APPROXIMATE = {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "pow", "atan2"}
+APPROXIMATE = set(re.findall(r'X\(\w+, \d+, "(\w+)", .*, APPROXIMATE\)', OP_TABLE))
 MATH_ULPS = 8
 FOLDS = re.compile("(reduce|scan)_(sum|product)|scatter_add|matmul|convolution|attention")
 
@@ -298,6 +299,14 @@ def test_a_structural_op_agrees_on_its_uses_in_random_graphs(name, structural_us
             mask = int(attributes.strip(" {}"))
             lengths = [n for axis, n in enumerate(operands[0].shape) if mask >> axis & 1]
             operands[-len(lengths) :] = [draw(generator, name, types[-1], n) for n in lengths]
+        if name.startswith("dynamic_"):
+            # Most starts are near their axis; the others keep the extremes that they drew.
+            mask = int(attributes.strip(" {}"))
+            lengths = [n for axis, n in enumerate(operands[0].shape) if mask >> axis & 1]
+            for place, n in enumerate(lengths, -len(lengths)):
+                if generator.random() < 0.9:
+                    start = np.asarray(generator.integers(-n - 1, n + 1))
+                    operands[place] = start.astype(operands[place].dtype)
         cases.append((name, operands, attributes, result))
     check_cases(cases)
 

@@ -11,8 +11,9 @@
 #include <string.h>
 
 enum {
-    /* A run is as long as lets its patches and sums stay in the first cache, within these bounds.
-     * The lower one pays for fetching the filter from a far cache. */
+    /* A run of pixels is as long as it can be with its patches and sums in the L1 cache, within
+     * these bounds. Below the lower bound, fetching the filter from an outer cache would
+     * dominate. */
     RUN_FLOATS = 6 * 1024,
     LEAST_RUN_PIXELS = 8 * SMI_TILE_ROWS,
     MOST_RUN_PIXELS = 64 * SMI_TILE_ROWS,

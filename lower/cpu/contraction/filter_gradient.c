@@ -12,7 +12,7 @@
 enum {
     /* Pixels per product: enough to hide the update of the sums. */
     CHUNK_PIXELS = 128,
-    /* With these, a chunk's patches and gradients and the block's sums fit the second cache. */
+    /* With these, a chunk's patches and gradients and the block's sums fit the L2 cache. */
     MOST_BLOCK_DEPTH = 48 * SMI_TILE_ROWS,
     MOST_BLOCK_COLUMNS = 128,
     /* Limits on slicing. A large filter has blocks enough to share out without it. */

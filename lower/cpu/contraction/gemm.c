@@ -1,6 +1,6 @@
 /* Blocks a matrix product for the caches of one core.
  *
- * A block of the right operand is packed to stay in the second cache. Strips of SMI_TILE_ROWS rows
+ * A block of the right operand is packed to stay in the L2 cache. Strips of SMI_TILE_ROWS rows
  * of the left operand then pass over it, each staying in the first. An operand that the kernel can
  * read as fast where it lies is not packed, and with very few rows nothing is.
  */
@@ -13,19 +13,21 @@ enum {
     MOST_BLOCK_DEPTH = 512,
     /* Dots and stripes end each block with a slow sum across lanes. */
     LANE_BLOCK_DEPTH = 4096,
-    /* Lines that they take at a time, if those may have to be copied. */
+    /* How many lines the dot and stripe kernels take at a time, when those may have to be
+     * copied. */
     LANE_BLOCK_COLUMNS = 12,
-    /* Half of the smallest second cache in wide use. */
+    /* Half of the smallest L2 cache in wide use. */
     RIGHT_BLOCK_BYTES = 256 * 1024,
     /* Keeps a chunk of shallow products in cache until the epilogue has read it. */
     MOST_BLOCK_COLUMNS = 512,
     /* Rows that are packed, and delivered, at a time. */
     CHUNK_ROWS = 8 * SMI_TILE_ROWS,
-    /* An operand spread over no more than this stays in the first cache without packing. */
+    /* An operand spread over no more than this stays in the L1 cache without packing. */
     COMPACT_BYTES = 16 * 1024,
     /* Rows up to which transposing the right operand in registers beats packing it. */
     MOST_ALONG_ROWS = 2,
-    /* A row of sums that leaves the first cache room for the streams that pass through it. */
+    /* The longest row of sums that still leaves the L1 cache room for the operands that stream
+     * through it. */
     STREAM_BYTES = 8 * 1024,
 };
 
@@ -46,7 +48,8 @@ int64_t smi_gemm_block_columns(const smi_product_kernels *kernels, int64_t block
     return SMI_MIN(columns, MOST_BLOCK_COLUMNS) / kernels->panel_width * kernels->panel_width;
 }
 
-/* Packing a transposed left operand is slow enough to be worth keeping, in a far cache. */
+/* Packing a transposed left operand is slow, so the packed copy is kept and used again, even
+ * though it then lives in an outer cache. */
 static bool keeps_left(const smi_gemm *gemm) {
     return gemm->order == SMI_SUM_IN_ORDER && gemm->a.step != 1;
 }
@@ -138,8 +141,8 @@ static smi_lines right_operand(const smi_product_kernels *kernels, smi_lines b,
 }
 
 /* Points `product` at the result from (row, column) on, or else at element `kept` of scratch. */
-static void aim(const smi_gemm *gemm, const buffers *parts, int64_t row, int64_t column,
-                int64_t kept, smi_product *product) {
+static void choose_destination(const smi_gemm *gemm, const buffers *parts, int64_t row,
+                               int64_t column, int64_t kept, smi_product *product) {
     int64_t size = gemm->kernels->element_size;
     product->c_stride = gemm->c ? gemm->c_stride : product->columns;
     product->c = gemm->c ? (char *)gemm->c + (row * gemm->c_stride + column) * size
@@ -164,8 +167,8 @@ static void multiply_block(const smi_gemm *gemm, const buffers *parts, int64_t c
         product.rows = SMI_MIN(CHUNK_ROWS, gemm->rows - row);
         product.a = left_operand(kernels, smi_lines_from(gemm->a, row, k), &product,
                                  parts->left + row * row_bytes, done > 0);
-        aim(gemm, parts, row, column, keeps_sums ? done * gemm->rows + row * product.columns : 0,
-            &product);
+        choose_destination(gemm, parts, row, column,
+                           keeps_sums ? done * gemm->rows + row * product.columns : 0, &product);
         kernels->multiply(&product);
         if (k + product.depth == gemm->depth)
             deliver(gemm, &product, row, column);
@@ -254,7 +257,7 @@ static void run_unpacked(const smi_gemm *gemm, const buffers *parts, bool across
                         ? columns
                         : LANE_BLOCK_COLUMNS;
     smi_product whole = {.rows = gemm->rows, .columns = columns};
-    aim(gemm, parts, 0, column, 0, &whole);
+    choose_destination(gemm, parts, 0, column, 0, &whole);
     for (int64_t k = 0; k < gemm->depth; k += block_depth) {
         smi_product part = whole;
         part.depth = SMI_MIN(block_depth, gemm->depth - k);

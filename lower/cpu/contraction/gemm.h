@@ -6,8 +6,8 @@
 
 #include "base/compiler.h"
 #include "base/memory.h"
-#include "lower/cpu/epilogue.h"
 #include "lower/cpu/simd/product/kernels.h"
+#include "lower/cpu/tile/epilogue.h"
 
 enum {
     /* Work is counted in multiply-adds. Fetching and packing an element costs about this many. */
@@ -42,7 +42,7 @@ const smi_product_kernels *smi_gemm_kernels(smi_isa isa, sm_dtype dtype);
 
 int64_t smi_gemm_block_depth(int64_t depth);
 
-/* The most columns whose packed block of this depth stays in the second cache. */
+/* The most columns whose packed block of this depth stays in the L2 cache. */
 int64_t smi_gemm_block_columns(const smi_product_kernels *kernels, int64_t block_depth);
 
 /* The most columns that are multiplied for each time that the left operand is fetched. */

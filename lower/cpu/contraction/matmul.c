@@ -9,25 +9,27 @@
 #include "lower/cpu/contraction/routine.h"
 
 enum {
-    /* A result with fewer elements than this leaves most lanes of a tile idle. */
+    /* A result with fewer elements than this leaves most lanes of a tile idle, so it uses dot
+     * products. */
     LEAST_TILED_ELEMENTS = 16,
-    /* Less deep, the sum across lanes costs what stripes save. */
+    /* Below this depth, the final sum across lanes costs as much as stripes save. */
     LEAST_STRIPED_DEPTH = 128,
-    /* Rows of a transposed product's result that are turned back at a time, on the stack. */
+    /* How many rows of a transposed product are transposed back at a time, on the stack. */
     TURNED_ROWS = 64,
     /* Limits on slicing, which keep the slices' sums small and the second pass negligible. */
     MOST_SLICED_ELEMENTS = 4096,
     LEAST_SLICE_DEPTH = 1024,
     MOST_SLICES = 16,
-    /* Slices cut a stream short, so a thin result that threads can share gets only deep ones. */
+    /* Each slice restarts the stream of loads. So a thin result that threads can already share
+     * is sliced only if the slices stay this deep. */
     LEAST_SHARED_STRIPES = 512,
     LEAST_STRIPED_SLICE_DEPTH = 4096,
     /* Bounds the sums that a thread keeps for an epilogue; packing then costs about 1%. */
     MOST_UNIT_ROWS = 86 * SMI_TILE_ROWS,
-    /* Of starting on a unit, in multiply-adds. */
+    /* The cost of starting a unit, in multiply-adds. */
     UNIT_COST = 4096,
-    /* For an element of the result, if threads share its rows. Other kernels split a tensor by
-     * rows, so it will have to pass from one core's cache to another's. */
+    /* The extra cost of an element when threads split a row between them. The next kernel splits
+     * the tensor by whole rows, so the element must then move to another core's cache. */
     SHARED_ROW_COST = 16,
 };
 
@@ -54,7 +56,7 @@ typedef struct {
 } placement;
 
 /* Delivers, or stores, the transpose of a block that has all the rows of a transposed product. */
-static void turn_back(const placement *place, const smi_block *block) {
+static void store_transposed(const placement *place, const smi_block *block) {
     const matmul *plan = place->worker->state;
     const smi_product_kernels *kernels = plan->whole.kernels;
     int64_t width = block->row_count;
@@ -82,7 +84,7 @@ static void deliver(void *context, const smi_block *block) {
     const placement *place = context;
     const matmul *plan = place->worker->state;
     if (plan->transposed) {
-        turn_back(place, block);
+        store_transposed(place, block);
         return;
     }
     smi_block moved = *block;
@@ -193,7 +195,7 @@ static void choose_order_of_summation(matmul *plan) {
     smi_gemm *whole = &plan->whole;
     int64_t elements = whole->rows * whole->columns, slices = 1;
     if (whole->kernels) {
-        /* A batch might fold into many rows, which stripes do not suit. */
+        /* A batch may be folded into many rows, and stripes suit only a few. */
         bool thin = plan->matrices == 1 && SMI_MIN(whole->rows, whole->columns) <= SMI_FEW_ROWS;
         if (elements < LEAST_TILED_ELEMENTS && whole->depth >= SMI_LEAST_DOT_DEPTH)
             whole->order = SMI_SUM_BY_DOTS;
@@ -211,7 +213,8 @@ static void choose_order_of_summation(matmul *plan) {
         slices > 1 ? smi_next_multiple(smi_divide_up(whole->depth, slices), 16) : whole->depth;
 }
 
-/* Matrices that share their right operand, and whose rows follow on, are one taller matrix. */
+/* If the matrices of a batch share their right operand and their rows are evenly spaced, they
+ * are treated as one taller matrix. */
 static void fold_batch(matmul *plan) {
     smi_gemm *whole = &plan->whole;
     for (; plan->batch_rank > 0; plan->batch_rank--) {
@@ -249,7 +252,8 @@ static double cost_of_split(const matmul *plan, int64_t rows, int64_t columns, i
     return (double)share * (each + (owns_rows ? 0 : (double)(rows * width) * SHARED_ROW_COST));
 }
 
-/* Tries the splits near the coarsest that suits the caches, for the one that would end first. */
+/* Starts from the coarsest split that fits the caches, tries those near it, and takes the one
+ * whose busiest thread has the least work. */
 static void choose_units(matmul *plan, int threads) {
     const smi_gemm *whole = &plan->whole;
     int64_t width = whole->kernels ? whole->kernels->panel_width : SMI_ALIGNMENT;

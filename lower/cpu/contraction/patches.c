@@ -115,7 +115,8 @@ static void clear_rows(float *rows, int64_t row_stride, int64_t first, int64_t e
     }
 }
 
-/* Copies what the pixels from `first` to `end`, whose segments reach into the padding, do meet. */
+/* Copies the pixels from `first` to `end`, whose segments reach into the padding. Only the part
+ * that lies in the source is copied. */
 static void gather_clipped(const smi_patches *patches, const float *source_row, int64_t x,
                            int64_t first, int64_t end, const segment *part, float *rows,
                            int64_t row_stride) {

@@ -1,4 +1,4 @@
-/* The life of a contraction's routine, and its way onto the thread pool. */
+/* Creates and destroys a contraction's routine, and runs its units on the thread pool. */
 #include "lower/cpu/contraction/routine.h"
 
 #include "base/error.h"
@@ -7,9 +7,9 @@
 #include <string.h>
 
 enum {
-    /* About two microseconds' worth, below which a second thread gains nothing. */
+    /* About two microseconds of work. A second thread gains nothing on less. */
     LEAST_TASK_WORK = 96 * 1024,
-    /* Sums that stay in the first cache while every slice is added to them. */
+    /* Sums that stay in the L1 cache while every slice is added to them. */
     ADDED_ELEMENTS = 4096,
 };
 

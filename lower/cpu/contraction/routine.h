@@ -1,4 +1,5 @@
-/* What the routines of all contractions share: an epilogue, scratch, and a run over the pool. */
+/* What the routines of all contractions share: an epilogue, scratch memory, and a way to run on
+ * the thread pool. */
 #ifndef SMI_LOWER_CPU_CONTRACTION_ROUTINE_H
 #define SMI_LOWER_CPU_CONTRACTION_ROUTINE_H
 

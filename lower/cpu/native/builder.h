@@ -1,5 +1,5 @@
-/* Decides which kernels are worth building and when, and sees one batch at a time through. Only the
- * background thread uses a builder, and no call here blocks for long. */
+/* Decides which kernels are worth building and when, and manages one batch of builds at a time.
+ * Only the background thread uses a builder, and no call here blocks for long. */
 #ifndef SMI_LOWER_CPU_NATIVE_BUILDER_H
 #define SMI_LOWER_CPU_NATIVE_BUILDER_H
 

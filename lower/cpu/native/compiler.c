@@ -4,10 +4,10 @@
 
 #include "base/environment.h"
 #include "base/limits.h"
-#include "lower/cpu/native/source.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>

@@ -12,11 +12,12 @@ enum { SMI_COMPILER_VARIABLES = 4 };
 
 typedef struct {
     char *name; /* as the user gave it; NULL for the usual ones */
-    /* Copied, since the host may change its own while a build starts. NULL ends it. */
+    /* A copy of the environment, since the application may change its own while a build starts.
+     * NULL ends it. */
     char *environment[SMI_COMPILER_VARIABLES + 1];
     int64_t limit_seconds;
     char path[PATH_MAX];  /* once found */
-    uint64_t fingerprint; /* of that file, and of all that the library gives it but kernels */
+    uint64_t fingerprint; /* a hash of that file, its flags and the prelude */
 } smi_compiler;
 
 /* Reads the environment, and touches no file. `compiler` must be zeroed, and freed in any case. */
@@ -24,6 +25,9 @@ sm_status smi_compiler_configure(smi_compiler *compiler);
 void smi_compiler_free(smi_compiler *compiler);
 
 sm_status smi_compiler_find(smi_compiler *compiler);
+
+/* How many elements of 32 bits a vector holds. */
+int smi_native_lanes(smi_isa isa);
 
 /* Appends what comes before the kernels in a source. */
 void smi_compiler_write_prelude(smi_text *text, smi_isa isa);

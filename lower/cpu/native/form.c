@@ -1,5 +1,5 @@
-/* Studies a loop before it is written: which way its vectors run, how each value is held, and what
- * each pass over a row computes or finds kept. */
+/* Analyzes a loop before it is written: which axis its vectors run along, how each value is
+ * held, and which values each pass over a row computes or loads from scratch. */
 #include "lower/cpu/native/writer.h"
 
 enum {
@@ -8,13 +8,6 @@ enum {
     /* A value that costs less than this to compute again is not worth a store and a load. */
     KEPT_COST = 4,
 };
-
-int smi_native_cost(const smi_instruction *instruction) {
-    if (instruction->kind == SMI_LOOP_CONSTANT)
-        return 0;
-    bool has_op = instruction->kind == SMI_LOOP_COMPUTE || instruction->kind == SMI_LOOP_REDUCE;
-    return has_op ? smi_ops[instruction->op].cost : 1;
-}
 
 static smi_axes axes_of(const smi_axis_list *list) {
     smi_axes axes = 0;
@@ -148,7 +141,7 @@ int64_t smi_native_mark_pass(smi_native_writer *writer, uint32_t pass) {
         if (!known->in_pass || smi_native_is_kept_before(known, pass))
             continue;
         known->first_pass = SMI_MIN(known->first_pass, pass);
-        cost += smi_native_cost(instruction);
+        cost += smi_instruction_cost(instruction);
         for (int at = 0; at < instruction->operand_count; at++) {
             smi_native_facts *operand = &writer->facts[instruction->operands[at]];
             operand->in_pass |= operand->level == SMI_NATIVE_POINT;
@@ -157,14 +150,14 @@ int64_t smi_native_mark_pass(smi_native_writer *writer, uint32_t pass) {
     return cost;
 }
 
-/* What computing a value again takes, as far as KEPT_COST. */
+/* The cost of computing a value again. Counting stops at KEPT_COST. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than KEPT_COST. */
 static int cost_again(const smi_native_writer *writer, uint32_t index, int cost) {
     const smi_instruction *instruction = &writer->loop->instructions[index];
     const smi_native_facts *known = &writer->facts[index];
     if (known->level != SMI_NATIVE_POINT || known->kept || instruction->operand_count == 0)
         return cost;
-    cost += smi_native_cost(instruction);
+    cost += smi_instruction_cost(instruction);
     for (int at = 0; at < instruction->operand_count && cost < KEPT_COST; at++)
         cost = cost_again(writer, instruction->operands[at], cost);
     return cost;
@@ -202,7 +195,7 @@ static void number_reductions(smi_native_writer *writer) {
                 writer->facts[index].reduction = count++;
 }
 
-bool smi_native_study(smi_native_writer *writer) {
+bool smi_native_analyze(smi_native_writer *writer) {
     if (!choose_form(writer))
         return false;
     for (uint32_t index = 0; index < writer->loop->instruction_count; index++) {

@@ -32,7 +32,8 @@ smi_phrase smi_native_number(smi_native_writer *writer, int64_t value) {
     return smi_phrase_of("call->numbers[%zu]", writer->numbers.count - 1);
 }
 
-/* A matrix's outer stride is read once for each line, so leaving it open costs nothing. */
+/* A matrix's outer stride is read only once for each line, so passing it at run time costs
+ * nothing. */
 static bool has_open_stride(const smi_native_writer *writer, uint32_t index, int axis) {
     return writer->loop->rank == 2 && axis != writer->axis &&
            access_of(writer, index)->strides[axis] != 0;

@@ -1,4 +1,5 @@
-/* Starting, watching and ending a child. It is polled, since signals belong to the host. */
+/* Starts, watches and ends a child process. It is polled, since signal handlers belong to the
+ * application. */
 #include "lower/cpu/native/process.h"
 
 #include "base/error.h"
@@ -17,7 +18,8 @@ enum {
     GRACE_MILLISECONDS = 100, /* for a linker to remove its temporary files */
 };
 
-/* Above the descriptors that a child's are moved to, which the host may have closed. */
+/* Our descriptors are moved at least this high. The low ones are the targets of the child's
+ * redirections, and the application may have closed them. */
 int smi_memory_file(const void *data, size_t bytes) {
     int low = smi_os_create_in_memory();
     if (low < 0)

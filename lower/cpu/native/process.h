@@ -27,8 +27,8 @@ int smi_memory_file(const void *data, size_t bytes);
 sm_status smi_process_start(smi_process *process, const char *const *arguments,
                             char *const *environment, int input, bool idle);
 
-/* Never blocks. If the host has reaped the child, or ignores SIGCHLD, it counts as a success, so
- * the caller must check the output. A failure sets the error message. */
+/* Never blocks. If the application has reaped the child, or ignores SIGCHLD, that counts as a
+ * success, so the caller must check the output. A failure sets the error message. */
 smi_process_state smi_process_poll(smi_process *process);
 
 /* Kills a running process and its group without waiting for them. It is still to be closed. */

@@ -3,7 +3,7 @@
 
 #include "lower/cpu/native/store.h"
 
-/* For a unit of smi_native_cost: for each element, and for each run. */
+/* The time that one unit of an instruction's cost takes: for each element, and for each run. */
 #define ELEMENT_SECONDS 0.04e-9
 #define STEP_SECONDS 3e-9
 /* For an element that is moved between memory and a register, which a native kernel need not do. */
@@ -40,7 +40,7 @@ void smi_native_site_init(smi_native_site *site, const smi_loop *loop,
     for (uint32_t index = 0; index < loop->instruction_count; index++) {
         const smi_instruction *instruction = &loop->instructions[index];
         bool is_everywhere = instruction->varies == all || instruction->kind == SMI_LOOP_REDUCE;
-        seconds += smi_native_cost(instruction) *
+        seconds += smi_instruction_cost(instruction) *
                    (STEP_SECONDS + (is_everywhere ? points * ELEMENT_SECONDS : 0));
     }
     *site = (smi_native_site){loop, program, isa, seconds};

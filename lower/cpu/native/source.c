@@ -13,6 +13,9 @@
  * Along a row, a fold's 32 stripes are vectors t7_0, t7_1 and so on. A body folds into the first
  * few and moves them to the back. Halving them pairs the same stripes from any such rotation.
  */
+#include "lower/cpu/native/source.h"
+
+#include "lower/cpu/native/compiler.h"
 #include "lower/cpu/native/writer.h"
 
 #include <inttypes.h>
@@ -96,7 +99,7 @@ static void write_fold(smi_native_writer *writer, uint32_t index, int copy) {
 static void write_copy(smi_native_writer *writer, uint32_t index, int copy) {
     const smi_instruction *instruction = &writer->loop->instructions[index];
     const smi_native_facts *known = &writer->facts[index];
-    int cost = smi_native_cost(instruction);
+    int cost = smi_instruction_cost(instruction);
     writer->weight += writer->outlines ? SMI_MIN(cost, MOST_COPIES) : cost;
     switch (instruction->kind) {
     case SMI_LOOP_CONSTANT:
@@ -139,7 +142,8 @@ static int choose_copies(const smi_native_writer *writer, int64_t cost) {
     return copies;
 }
 
-/* Whether some call can end between two whole steps. An outermost length is left open. */
+/* Whether the loop needs a tail for a last, partial step. The outermost length is passed at run
+ * time, so it always may. */
 static bool needs_tail(const smi_native_writer *writer, int64_t step) {
     const smi_layout *layout = &writer->program->layout;
     int64_t cut = writer->across ? layout->band : layout->span;
@@ -287,7 +291,7 @@ static void write_merge(smi_native_writer *writer, uint32_t index, int which, sm
     smi_native_print(writer, "%s = ", total(index, which).text);
     smi_native_write_combine(writer, index, total(index, which).text, other.text);
     smi_text_append(&writer->text, ";\n");
-    writer->weight += 2 + smi_native_cost(&writer->loop->instructions[index]);
+    writer->weight += 2 + smi_instruction_cost(&writer->loop->instructions[index]);
 }
 
 static void write_result(smi_native_writer *writer, uint32_t index) {
@@ -473,7 +477,7 @@ sm_status smi_native_write(const smi_loop *loop, const smi_tile_program *program
     };
     *source = (smi_native_source){0};
     sm_status status = writer.facts ? SM_OK : SM_ERROR_MEMORY;
-    if (status == SM_OK && smi_native_study(&writer)) {
+    if (status == SM_OK && smi_native_analyze(&writer)) {
         write_kernel(&writer);
         char *body;
         status = smi_text_finish(&writer.text, &body);

@@ -20,9 +20,4 @@ typedef struct {
 sm_status smi_native_write(const smi_loop *loop, const smi_tile_program *program, smi_isa isa,
                            smi_native_source *source);
 
-/* About the number of machine instructions that one vector takes for an instruction. */
-int smi_native_cost(const smi_instruction *instruction);
-
-int smi_native_lanes(smi_isa isa);
-
 #endif

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* In a pattern, $a, $b and $c are the operands, $T is the type that the op works in, $M turns a
- * comparison into a mask of that type, $W is the dtype's width, and $F begins a math function. */
+/* In a pattern, $a, $b and $c are the operands. $M is the prefix that turns a comparison into a
+ * mask, $W is the dtype's width in bits, and $F begins the name of a math function. */
 typedef struct {
     const char *real, *whole, *signed_whole; /* the last where the sign matters */
 } patterns;

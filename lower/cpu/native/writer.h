@@ -9,7 +9,7 @@
 #ifndef SMI_LOWER_CPU_NATIVE_WRITER_H
 #define SMI_LOWER_CPU_NATIVE_WRITER_H
 
-#include "lower/cpu/native/source.h"
+#include "lower/cpu/tile/program.h"
 
 typedef enum { SMI_NATIVE_UNIFORM, SMI_NATIVE_ROW, SMI_NATIVE_POINT } smi_native_level;
 
@@ -63,7 +63,7 @@ SMI_PRINTF(1, 2) smi_phrase smi_phrase_of(const char *format, ...);
 #define smi_native_print(writer, ...) smi_text_format(&(writer)->text, __VA_ARGS__)
 
 /* form.c: fills in the facts and the form, or says that the tile executor should keep the loop. */
-bool smi_native_study(smi_native_writer *writer);
+bool smi_native_analyze(smi_native_writer *writer);
 
 /* form.c: marks what a pass computes, and returns the cost of that for one vector. */
 int64_t smi_native_mark_pass(smi_native_writer *writer, uint32_t pass);

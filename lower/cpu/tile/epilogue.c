@@ -1,5 +1,5 @@
 /* Runs an epilogue as a tile program whose tiles are cut from the blocks that it is given. */
-#include "lower/cpu/epilogue.h"
+#include "lower/cpu/tile/epilogue.h"
 
 #include "lower/cpu/native/site.h"
 #include "lower/cpu/tile/worker.h"

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 enum {
-    /* Instructions times points in the least task: some microseconds, against a wake-up's one. */
+    /* The least work in a task, as instructions times points. It takes some microseconds, and
+     * waking a thread takes about one. */
     TASK_WORK = 1 << 16,
     TASKS_PER_THREAD = 4, /* so that a thread that is held up does not hold up the rest */
     TRANSPOSED_BAND = 16, /* a cache line of f32 */
@@ -68,7 +69,8 @@ static void tile_transposed(smi_layout *layout, int axis, int64_t extent) {
     layout->span = SMI_MIN(layout->positions.size, SMI_TILE / layout->band / SMI_GROUP * SMI_GROUP);
 }
 
-/* Bands are of one size, so that the last is not a sliver with a tile for each position. */
+/* All bands have the same size. Otherwise the last could be so thin that it needed a tile for
+ * each position. */
 static void tile_by_position(smi_layout *layout) {
     int64_t rows = layout->rows.size;
     size_t even = (size_t)smi_divide_up(rows, smi_divide_up(rows, SMI_TILE));

@@ -10,7 +10,7 @@
 
 #include "lower/compiler/loop.h"
 
-/* The most elements in a tile: a dozen tiles of f32 fit in a first-level cache. */
+/* The most elements in a tile: a dozen tiles of f32 fit in an L1 cache. */
 enum { SMI_TILE = 512 };
 
 /* Cuts between tiles fall on multiples of this, where they can: one step of a native kernel. */

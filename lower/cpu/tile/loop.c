@@ -11,8 +11,8 @@
 #include "lower/cpu/native/site.h"
 #include "lower/cpu/tile/worker.h"
 
-/* A native fold across rows takes this many elements at a time, but at least so many positions: few
- * enough streams of memory for the processor to prefetch. */
+/* A native fold across rows takes this many elements at a time, but at least this many
+ * positions. That keeps the streams of memory few enough for the processor to prefetch. */
 enum { ACROSS_ELEMENTS = 4096, ACROSS_POSITIONS = 8 };
 
 typedef struct {

@@ -32,8 +32,8 @@ static void count_mentions(const smi_tile_program *program, usage *usages) {
     }
 }
 
-/* The first step's work moves down to the second, so it must not come before step `earliest`. A
- * step that is absorbed loses its routine. */
+/* The pair runs where the second step was, so the first step must not come before step
+ * `earliest`. A step that has been absorbed is left with no routine. */
 static void absorb(smi_tile_program *program, smi_isa isa, const usage *usages, smi_step *second,
                    uint32_t earliest) {
     for (int side = 0; side < 2; side++) {

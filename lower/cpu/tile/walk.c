@@ -68,7 +68,8 @@ SMI_INLINE void next_run(cursor *at, const smi_path *path) {
     }
 }
 
-/* How many of a run's elements come to their offset before any other point does. */
+/* How many of a run's elements are the first points to reach their offsets. Where points share
+ * an element, only those store. */
 static int64_t count_first_visits(const cursor *at, const smi_path *path, int64_t length) {
     for (int digit = 0; digit < path->count; digit++)
         if (path->digits[digit].stride == 0 && at->digits[digit] != 0)

@@ -1,4 +1,4 @@
-/* One thread's state as it runs a tile program, and the running of a section's steps. */
+/* One thread's state while it runs a tile program, and the calls that run a section's steps. */
 #ifndef SMI_LOWER_CPU_TILE_WORKER_H
 #define SMI_LOWER_CPU_TILE_WORKER_H
 

@@ -25,6 +25,14 @@ void smi_matrix_extend_sliding(smi_matrix *matrix, smi_matrix_index index, int64
     axes->slides[window][axes->rank++] = slide;
 }
 
+smi_matrix smi_lines_of(const smi_strided *view, int64_t axis) {
+    smi_matrix matrix = {smi_strided_array(view)};
+    for (int i = 0; i < view->rank; i++)
+        smi_matrix_extend(&matrix, (smi_matrix_index)((i >= axis) + (i > axis)), view->dims[i],
+                          view->strides[i]);
+    return matrix;
+}
+
 smi_matrix smi_matrix_transposed(smi_matrix matrix) {
     smi_matrix_axes rows = matrix.axes[SMI_MATRIX_ROW];
     matrix.axes[SMI_MATRIX_ROW] = matrix.axes[SMI_MATRIX_COLUMN];

@@ -26,6 +26,10 @@ typedef struct {
     smi_sliding_window windows[2]; /* unused if their length is 0 */
 } smi_matrix;
 
+/* A tensor as lines along one axis, for scans and sorts. The batch runs over the axes before
+ * `axis`, the row along it, and the column over those after. */
+smi_matrix smi_lines_of(const smi_strided *view, int64_t axis);
+
 /* Each gives an index one more axis, inside those it has. */
 void smi_matrix_extend(smi_matrix *matrix, smi_matrix_index index, int64_t length, int64_t stride);
 void smi_matrix_extend_sliding(smi_matrix *matrix, smi_matrix_index index, int64_t length,

@@ -61,14 +61,14 @@ static smi_term constant(smi_shader *shader, sm_dtype dtype, uint64_t bits) {
     return smi_term_constant(shader, dtype, bits);
 }
 
-static smi_term if_real(const smi_point *point, smi_term condition) {
-    return point->is_real.id ? AND(point->is_real, condition) : condition;
+static smi_term if_active(const smi_point *point, smi_term condition) {
+    return point->is_active.id ? AND(point->is_active, condition) : condition;
 }
 
 static smi_term gather(const smi_point *point, const smi_instruction *own, smi_term offset,
                        smi_term is_inside) {
     smi_shader *shader = point->shader;
-    IF(if_real(point, NOT(is_inside))) {
+    IF(if_active(point, NOT(is_inside))) {
         smi_shader_report_index(shader, own->node);
     }
     offset = SELECT(is_inside, CAST(offset, shader->index), 0);
@@ -121,7 +121,7 @@ static void store_run(const smi_point *points, int width, const smi_instruction 
     for (int axis = 0; axis < points->loop->rank; axis++)
         if (!smi_axes_has(store->varies | settled, axis))
             is_chosen = AND(is_chosen, EQUAL(points->coordinates[axis], 0));
-    IF(if_real(points, is_chosen)) {
+    IF(if_active(points, is_chosen)) {
         smi_array_store_run(array_of(points, store), index_of(points, store, points->shader->index),
                             width, values);
     }

@@ -4,14 +4,15 @@
 
 #include "lower/vulkan/kernels/recipe.h"
 
-/* Its memory ends with the shader. */
+/* Its memory is freed with the shader. */
 typedef struct {
     smi_shader *shader;
     const smi_loop *loop;
     smi_term coordinates[SMI_LOOP_MAX_RANK];
-    /* Whether the point is real; no term if it always is. A thread that has no work evaluates some
-     * other point to keep pace with its group, and neither stores nor reports faults. */
-    smi_term is_real;
+    /* Whether the thread has work at this point; no term if it always has. An inactive thread
+     * evaluates some other point to keep pace with its group, and neither stores nor reports
+     * faults. */
+    smi_term is_active;
     smi_term product; /* in an epilogue */
     uint32_t *values; /* by instruction; 0 until evaluated */
     bool *wanted;

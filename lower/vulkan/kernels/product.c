@@ -1,5 +1,5 @@
-/* Matrix products: the choice of a kernel, the split of the depth, the way out through an epilogue,
- * and the kernel for products too thin to tile, such as a matrix by a vector. */
+/* Matrix products. This file chooses a kernel, splits the depth, and passes results to the
+ * epilogue. It also has the kernel for products too thin to tile, such as a matrix by a vector. */
 #include "lower/vulkan/kernels/product.h"
 
 #include "lower/vulkan/kernels/point.h"

@@ -79,7 +79,7 @@ static void place_point(const sweeper *work, smi_point *point, smi_term trip) {
         point->coordinates[axis] = work->common.coordinates[axis];
     smi_unravel(LESSER_OF(along, work->plan.length - 1), loop->rank, loop->extents, loop->row_axes,
                 point->coordinates);
-    point->is_real = AND(work->common.is_real, LESS(along, work->plan.length));
+    point->is_active = AND(work->common.is_active, LESS(along, work->plan.length));
 }
 
 static void accumulate(smi_variable sum, smi_op combiner, smi_term counts, smi_term value) {
@@ -98,7 +98,7 @@ static void visit(const sweeper *work, smi_point *point, uint32_t stage) {
         if (own->kind == SMI_LOOP_STORE)
             smi_point_store(point, own, 0);
         else
-            accumulate(work->sums[i], own->op, point->is_real,
+            accumulate(work->sums[i], own->op, point->is_active,
                        smi_point_value(point, own->operands[0]));
     }
 }
@@ -164,7 +164,7 @@ static void reduce(sweeper *work, uint32_t stage, void (*gather)(sweeper *, uint
 }
 
 static smi_term is_leader(const sweeper *work) {
-    return AND(work->common.is_real, EQUAL(work->team.lane, 0));
+    return AND(work->common.is_active, EQUAL(work->team.lane, 0));
 }
 
 static void store_partials(const sweeper *work, uint32_t stage) {
@@ -201,7 +201,7 @@ static bool begin(sweeper *work, smi_shader *shader, int64_t parts) {
     smi_term row = ADD(MULTIPLY(DIVIDE(shader->group, parts), work->team.count), work->team.number);
     work->part = MODULO(shader->group, parts);
     work->row = LESSER_OF(row, work->plan.rows - 1);
-    work->common.is_real = LESS(row, work->plan.rows);
+    work->common.is_active = LESS(row, work->plan.rows);
     smi_unravel(work->row, loop->rank, loop->extents, ~loop->row_axes, work->common.coordinates);
     for (int64_t trip = 0; holds_points(&work->plan) && trip < work->plan.trips; trip++) {
         if (!smi_point_create(&work->points[trip], shader, loop))

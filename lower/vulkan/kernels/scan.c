@@ -1,13 +1,13 @@
 /* Scans. A thread scans one chunk of a line, starting from the fold of the chunks before it. Those
  * come from a scan of the chunks' totals, and so on up, until one chunk is left. */
-#include "lower/vulkan/kernels/lines.h"
+#include "lower/vulkan/kernels/matrix.h"
 
 enum { CHUNK = 64, MOST_LEVELS = 9 }; /* CHUNK^8 elements are the most that a tensor has */
 
 /* A thread's chunk. */
 typedef struct {
     int64_t count; /* of all chunks */
-    smi_term is_real, at[3], first, length;
+    smi_term is_active, at[3], first, length;
 } chunk;
 
 static chunk place_chunk(smi_shader *shader, const smi_matrix *lines) {
@@ -16,7 +16,7 @@ static chunk place_chunk(smi_shader *shader, const smi_matrix *lines) {
                       smi_matrix_length(lines, SMI_MATRIX_COLUMN)};
     smi_term number = smi_shader_invocation(shader);
     chunk own = {.count = dims[0] * dims[1] * dims[2]};
-    own.is_real = LESS(number, own.count);
+    own.is_active = LESS(number, own.count);
     smi_unravel(number, 3, dims, SMI_EVERY_AXIS, own.at);
     own.first = MULTIPLY(own.at[SMI_MATRIX_ROW], CHUNK);
     own.length = LESSER_OF(SUBTRACT(LIKE(number, length), own.first), CHUNK);
@@ -34,7 +34,7 @@ static sm_status pass(smi_recipe *recipe, const smi_matrix *source, const smi_ma
     smi_op combiner = smi_op_combiner(recipe->kernel->op);
     smi_shader *shader = smi_recipe_begin(recipe);
     chunk own = place_chunk(shader, source);
-    IF(own.is_real) {
+    IF(own.is_active) {
         smi_term start =
             smi_term_identity(shader, combiner, smi_computed_dtype(source->array.dtype));
         if (running && totals) {

@@ -2,10 +2,11 @@
  * place: in the first runs by counting, and in each merge by a binary search of the other run. */
 #include "lower/vulkan/kernels/sort.h"
 
-#include "lower/vulkan/kernels/lines.h"
+#include "lower/vulkan/kernels/matrix.h"
 #include "lower/vulkan/spirv/real.h"
 
-/* Counting within so many is quicker than the six dispatches that it saves. */
+/* Sorting runs of this length by counting is quicker than the six merge dispatches that it
+ * replaces. */
 enum { FIRST_RUN = 64 };
 
 static void put(const smi_sort *sort, smi_term place, smi_term key, smi_term position) {

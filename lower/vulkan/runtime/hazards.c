@@ -8,7 +8,7 @@ static bool overlap(const smi_binding *a, const smi_binding *b) {
     return a_start < b_start + b->bytes && b_start < a_start + a->bytes;
 }
 
-/* Of two steps of different stages, each of which may touch all that its command does. */
+/* Whether two steps of different stages conflict. Each may touch every buffer of its command. */
 static bool conflict(const smi_vulkan_program *program, const smi_step *first,
                      const smi_step *second, const smi_binding *slots) {
     if (smi_step_is_idle(program, first, slots) || smi_step_is_idle(program, second, slots))

@@ -23,7 +23,8 @@ static bool find_type(const smi_adapter *adapter, uint32_t allowed, VkMemoryProp
     return false;
 }
 
-/* Says whether the memory is to be mapped. Vulkan promises a type for each last resort. */
+/* Chooses a memory type, and says whether it is to be mapped. The last choice in each list is
+ * one that Vulkan guarantees. */
 static bool choose_type(const smi_heap *heap, uint32_t allowed, uint32_t *type) {
     const smi_adapter *adapter = &heap->gpu->adapter;
     if (!heap->is_local)

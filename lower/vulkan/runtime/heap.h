@@ -4,7 +4,7 @@
 
 #include "lower/vulkan/runtime/gpu.h"
 
-/* Of every range: the most that a device may ask of any buffer offset. */
+/* The alignment of every range. It is the most that a device may require of a buffer offset. */
 enum { SMI_RANGE_ALIGNMENT = 256 };
 
 /* One allocation, with a buffer over all of it. */

@@ -1,9 +1,9 @@
 /* Both tiers on random loops, bit for bit against a plain reading of loop.h and fold.h. */
 #include "base/environment.h"
 #include "base/thread_pool.h"
-#include "lower/cpu/epilogue.h"
 #include "lower/cpu/fold.h"
 #include "lower/cpu/native/site.h"
+#include "lower/cpu/tile/epilogue.h"
 #include "lower/ref/element.h"
 #include "tests/lower/cpu/native/support.h"
 #include "tests/support/generator.h"

@@ -10,8 +10,8 @@ enum {
     ACROSS_STEPS = 4,
     /* Independent sums that hide the latency of a multiply-add, where each needs two loads. */
     CHAINS = 4,
-    /* Lines a multiple of this apart overfill a set of the first cache, so multiply_along reads
-     * half of them some cache lines behind the others. */
+    /* Lines that lie a multiple of this apart map to the same set of the L1 cache, and evict
+     * each other. So multiply_along reads half of them a few cache lines behind the others. */
     ALIASING_BYTES = 2048,
     ALIASING_LAG = 3 * 64 / ELEMENT_BYTES,
 };
@@ -76,7 +76,7 @@ static void finish_edge(const smi_product *product, const element *tile, element
             add(c + row * product->c_stride, tile + row * PANEL_WIDTH, columns);
 }
 
-/* A few rows, which stay in the first cache, against every panel. */
+/* A few rows, which stay in the L1 cache, against every panel. */
 SMI_INLINE void multiply_strip(int rows, const smi_product *product, const element *a, element *c) {
     element edge[SMI_TILE_ROWS * PANEL_WIDTH];
     for (int64_t panel = 0; panel * PANEL_WIDTH < product->columns; panel++) {

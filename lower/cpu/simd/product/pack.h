@@ -7,13 +7,15 @@
 enum {
     /* Steps of depth that are packed together, so that each panel gets whole cache lines. */
     PACK_STEPS = 8,
-    /* The hardware does not prefetch short runs that lie far apart. This hides a far cache. */
+    /* The hardware does not prefetch short runs that lie far apart, so they are prefetched this
+     * far ahead, which hides the latency of an outer cache. */
     PREFETCH_STEPS = 16,
     /* Steps of too few lines that are padded at a time, on the stack. */
     PADDED_STEPS = 64,
 };
 
-/* The way that takes any strides: destination[line * line_stride + k * step], one at a time. */
+/* The slow path, for any strides: fills destination[line * line_stride + k * step] one element
+ * at a time. */
 static void copy_elements(element *destination, int64_t line_stride, int64_t step,
                           const smi_lines *source, int64_t first, int64_t count, int64_t depth) {
     const smi_lines from = *source;

@@ -1,6 +1,6 @@
 /* Runs a contraction's epilogue on a block of its result, while that block is still in cache. */
-#ifndef SMI_LOWER_CPU_EPILOGUE_H
-#define SMI_LOWER_CPU_EPILOGUE_H
+#ifndef SMI_LOWER_CPU_TILE_EPILOGUE_H
+#define SMI_LOWER_CPU_TILE_EPILOGUE_H
 
 #include "lower/cpu/routine.h"
 
