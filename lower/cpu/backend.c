@@ -1,4 +1,5 @@
 /* The cpu back end: lowers a graph, prepares a routine for each kernel, and runs the commands. */
+#include "base/float_mode.h"
 #include "base/thread_pool.h"
 #include "lower/backend/custom.h"
 #include "lower/compiler/attention.h"
@@ -6,7 +7,6 @@
 #include "lower/cpu/native/site.h"
 #include "lower/cpu/windows.h"
 
-#include <fenv.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -158,25 +158,17 @@ static sm_status build(cpu_program *self, const smi_cpu_target *target, const sm
     return SM_OK;
 }
 
-/* Gives the calling thread IEEE's defaults, whatever rounding, flushing or traps its owner set. */
-static fenv_t use_default_arithmetic(void) {
-    fenv_t previous;
-    fegetenv(&previous);
-    fesetenv(FE_DFL_ENV);
-    return previous;
-}
-
 static sm_status compile(void *device, const sm_graph *graph, sm_compilation *compilation,
                          void **program) {
     cpu_program *self = smi_allocate_zeroed(1, sizeof *self);
     if (!self)
         return SM_ERROR_MEMORY;
-    fenv_t previous = use_default_arithmetic(); /* constants are folded here */
+    smi_float_mode callers = smi_float_mode_reset(); /* constants are folded here */
     smi_meter meter;
     smi_meter_begin(&meter);
     sm_status status = build(self, device, graph->flat, compilation);
     sm_compilation_set_program_bytes(compilation, sizeof *self + smi_meter_end(&meter));
-    fesetenv(&previous);
+    smi_float_mode_restore(&callers);
     if (status == SM_OK)
         *program = self;
     else
@@ -255,7 +247,7 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
     bind(self, bindings, execution);
     smi_counter_add(execution->counters, SMI_COUNTER_NATIVE_KERNELS_RUN,
                     smi_native_count_run(&self->native));
-    fenv_t previous = use_default_arithmetic();
+    smi_float_mode callers = smi_float_mode_reset();
     for (uint32_t index = 0; index < self->plan->command_count && execution->status == SM_OK;
          index++) {
         if (self->plan->commands[index].kernel->kind == SMI_KERNEL_COPY)
@@ -263,7 +255,7 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
         else
             run_kernel(self, index, bindings->scalars, &frame);
     }
-    fesetenv(&previous);
+    smi_float_mode_restore(&callers);
     return execution->status;
 }
 

@@ -1,28 +1,21 @@
 /* The vulkan back end's table. `spirv/` writes shaders, `kernels/` says which, and `runtime/` runs
  * them. */
+#include "base/float_mode.h"
 #include "lower/compiler/attention.h"
 #include "lower/vulkan/runtime/program.h"
 
-#include <fenv.h>
 #include <stdio.h>
 
 /* Drivers, and the folding of constants, expect IEEE's defaults, whatever the caller has set. A
  * driver's threads inherit them from the one that opens the device. */
-static fenv_t enter_driver(void) {
-    fenv_t callers;
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
-    return callers;
-}
-
-static sm_status leave_driver(const fenv_t *callers, sm_status status) {
-    fesetenv(callers);
+static sm_status leave_driver(const smi_float_mode *callers, sm_status status) {
+    smi_float_mode_restore(callers);
     return status;
 }
 
 static sm_status open_device(void *user, uint32_t index, void **device) {
     (void)user;
-    fenv_t callers = enter_driver();
+    smi_float_mode callers = smi_float_mode_reset();
     return leave_driver(&callers, smi_vulkan_open(index, (smi_vulkan_device **)device));
 }
 
@@ -55,7 +48,7 @@ static bool claims(void *device, const sm_graph *graph, size_t position) {
 
 static sm_status compile(void *device, const sm_graph *graph, sm_compilation *compilation,
                          void **program) {
-    fenv_t callers = enter_driver();
+    smi_float_mode callers = smi_float_mode_reset();
     return leave_driver(&callers, smi_vulkan_compile(device, graph->flat, compilation,
                                                      (smi_vulkan_program **)program));
 }

@@ -71,12 +71,16 @@ static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_n
         optimizer->rule->prepare(builder, &optimizer->options, rate, step->steps, shared);
         smi_float_mode_restore(&callers);
     }
+    /* The place is an input and not a constant, so that like parameters share one kernel. */
+    smi_node *place = NULL;
+    if (step->steps && step->steps->rank > 0)
+        place = smi_scalar(builder, SM_I64, (uint64_t)optimizer->count_places[parameter],
+                           SMI_ROLE_USER);
     for (int index = 0; index < SMI_MAX_FACTORS; index++) {
         smi_node *factor = shared[index];
         if (factor && factor->rank > 0)
-            factor = smi_squeeze(
-                builder, smi_slice_axis(builder, factor, 0, optimizer->count_places[parameter], 1),
-                1);
+            factor = smi_squeeze(builder,
+                                 smi_dynamic_slice(builder, factor, 1, &place, (int64_t[]){1}), 1);
         picked[index] = factor;
     }
 }
