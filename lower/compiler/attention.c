@@ -29,7 +29,7 @@ smi_attention_kernel smi_attention_kernel_of(const smi_kernel *kernel) {
         parts.bias = &operands[kernel->operand_count - 1];
     if (parts.is_gradient)
         parts.incoming = &operands[SMI_ATTENTION_INCOMING];
-    if (kernel->op == SMI_OP_ATTENTION_FORWARD)
+    if (kernel->op == SMI_OP_ATTENTION_FORWARD && kernel->result_count > 1)
         parts.logsumexp = &kernel->results[1];
     if (kernel->op == SMI_OP_ATTENTION_BACKWARD)
         parts.logsumexp = &operands[SMI_ATTENTION_LOGSUMEXP];

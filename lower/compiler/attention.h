@@ -7,7 +7,7 @@
 typedef struct {
     bool is_gradient, is_causal;
     const smi_strided *q, *k, *v, *scale;
-    /* Each is NULL if the op has none. The log-sum-exp is a result of the forward pass, and an
+    /* Each is NULL if the kernel has none. The log-sum-exp is a result of the forward pass, and an
      * operand of the gradient. */
     const smi_strided *bias, *incoming, *logsumexp;
     smi_strided results[3]; /* the output, or the gradients of q, k and v; each is contiguous */

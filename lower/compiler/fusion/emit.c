@@ -364,6 +364,17 @@ static smi_strided strided(uint32_t argument, sm_dtype dtype, const smi_map *map
     return view;
 }
 
+/* An op writes all of its results, used or not, but for attention's log-sum-exp, which only a
+ * gradient needs. */
+static smi_graph_range written_values(const emitter *out, uint32_t position) {
+    smi_graph_range values = smi_graph_values(out->graph, position);
+    const smi_traits *last = &out->grouping->traits[values.end - 1];
+    if (out->graph->heads[position].op == SMI_OP_ATTENTION_FORWARD && last->consumers == 0 &&
+        last->output == SMI_NO_NODE)
+        values.end--;
+    return values;
+}
+
 static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     uint32_t position = out->group->operation;
     smi_graph_node node = smi_graph_at(out->graph, position);
@@ -375,7 +386,7 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
     kernel->attribute_count = node.attribute_count;
     for (int i = 0; i < node.attribute_count; i++)
         kernel->attributes[i] = node.attributes[i];
-    smi_graph_range values = smi_graph_values(out->graph, position);
+    smi_graph_range values = written_values(out, position);
     for (uint32_t i = scatters; i < node.operand_count; i++) {
         SMI_TRY(reserve(out));
         smi_location location;

@@ -59,15 +59,17 @@ static bool is_masked(const smi_attention *attention) {
     return attention->op.is_causal || attention->op.bias;
 }
 
-/* Whether something hidden may have reached the block's rows. A score fills its query's row, and an
- * element of a key or a value fills a column in the last strip, which sums over all keys. */
+/* Whether something hidden may have reached the block's rows. An element of a key or a value fills
+ * a column in the last strip, which sums over all keys. A score fills its query's row, but only
+ * gets past a bias, which is added to it: a causal mask replaces it. */
 static bool rows_may_leak(const smi_query_block *block, int64_t width) {
-    if (!is_masked(block->attention))
+    const smi_attention *attention = block->attention;
+    if (!is_masked(attention))
         return false;
     const float *rows = block_rows(block, width);
-    int64_t stride = block->attention->heads * width;
-    return !smi_floats_are_finite(rows, block->count, stride) ||
-           !smi_floats_are_finite(rows + (block->count - 1) * stride, width, 1);
+    int64_t stride = attention->heads * width;
+    return !smi_floats_are_finite(rows + (block->count - 1) * stride, width, 1) ||
+           (attention->op.bias && !smi_floats_are_finite(rows, block->count, stride));
 }
 
 /* Packs a head for a sum over its positions: with care, only what is finite. */

@@ -1,14 +1,7 @@
-/* Plain loops, since finite operands never come here but for the first function. */
+/* Plain loops, since finite operands never come here. */
 #include "lower/cpu/contraction/hidden.h"
 
 #include <math.h>
-
-bool smi_floats_are_finite(const float *first, int64_t count, int64_t step) {
-    bool finite = true;
-    for (int64_t index = 0; index < count; index++)
-        finite &= isfinite(first[index * step]) != 0;
-    return finite;
-}
 
 void smi_keep_finite(const smi_attention *attention, void *panels, int64_t count, int64_t width) {
     int64_t panel_width = attention->kernels->panel_width;

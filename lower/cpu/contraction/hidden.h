@@ -10,7 +10,19 @@
 
 #include "lower/cpu/contraction/scores.h"
 
-bool smi_floats_are_finite(const float *first, int64_t count, int64_t step);
+#include <string.h>
+
+/* Adding 1 to an exponent of all ones carries into the sign. Unlike isfinite, this vectorizes. */
+static inline bool smi_floats_are_finite(const float *first, int64_t count, int64_t step) {
+    const uint32_t exponent = 0x7f800000, least = 0x00800000;
+    uint32_t carries = 0;
+    for (int64_t index = 0; index < count; index++) {
+        uint32_t bits;
+        memcpy(&bits, first + index * step, sizeof bits);
+        carries |= (bits & exponent) + least;
+    }
+    return carries >> 31 == 0;
+}
 
 /* Zeroes what is not finite in `count` positions that smi_attention_pack_widths has packed. */
 void smi_keep_finite(const smi_attention *attention, void *panels, int64_t count, int64_t width);

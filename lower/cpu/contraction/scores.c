@@ -109,6 +109,7 @@ smi_lines smi_scores_bias(const smi_query_block *block, int64_t row) {
 void smi_scores_normalize(const smi_query_block *block, float *scores, float *spare) {
     const smi_attention *attention = block->attention;
     const smi_strided *kept = attention->op.logsumexp;
+    float *logsumexp = kept ? query_entries(block, kept, 0) : NULL;
     const float *bias = attention->op.bias ? spare : NULL;
     for (int64_t row = 0; row < block->count; row += SMI_STRIP_QUERIES) {
         smi_score_rows shape = strip_shape(block, row);
@@ -116,16 +117,12 @@ void smi_scores_normalize(const smi_query_block *block, float *scores, float *sp
             smi_lines lines = smi_scores_bias(block, row);
             attention->kernels->copy(spare, shape.stride, &lines, shape.rows, shape.keys);
         }
-        float *strip = scores + row * shape.stride,
-              *entries = kept ? query_entries(block, kept, row) : NULL;
-        if (!kept || !attention->op.is_gradient) {
-            attention->softmax->forward(&shape, strip, bias, entries);
-            continue;
-        }
-        float logsumexp[SMI_STRIP_QUERIES];
-        for (int64_t index = 0; index < shape.rows; index++)
-            logsumexp[index] = entries[index * kept->strides[2]];
-        attention->softmax->repeat(&shape, strip, bias, logsumexp);
+        float *strip = scores + row * shape.stride;
+        if (kept && attention->op.is_gradient)
+            attention->softmax->repeat(&shape, strip, bias, logsumexp + row * kept->strides[2],
+                                       kept->strides[2]);
+        else
+            attention->softmax->forward(&shape, strip, bias, kept ? logsumexp + row : NULL);
     }
 }
 

@@ -87,15 +87,13 @@ SMI_INLINE void divide_rows(const smi_score_rows *shape, float *scores, smi_floa
 /* With a row in each lane, one logarithm serves many. */
 SMI_INLINE void store_logsumexp(int64_t rows, const smi_floats *shifts, const smi_floats *sums,
                                 float *logsumexp) {
-    for (int64_t first = 0; first < rows; first += SMI_LANES) {
-        int64_t count = SMI_MIN(rows - first, SMI_LANES);
-        smi_floats lanes = smi_floats_splat(1);
-        for (int lane = 0; lane < count; lane++)
-            lanes[lane] = sums[first + lane][0];
-        lanes = smi_floats_log(lanes);
-        for (int lane = 0; lane < count; lane++)
-            logsumexp[first + lane] = shifts[first + lane][0] + lanes[lane];
-    }
+    float logarithms[SMI_SOFTMAX_MOST_ROWS + SMI_LANES] = {0};
+    for (int64_t row = 0; row < rows; row++)
+        logarithms[row] = sums[row][0];
+    for (float *at = logarithms; at < logarithms + rows; at += SMI_LANES)
+        smi_floats_store(at, smi_floats_log(smi_floats_load(at)));
+    for (int64_t row = 0; row < rows; row++)
+        logsumexp[row] = shifts[row][0] + logarithms[row];
 }
 
 static void forward(const smi_score_rows *shape, float *scores, const float *bias,
@@ -122,7 +120,7 @@ static void forward(const smi_score_rows *shape, float *scores, const float *bia
 /* The rows are still divided by their sums. Beside scores such as -1e9, which some models mask
  * with, the logarithm in the log-sum-exp is rounded away, and each weight would otherwise be 1. */
 static void repeat(const smi_score_rows *shape, float *scores, const float *bias,
-                   const float *logsumexp) {
+                   const float *logsumexp, int64_t step) {
     const int64_t rows = shape->rows, stride = shape->stride, keys = shape->keys;
     const float scale = shape->scale;
     smi_floats sums[SMI_SOFTMAX_MOST_ROWS];
@@ -130,7 +128,7 @@ static void repeat(const smi_score_rows *shape, float *scores, const float *bias
         float *own = scores + row * stride;
         const float *own_bias = bias ? bias + row * stride : NULL;
         int64_t visible = visible_keys(shape, row);
-        smi_floats sum = {0}, shift = as_shift(smi_floats_splat(logsumexp[row]));
+        smi_floats sum = {0}, shift = as_shift(smi_floats_splat(logsumexp[row * step]));
         for (int64_t at = 0; at < keys; at += SMI_LANES) {
             smi_floats weight =
                 smi_floats_exp(masked_scores(own, own_bias, scale, at, visible) - shift);

@@ -19,9 +19,10 @@ typedef struct {
      * each row's log-sum-exp, unless that is NULL. */
     void (*forward)(const smi_score_rows *shape, float *scores, const float *bias,
                     float *logsumexp);
-    /* The same softmax from the log-sum-exp that `forward` gave, in one pass fewer. */
+    /* The same softmax from the log-sum-exp that `forward` gave, `step` apart, in one pass fewer.
+     */
     void (*repeat)(const smi_score_rows *shape, float *scores, const float *bias,
-                   const float *logsumexp);
+                   const float *logsumexp, int64_t step);
     /* From the gradients of the probabilities to those of the scores before scaling. */
     void (*backward)(const smi_score_rows *shape, float *gradients, const float *probabilities);
 } smi_softmax_kernels;
