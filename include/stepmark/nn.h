@@ -123,7 +123,8 @@ SM_API sm_tensor sm_avg_pool2d(sm_tensor x, int64_t height, int64_t width,
 
 /* softmax(scale * query key' + mask) value, for query [B, H, L, D], key [B, G, S, D] and value
  * [B, G, S, E], as [B, H, L, E]. G divides H, and head h uses group h / (H / G). A query that sees
- * no key gives zeros. */
+ * no key gives zeros. What is hidden from a query stays out of its result and its gradients, even
+ * if it is NaN or infinite. */
 SM_API sm_tensor sm_attention(sm_tensor query, sm_tensor key, sm_tensor value,
                               const sm_attention_options *options);
 

@@ -231,3 +231,25 @@ Test(attention, a_read_before_the_gradient_keeps_the_log_sum_exp) {
         cr_expect_eq(sm_counter(device, "nodes_recomputed"), recomputed);
     }
 }
+
+static uint64_t planned_bytes(sm_tensor result) {
+    sm_graph *traced, *compiled;
+    sm_graph_info info = {sizeof info};
+    REQUIRE_OK(sm_graph_of(1, &result, &traced));
+    REQUIRE_OK(sm_compile(sm_device_of(result), traced));
+    REQUIRE_OK(sm_synced_graph(sm_device_of(result), sm_graph_hash(traced), &compiled));
+    REQUIRE_OK(sm_graph_describe(compiled, &info));
+    sm_graph_release(traced);
+    sm_graph_release(compiled);
+    return info.planned_bytes;
+}
+
+Test(attention, stores_no_log_sum_exp_that_nothing_uses) {
+    sm_device *device = test_open("cpu");
+    test_generator generator = {1};
+    sm_tensor x = test_random_tensor(device, SM_F32, SM_DIMS(1, 2, 64, 3), &generator, -1, 1);
+    /* With the heads joined again, the output is written where it is wanted. */
+    sm_tensor y = sm_permute_dims(sm_attention(x, x, x, NULL), SM_DIMS(0, 2, 1, 3));
+    cr_expect_lt(planned_bytes(y), sizeof(float[2][64]));
+    test_close(device);
+}
