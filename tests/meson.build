@@ -122,7 +122,12 @@ test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', t
 random_graphs = declare_dependency(
   link_with: static_library(
     'random-graphs',
-    objects: tests.extract_objects('properties/operands.c', 'properties/steps.c', 'support/runner.c'),
+    objects: tests.extract_objects(
+      'properties/operands.c',
+      'properties/steps.c',
+      'support/fenced.c',
+      'support/runner.c',
+    ),
     link_with: [test_support, stepmark.get_static_lib()],
   ),
   dependencies: [criterion, library_dependencies],

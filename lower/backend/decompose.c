@@ -129,8 +129,7 @@ static sm_status expand(rewriter *work, const smi_graph *graph, uint32_t positio
 static sm_status rewrite(rewriter *work, const sm_graph *handle, smi_graph **result) {
     const smi_graph *graph = handle->flat;
     work->moved.count = work->copied.count = 0;
-    if (!smi_vector_reserve(&work->moved, graph->node_count) ||
-        !smi_vector_reserve(&work->copied, graph->node_count))
+    if (!smi_vector_reserve(&work->moved, (size_t)graph->node_count + 1))
         return SM_ERROR_MEMORY;
     while (work->moved.count < graph->node_count) {
         uint32_t position = (uint32_t)work->moved.count;
@@ -140,7 +139,8 @@ static sm_status rewrite(rewriter *work, const sm_graph *handle, smi_graph **res
         }
         SMI_TRY(copy_node(work, smi_graph_at(graph, position), smi_graph_source(graph, position),
                           &work->moved));
-        work->copied.items[work->copied.count++] = work->moved.items[position];
+        if (!smi_vector_push(&work->copied, work->moved.items[position]))
+            return SM_ERROR_MEMORY;
     }
     for (uint32_t index = 0; index < graph->output_count; index++)
         smi_graph_write_output(&work->writer, work->moved.items[graph->outputs[index]]);
