@@ -18,11 +18,12 @@ typedef struct {
     mask_kind mask;
 } shape;
 
-/* Decoding, one strip of queries, several blocks, and two of Vulkan's bands. */
+/* Decoding past any block of keys, one strip of queries, several blocks, and two of Vulkan's bands.
+ */
 static const shape shapes[] = {
-    {1, 530, false, BOOL_MASK}, {2, 9, true, NO_MASK},      {7, 9, true, NO_MASK},
-    {7, 9, false, BIAS},        {9, 7, true, LEARNED_BIAS}, {53, 55, true, NO_MASK},
-    {50, 19, false, BOOL_MASK}, {259, 6, true, BOOL_MASK},
+    {1, 8300, false, BOOL_MASK}, {2, 9, true, NO_MASK},      {7, 9, true, NO_MASK},
+    {7, 9, false, BIAS},         {9, 7, true, LEARNED_BIAS}, {53, 55, true, NO_MASK},
+    {50, 19, false, BOOL_MASK},  {259, 6, true, BOOL_MASK},
 };
 
 typedef struct {
