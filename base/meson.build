@@ -8,6 +8,7 @@ sources += files(
   'error.c',
   'file.c',
   'events.c',
+  'index_table.c',
   'memory.c',
   'process.c',
   'registry.c',

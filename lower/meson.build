@@ -1,6 +1,7 @@
 subdir('math')
 subdir('graph')
 subdir('backend')
+subdir('plan')
 subdir('compiler')
 subdir('cpu')
 subdir('ref')

@@ -2,10 +2,11 @@
 #include "base/float_mode.h"
 #include "base/thread_pool.h"
 #include "lower/backend/custom.h"
-#include "lower/compiler/attention.h"
-#include "lower/compiler/binder.h"
+#include "lower/compiler/lower.h"
 #include "lower/cpu/native/site.h"
 #include "lower/cpu/windows.h"
+#include "lower/plan/attention.h"
+#include "lower/plan/binder.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -107,7 +108,7 @@ static sm_status prepare_routines(cpu_program *self, const smi_cpu_target *targe
             !smi_native_add_site(&self->native, routine.site, kernel->command_count))
             return SM_ERROR_MEMORY;
     }
-    smi_native_enroll(&self->native);
+    smi_native_register(&self->native);
     return SM_OK;
 }
 
@@ -134,7 +135,7 @@ static sm_status make_frames(cpu_program *self) {
 static void destroy(void *device, void *program) {
     (void)device;
     cpu_program *self = program;
-    smi_native_withdraw(&self->native);
+    smi_native_unregister(&self->native);
     for (size_t index = 0; self->routines && index < self->plan->kernels.count; index++)
         if (self->routines[index].destroy)
             self->routines[index].destroy(self->routines[index].state);

@@ -1,6 +1,6 @@
 /* The routine of a custom op, whose kernel is host code already. */
-#include "lower/compiler/host_kernel.h"
 #include "lower/cpu/routine.h"
+#include "lower/plan/host_kernel.h"
 
 static void run(const void *state, const smi_cpu_frame *frame) {
     smi_host_kernel_run(state, frame->arguments, frame->scratch, frame->execution);

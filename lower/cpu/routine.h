@@ -3,8 +3,8 @@
 #ifndef SMI_LOWER_CPU_ROUTINE_H
 #define SMI_LOWER_CPU_ROUTINE_H
 
-#include "lower/compiler/plan.h"
 #include "lower/math/isa.h"
+#include "lower/plan/plan.h"
 
 typedef struct {
     smi_isa isa;

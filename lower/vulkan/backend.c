@@ -1,7 +1,7 @@
 /* The vulkan back end's table. `spirv/` writes shaders, `kernels/` says which, and `runtime/` runs
  * them. */
 #include "base/float_mode.h"
-#include "lower/compiler/attention.h"
+#include "lower/plan/attention.h"
 #include "lower/vulkan/runtime/program.h"
 
 #include <stdio.h>

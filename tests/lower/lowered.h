@@ -2,7 +2,7 @@
 #ifndef TESTS_LOWER_LOWERED_H
 #define TESTS_LOWER_LOWERED_H
 
-#include "lower/compiler/plan.h"
+#include "lower/compiler/lower.h"
 #include "tests/support/runner.h"
 
 #include <criterion/criterion.h>

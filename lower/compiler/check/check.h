@@ -3,7 +3,7 @@
 #ifndef SMI_LOWER_COMPILER_CHECK_CHECK_H
 #define SMI_LOWER_COMPILER_CHECK_CHECK_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 /* Returns from the calling function unless `condition` holds. */
 #define SMI_CHECK(condition, fault)                                                                \

@@ -261,10 +261,10 @@ static sm_status check_read_in_place(const smi_kernel *kernel, uint32_t number,
                   read->window == store->window &&
                   sm_dtype_size(read->dtype) == sm_dtype_size(store->dtype),
               "an element is overwritten by another point than reads it");
-    smi_axes still = ((1U << loop->rank) - 1) & ~moving_axes(loop, store->access);
-    SMI_CHECK(!still || (kernel->kind == SMI_KERNEL_LOOP && still == loop->row_axes),
+    smi_axes invariant = ((1U << loop->rank) - 1) & ~moving_axes(loop, store->access);
+    SMI_CHECK(!invariant || (kernel->kind == SMI_KERNEL_LOOP && invariant == loop->row_axes),
               "an element is overwritten while other points read it");
-    return still ? check_stays_in_row(loop, number) : SM_OK;
+    return invariant ? check_stays_in_row(loop, number) : SM_OK;
 }
 
 sm_status smi_kernel_check_in_place(const smi_command *command, uint32_t read, uint32_t written) {

@@ -1,15 +1,16 @@
-/* Checks a plan's memory by playing its commands in order.
+/* Checks a plan's use of memory by simulating its commands in order.
  *
- * Each slot has a list of loose users: the commands that have named it and that no later user of it
- * depends on. Whoever writes the slot, or reuses its memory, must depend on all of them.
+ * Each slot has a list of unordered users: the commands that have used it, and that no later
+ * user of it depends on. A command that writes the slot, or reuses its memory, must depend on
+ * all of them.
  */
 #include "lower/compiler/check/check.h"
 
-#include "lower/compiler/commands/tenancy.h"
+#include "lower/compiler/commands/workspace_map.h"
 
 #define NONE UINT32_MAX
 
-/* A list entry: a loose user, or an input that an output may share. */
+/* A list entry: an unordered user, or an input that an output may share. */
 typedef struct {
     uint32_t item, next;
 } entry;
@@ -17,7 +18,7 @@ typedef struct {
 typedef struct {
     uint32_t writer, user; /* the latest of each */
     uint32_t argument;     /* which it is of that user */
-    uint32_t loose_users, shared_inputs;
+    uint32_t unordered_users, shared_inputs;
     bool overwritten; /* another slot may have its memory */
 } slot_state;
 
@@ -28,7 +29,7 @@ typedef struct {
     uint32_t *input_slots, *output_slots;
     uint32_t *needed_by; /* for each command, the last to depend on it, plus one */
     SMI_VECTOR(entry) entries;
-    smi_tenancy tenancy;
+    smi_workspace_map map;
     uint32_t number; /* of the command in hand */
     uint32_t last_effect;
 } checker;
@@ -98,7 +99,7 @@ static bool is_ordered(const checker *state, uint32_t earlier) {
 }
 
 static sm_status check_users_done(const checker *state, uint32_t slot) {
-    for (uint32_t at = state->slots[slot].loose_users; at != NONE;
+    for (uint32_t at = state->slots[slot].unordered_users; at != NONE;
          at = state->entries.items[at].next)
         SMI_CHECK(is_ordered(state, state->entries.items[at].item),
                   "it does not wait for an earlier user of what it overwrites");
@@ -108,11 +109,11 @@ static sm_status check_users_done(const checker *state, uint32_t slot) {
 static sm_status check_first_write(checker *state, uint32_t slot) {
     const smi_command *command = &state->plan->commands[state->number];
     bool in_workspace = state->plan->slots[slot].space == SMI_SPACE_WORKSPACE;
-    for (size_t i = in_workspace ? smi_tenancy_move_in(&state->tenancy, slot) : 0; i-- > 0;) {
-        slot_state *tenant = &state->slots[state->tenancy.evicted[i]];
-        SMI_CHECK(tenant->user != state->number, "two of its slots overlap");
-        tenant->overwritten = true;
-        SMI_TRY(check_users_done(state, state->tenancy.evicted[i]));
+    for (size_t i = in_workspace ? smi_workspace_map_assign(&state->map, slot) : 0; i-- > 0;) {
+        slot_state *owner = &state->slots[state->map.displaced[i]];
+        SMI_CHECK(owner->user != state->number, "two of its slots overlap");
+        owner->overwritten = true;
+        SMI_TRY(check_users_done(state, state->map.displaced[i]));
     }
     for (uint32_t at = state->slots[slot].shared_inputs; at != NONE;
          at = state->entries.items[at].next) {
@@ -126,16 +127,16 @@ static sm_status check_first_write(checker *state, uint32_t slot) {
     return SM_OK;
 }
 
-/* Makes the command in hand a loose user of a slot, in place of those that it depends on. */
+/* Adds the current command to a slot's unordered users, and removes those that it depends on. */
 static sm_status enter_user(checker *state, slot_state *slot) {
-    for (uint32_t *link = &slot->loose_users; *link != NONE;) {
+    for (uint32_t *link = &slot->unordered_users; *link != NONE;) {
         entry *own = &state->entries.items[*link];
         if (is_ordered(state, own->item))
             *link = own->next;
         else
             link = &own->next;
     }
-    return prepend(state, &slot->loose_users, state->number);
+    return prepend(state, &slot->unordered_users, state->number);
 }
 
 static sm_status check_argument(checker *state, smi_argument argument, uint32_t number) {
@@ -201,7 +202,7 @@ static sm_status check_all(checker *state, const sm_compilation *compilation) {
     SMI_TRY(check_sizes(state));
     for (size_t i = 0; i < compilation->sharings.count; i++)
         SMI_TRY(enter_sharing(state, compilation->sharings.items[i]));
-    SMI_TRY(smi_tenancy_begin(&state->tenancy, plan));
+    SMI_TRY(smi_workspace_map_begin(&state->map, plan));
     for (; state->number < plan->command_count; state->number++) {
         sm_status status = check_command(state);
         if (status != SM_OK)
@@ -227,7 +228,7 @@ sm_status smi_plan_check(const smi_plan *plan, const sm_compilation *compilation
     smi_free(state.input_slots);
     smi_free(state.needed_by);
     smi_vector_free(&state.entries);
-    smi_tenancy_free(&state.tenancy);
+    smi_workspace_map_free(&state.map);
     if (status == SM_ERROR_INTERNAL)
         return smi_fail(status, "the compiled plan is invalid: %s", smi_error_text());
     return status;

@@ -5,7 +5,7 @@
  */
 #include "lower/compiler/commands/overwrites.h"
 #include "lower/compiler/commands/passes.h"
-#include "lower/compiler/kernel_table.h"
+#include "lower/plan/kernel_table.h"
 
 typedef struct {
     smi_plan *plan;

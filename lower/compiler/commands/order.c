@@ -1,12 +1,13 @@
-/* Dependencies. A command comes after the last writer of each slot that it names. A writer also
- * comes after the slot's readers, and a first writer after whatever used its memory before: earlier
- * tenants of the workspace, or any input whose buffer the output may share. An effect also
- * comes after the effect before it. */
+/* Finds the dependencies between commands. A command comes after the last writer of each slot
+ * that it uses. A writer also comes after the slot's readers. A slot's first writer comes after
+ * whatever used its memory before: earlier slots in that part of the workspace, or any input
+ * whose buffer the output may share. An effect comes after the effect before it. */
 #include "lower/compiler/commands/passes.h"
-#include "lower/compiler/commands/tenancy.h"
+#include "lower/compiler/commands/workspace_map.h"
 
-/* A slot's reader beyond this many waits for those before it and then stands for them. Otherwise a
- * slot with many readers, followed by many tenants, would need a dependency for each pair. */
+/* Once a slot has this many readers, the next one waits for them all, and later commands wait
+ * for it alone. Otherwise many readers, followed by many slots that reuse the memory, would need
+ * a dependency for each pair. */
 enum { MAX_READERS = 14 };
 
 typedef struct {
@@ -21,7 +22,7 @@ typedef struct {
     size_t next_sharing;
     history *histories;    /* by slot */
     uint32_t *input_slots; /* by input */
-    smi_tenancy tenancy;
+    smi_workspace_map map;
     uint32_t number;        /* of the command in hand */
     uint32_t *needed_by;    /* for each command, the last to depend on it, or 0 */
     uint32_t *dependencies; /* of the command in hand */
@@ -46,8 +47,8 @@ static void wait_for_users(orderer *state, uint32_t slot) {
 static void wait_for_memory(orderer *state, uint32_t slot) {
     const smi_slot *own = &state->plan->slots[slot];
     if (own->space == SMI_SPACE_WORKSPACE) {
-        for (size_t i = smi_tenancy_move_in(&state->tenancy, slot); i-- > 0;)
-            wait_for_users(state, state->tenancy.evicted[i]);
+        for (size_t i = smi_workspace_map_assign(&state->map, slot); i-- > 0;)
+            wait_for_users(state, state->map.displaced[i]);
         return;
     }
     const smi_sharing *sharings = state->compilation->sharings.items;
@@ -110,12 +111,12 @@ sm_status smi_plan_order(smi_plan *plan, const sm_compilation *compilation) {
     state.input_slots = smi_allocate(compilation->graph->input_count, sizeof *state.input_slots);
     state.needed_by = smi_allocate_zeroed(plan->command_count, sizeof *state.needed_by);
     state.dependencies = smi_allocate(plan->command_count, sizeof *state.dependencies);
-    sm_status status = smi_tenancy_begin(&state.tenancy, plan);
+    sm_status status = smi_workspace_map_begin(&state.map, plan);
     if (!state.histories || !state.input_slots || !state.needed_by || !state.dependencies)
         status = SM_ERROR_MEMORY;
     if (status == SM_OK)
         status = order_all(&state);
-    smi_tenancy_free(&state.tenancy);
+    smi_workspace_map_free(&state.map);
     smi_free(state.histories);
     smi_free(state.input_slots);
     smi_free(state.needed_by);

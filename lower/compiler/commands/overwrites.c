@@ -33,9 +33,10 @@ static void find_sole_loads(const smi_command *command, const bool *spreads,
         const smi_instruction *read = &loop->instructions[i];
         if (read->kind != SMI_LOOP_LOAD && read->kind != SMI_LOOP_GATHER)
             continue;
-        smi_axes still = ((1U << loop->rank) - 1) & ~read->varies;
-        bool once_a_row = kernel->kind == SMI_KERNEL_LOOP && still == loop->row_axes && !spreads[i];
-        if (loads[read->argument] != read || (still && !once_a_row))
+        smi_axes invariant = ((1U << loop->rank) - 1) & ~read->varies;
+        bool once_a_row =
+            kernel->kind == SMI_KERNEL_LOOP && invariant == loop->row_axes && !spreads[i];
+        if (loads[read->argument] != read || (invariant && !once_a_row))
             loads[read->argument] = NULL;
     }
     for (int i = 0; i < kernel->operand_count; i++)

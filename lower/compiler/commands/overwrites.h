@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_COMPILER_COMMANDS_OVERWRITES_H
 #define SMI_LOWER_COMPILER_COMMANDS_OVERWRITES_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 /* Two arguments of equal size. The command is right even if they are one buffer. */
 typedef struct {

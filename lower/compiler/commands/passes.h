@@ -3,17 +3,7 @@
 #ifndef SMI_LOWER_COMPILER_COMMANDS_PASSES_H
 #define SMI_LOWER_COMPILER_COMMANDS_PASSES_H
 
-#include "lower/compiler/plan.h"
-
-#define SMI_NO_COMMAND UINT32_MAX
-
-/* The first and the last command to name a slot. */
-typedef struct {
-    uint32_t first, last;
-} smi_lifetime;
-
-/* An entry for each slot, to be freed by smi_free; NULL if memory runs out. */
-smi_lifetime *smi_plan_lifetimes(const smi_plan *plan);
+#include "lower/plan/plan.h"
 
 /* Reorders the commands so that intermediates die early and inputs can be updated in place. */
 sm_status smi_plan_schedule(smi_plan *plan);

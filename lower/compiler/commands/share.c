@@ -13,20 +13,20 @@ typedef struct {
     size_t bytes;
     uint32_t last, input;
     uint32_t offers;
-} spent_input;
+} dead_input;
 
 typedef struct {
     const smi_plan *plan;
     sm_compilation *compilation;
     smi_lifetime *lifetimes;
-    spent_input *spent; /* by size, and then by last reader */
-    size_t spent_count;
+    dead_input *dead; /* by size, and then by last reader */
+    size_t dead_count;
     smi_overwrites found;
 } sharer;
 
-static int compare_spent(const void *left, const void *right) {
-    const spent_input *a = left;
-    const spent_input *b = right;
+static int compare_dead(const void *left, const void *right) {
+    const dead_input *a = left;
+    const dead_input *b = right;
     if (a->bytes != b->bytes)
         return a->bytes < b->bytes ? -1 : 1;
     if (a->last != b->last)
@@ -34,12 +34,12 @@ static int compare_spent(const void *left, const void *right) {
     return (a->input > b->input) - (a->input < b->input);
 }
 
-/* The number of spent inputs that sort before `key`. */
-static size_t rank_of(const sharer *state, spent_input key) {
+/* The number of dead inputs that sort before `key`. */
+static size_t rank_of(const sharer *state, dead_input key) {
     size_t low = 0;
-    for (size_t high = state->spent_count; low < high;) {
+    for (size_t high = state->dead_count; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (compare_spent(&state->spent[middle], &key) < 0)
+        if (compare_dead(&state->dead[middle], &key) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -47,10 +47,10 @@ static size_t rank_of(const sharer *state, spent_input key) {
     return low;
 }
 
-static sm_status offer_spent_inputs(sharer *state, const smi_slot *output, uint32_t number) {
-    size_t end = rank_of(state, (spent_input){output->bytes, number});
+static sm_status offer_dead_inputs(sharer *state, const smi_slot *output, uint32_t number) {
+    size_t end = rank_of(state, (dead_input){output->bytes, number});
     for (size_t at = end; at-- > 0 && end - at <= MAX_OFFERS;) {
-        spent_input *input = &state->spent[at];
+        dead_input *input = &state->dead[at];
         if (input->bytes != output->bytes || input->offers == MAX_OFFERS)
             continue;
         input->offers++;
@@ -74,11 +74,12 @@ static sm_status share_at(sharer *state, uint32_t number) {
                 input->space != SMI_SPACE_INPUT || state->lifetimes[read].last != number)
                 continue;
             SMI_TRY(sm_compilation_allow_sharing(state->compilation, output->index, input->index));
-            /* It is spoken for: most likely it is the same tensor's old value. */
-            state->spent[rank_of(state, (spent_input){input->bytes, number, input->index})].offers =
+            /* Offer this input to no other output. It is most likely the old value of the same
+             * tensor. */
+            state->dead[rank_of(state, (dead_input){input->bytes, number, input->index})].offers =
                 MAX_OFFERS;
         }
-        SMI_TRY(offer_spent_inputs(state, output, number));
+        SMI_TRY(offer_dead_inputs(state, output, number));
     }
     return SM_OK;
 }
@@ -87,9 +88,9 @@ static sm_status share_all(sharer *state) {
     const smi_plan *plan = state->plan;
     for (uint32_t slot = 0; slot < plan->slot_count; slot++)
         if (plan->slots[slot].space == SMI_SPACE_INPUT)
-            state->spent[state->spent_count++] = (spent_input){
+            state->dead[state->dead_count++] = (dead_input){
                 plan->slots[slot].bytes, state->lifetimes[slot].last, plan->slots[slot].index};
-    qsort(state->spent, state->spent_count, sizeof *state->spent, compare_spent);
+    qsort(state->dead, state->dead_count, sizeof *state->dead, compare_dead);
     for (uint32_t number = 0; number < plan->command_count; number++)
         SMI_TRY(share_at(state, number));
     return SM_OK;
@@ -97,10 +98,10 @@ static sm_status share_all(sharer *state) {
 
 sm_status smi_plan_share(const smi_plan *plan, sm_compilation *compilation) {
     sharer state = {plan, compilation, smi_plan_lifetimes(plan)};
-    state.spent = smi_allocate(plan->slot_count, sizeof *state.spent);
-    sm_status status = state.lifetimes && state.spent ? share_all(&state) : SM_ERROR_MEMORY;
+    state.dead = smi_allocate(plan->slot_count, sizeof *state.dead);
+    sm_status status = state.lifetimes && state.dead ? share_all(&state) : SM_ERROR_MEMORY;
     smi_free(state.lifetimes);
-    smi_free(state.spent);
+    smi_free(state.dead);
     smi_overwrites_free(&state.found);
     return status;
 }

@@ -10,7 +10,7 @@
  */
 #include "lower/compiler/fusion/boundaries.h"
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 enum {
     /* No formula of a layer, such as an LSTM's cell, combines the results of this many kernels. */
@@ -90,7 +90,7 @@ static bool outlives_its_source(const analysis *state, const smi_graph_node *nod
         return false;
     uint32_t source = state->nodes[node->operands[0]].viewed;
     return state->nodes[source].update < state->nodes[position].last_use &&
-           state->traits[source].origin != SMI_NO_NODE &&
+           state->traits[source].recompute_from != SMI_NO_NODE &&
            smi_type_size(node->type) <= size_of(state, source) / SMALL_PART_RATIO;
 }
 

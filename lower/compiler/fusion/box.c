@@ -45,15 +45,15 @@ smi_map smi_map_of_view(const smi_graph *graph, const smi_graph_node *view) {
     return map;
 }
 
-int64_t smi_frame_size(const smi_frame *frame) {
-    return smi_type_size((smi_type){SM_NO_DTYPE, frame->rank, frame->extents});
+int64_t smi_domain_size(const smi_domain *domain) {
+    return smi_type_size((smi_type){SM_NO_DTYPE, domain->rank, domain->extents});
 }
 
-smi_access smi_frame_identity(const smi_frame *frame) {
+smi_access smi_domain_identity(const smi_domain *domain) {
     smi_access access = {0};
     int64_t stride = 1;
-    for (int axis = frame->rank; axis-- > 0; stride *= frame->extents[axis])
-        access.strides[axis] = frame->extents[axis] == 1 ? 0 : stride;
+    for (int axis = domain->rank; axis-- > 0; stride *= domain->extents[axis])
+        access.strides[axis] = domain->extents[axis] == 1 ? 0 : stride;
     return access;
 }
 
@@ -68,17 +68,17 @@ bool smi_access_equal(const smi_access *a, const smi_access *b) {
     return a->offset == b->offset && memcmp(a->strides, b->strides, sizeof a->strides) == 0;
 }
 
-smi_coverage smi_access_coverage(const smi_frame *frame, const smi_access *access, int64_t size) {
+smi_coverage smi_access_coverage(const smi_domain *domain, const smi_access *access, int64_t size) {
     smi_coverage coverage = {.points = 1};
     int64_t tiled = 1; /* the length of the run that the smallest strides fill without a gap */
-    for (int axis = 0; axis < frame->rank; axis++) {
+    for (int axis = 0; axis < domain->rank; axis++) {
         if (access->strides[axis] == 0)
-            coverage.still |= 1U << axis;
+            coverage.invariant |= 1U << axis;
         else
-            coverage.points *= frame->extents[axis];
-        for (int next = frame->rank; next-- > 0;)
+            coverage.points *= domain->extents[axis];
+        for (int next = domain->rank; next-- > 0;)
             if (llabs(access->strides[next]) == tiled)
-                tiled *= frame->extents[next];
+                tiled *= domain->extents[next];
     }
     coverage.exact = coverage.points == size && tiled == size;
     return coverage;
@@ -106,13 +106,13 @@ static void split_access(smi_access *access, int axis, int64_t inner) {
 }
 
 static void split(smi_composition *composition, int axis, int64_t inner) {
-    smi_frame *frame = &composition->frame;
-    for (int later = frame->rank++; later > axis; later--)
-        frame->extents[later] = frame->extents[later - 1];
-    frame->extents[axis] /= inner;
-    frame->extents[axis + 1] = inner;
+    smi_domain *domain = &composition->domain;
+    for (int later = domain->rank++; later > axis; later--)
+        domain->extents[later] = domain->extents[later - 1];
+    domain->extents[axis] /= inner;
+    domain->extents[axis + 1] = inner;
     smi_axes up_to_axis = (2U << axis) - 1;
-    frame->row_axes = (frame->row_axes & up_to_axis) | (frame->row_axes >> axis << (axis + 1));
+    domain->row_axes = (domain->row_axes & up_to_axis) | (domain->row_axes >> axis << (axis + 1));
     split_access(&composition->access, axis, inner);
     composition->splits[composition->split_count].axis = axis;
     composition->splits[composition->split_count++].inner = inner;
@@ -120,25 +120,25 @@ static void split(smi_composition *composition, int axis, int64_t inner) {
 
 /* Splits each axis that steps evenly across a boundary between two of the map's axes. */
 static void split_at_boundaries(smi_composition *composition, const smi_map *map) {
-    const smi_frame *frame = &composition->frame;
+    const smi_domain *domain = &composition->domain;
     int64_t boundary = 1;
     for (int digit = map->rank - 1; digit > 0; digit--) {
         boundary *= map->dims[digit];
-        for (int axis = 0; axis < frame->rank && frame->rank < SMI_LOOP_MAX_RANK; axis++) {
+        for (int axis = 0; axis < domain->rank && domain->rank < SMI_LOOP_MAX_RANK; axis++) {
             int64_t step = llabs(composition->access.strides[axis]);
             if (step == 0 || step >= boundary || boundary % step != 0)
                 continue;
             int64_t inner = boundary / step;
-            if (frame->extents[axis] > inner && frame->extents[axis] % inner == 0)
+            if (domain->extents[axis] > inner && domain->extents[axis] % inner == 0)
                 split(composition, axis, inner);
         }
     }
 }
 
-bool smi_compose(const smi_frame *frame, const smi_access *access, const smi_map *map,
+bool smi_compose(const smi_domain *domain, const smi_access *access, const smi_map *map,
                  smi_composition *composition) {
     smi_map merged = merge_axes(map);
-    composition->frame = *frame;
+    composition->domain = *domain;
     composition->access = *access;
     composition->split_count = 0;
     split_at_boundaries(composition, &merged);
@@ -152,9 +152,9 @@ bool smi_compose(const smi_frame *frame, const smi_access *access, const smi_map
         int64_t highest = lowest;
         result->offset += lowest * merged.strides[digit];
         rest.offset /= radix;
-        for (int axis = 0; axis < composition->frame.rank; axis++) {
+        for (int axis = 0; axis < composition->domain.rank; axis++) {
             int64_t step = rest.strides[axis] % radix;
-            *(step < 0 ? &lowest : &highest) += step * (composition->frame.extents[axis] - 1);
+            *(step < 0 ? &lowest : &highest) += step * (composition->domain.extents[axis] - 1);
             result->strides[axis] += step * merged.strides[digit];
             rest.strides[axis] /= radix;
         }
@@ -165,9 +165,9 @@ bool smi_compose(const smi_frame *frame, const smi_access *access, const smi_map
 }
 
 sm_status smi_box_create(int64_t size, smi_box *box) {
-    *box = (smi_box){.frame = {.rank = size > 1, .extents = {size}}};
-    return smi_vector_push(&box->accesses, smi_frame_identity(&box->frame)) ? SM_OK
-                                                                            : SM_ERROR_MEMORY;
+    *box = (smi_box){.domain = {.rank = size > 1, .extents = {size}}};
+    return smi_vector_push(&box->accesses, smi_domain_identity(&box->domain)) ? SM_OK
+                                                                              : SM_ERROR_MEMORY;
 }
 
 sm_status smi_box_intern(smi_box *box, const smi_access *access, uint32_t *index) {
@@ -178,7 +178,7 @@ sm_status smi_box_intern(smi_box *box, const smi_access *access, uint32_t *index
 }
 
 sm_status smi_box_adopt(smi_box *box, const smi_composition *composition, uint32_t *index) {
-    box->frame = composition->frame;
+    box->domain = composition->domain;
     for (int i = 0; i < composition->split_count; i++)
         for (size_t each = 0; each < box->accesses.count; each++)
             split_access(&box->accesses.items[each], composition->splits[i].axis,
@@ -193,13 +193,13 @@ static void swap_with_next(int64_t *values, int axis) {
 }
 
 void smi_box_order_by(smi_box *box, uint32_t index) {
-    smi_frame *frame = &box->frame;
+    smi_domain *domain = &box->domain;
     const int64_t *key = box->accesses.items[index].strides;
-    for (int sorted = 1; sorted < frame->rank; sorted++) {
+    for (int sorted = 1; sorted < domain->rank; sorted++) {
         for (int axis = sorted - 1; axis >= 0 && key[axis] < key[axis + 1]; axis--) {
-            swap_with_next(frame->extents, axis);
-            if (smi_axes_part_after(frame->row_axes, axis))
-                frame->row_axes ^= 3U << axis;
+            swap_with_next(domain->extents, axis);
+            if (smi_axes_part_after(domain->row_axes, axis))
+                domain->row_axes ^= 3U << axis;
             for (size_t each = 0; each < box->accesses.count; each++)
                 swap_with_next(box->accesses.items[each].strides, axis);
         }
@@ -207,13 +207,13 @@ void smi_box_order_by(smi_box *box, uint32_t index) {
 }
 
 static bool merges_with_next(const smi_box *box, int axis) {
-    const smi_frame *frame = &box->frame;
+    const smi_domain *domain = &box->domain;
     for (size_t each = 0; each < box->accesses.count; each++) {
         const int64_t *strides = box->accesses.items[each].strides;
-        if (strides[axis] != strides[axis + 1] * frame->extents[axis + 1])
+        if (strides[axis] != strides[axis + 1] * domain->extents[axis + 1])
             return false;
     }
-    return !smi_axes_part_after(frame->row_axes, axis);
+    return !smi_axes_part_after(domain->row_axes, axis);
 }
 
 static void remove_axis(int64_t values[SMI_LOOP_MAX_RANK], int axis) {
@@ -223,15 +223,15 @@ static void remove_axis(int64_t values[SMI_LOOP_MAX_RANK], int axis) {
 }
 
 void smi_box_coalesce(smi_box *box) {
-    smi_frame *frame = &box->frame;
-    for (int axis = frame->rank - 2; axis >= 0; axis--) {
+    smi_domain *domain = &box->domain;
+    for (int axis = domain->rank - 2; axis >= 0; axis--) {
         if (!merges_with_next(box, axis))
             continue;
-        frame->extents[axis + 1] *= frame->extents[axis];
-        remove_axis(frame->extents, axis);
+        domain->extents[axis + 1] *= domain->extents[axis];
+        remove_axis(domain->extents, axis);
         smi_axes before = (1U << axis) - 1;
-        frame->row_axes = (frame->row_axes & before) | (frame->row_axes >> 1 & ~before);
-        frame->rank--;
+        domain->row_axes = (domain->row_axes & before) | (domain->row_axes >> 1 & ~before);
+        domain->rank--;
         for (size_t each = 0; each < box->accesses.count; each++)
             remove_axis(box->accesses.items[each].strides, axis);
     }

@@ -1,10 +1,11 @@
-/* The index arithmetic of fusion: a box of points, and affine accesses from it into values. */
+/* The index arithmetic of fusion. A domain is the set of points that a loop runs over, and an
+ * access maps each point to an element of a value. A box is a domain together with its accesses. */
 #ifndef SMI_LOWER_COMPILER_FUSION_BOX_H
 #define SMI_LOWER_COMPILER_FUSION_BOX_H
 
 #include "base/error.h"
 #include "ir/graph.h"
-#include "lower/compiler/loop.h"
+#include "lower/plan/loop.h"
 
 /* Takes an element of one shape to offset + the sum of coordinate * stride. Every view is one. */
 typedef struct {
@@ -27,31 +28,31 @@ typedef struct {
     int rank;
     int64_t extents[SMI_LOOP_MAX_RANK];
     smi_axes row_axes;
-} smi_frame;
+} smi_domain;
 
-int64_t smi_frame_size(const smi_frame *frame);
+int64_t smi_domain_size(const smi_domain *domain);
 
 /* Each point to its own row-major number. */
-smi_access smi_frame_identity(const smi_frame *frame);
+smi_access smi_domain_identity(const smi_domain *domain);
 
 /* The axes along which an access moves. */
 smi_axes smi_access_axes(const smi_access *access);
 
-/* Unused strides are zero, so accesses of one frame compare whole. */
+/* Unused strides are zero, so accesses of one domain compare whole. */
 bool smi_access_equal(const smi_access *a, const smi_access *b);
 
 /* How an access covers a value. */
 typedef struct {
-    smi_axes still; /* the axes along which it does not move */
-    int64_t points; /* in the other axes */
-    bool exact;     /* those points are the value's elements, each once */
+    smi_axes invariant; /* the axes along which it does not move */
+    int64_t points;     /* in the other axes */
+    bool exact;         /* those points are the value's elements, each once */
 } smi_coverage;
 
-smi_coverage smi_access_coverage(const smi_frame *frame, const smi_access *access, int64_t size);
+smi_coverage smi_access_coverage(const smi_domain *domain, const smi_access *access, int64_t size);
 
-/* An access followed by a map, and the frame in which that is affine. */
+/* An access followed by a map, and the domain in which that is affine. */
 typedef struct {
-    smi_frame frame;
+    smi_domain domain;
     smi_access access;
     int split_count;
     struct {
@@ -61,13 +62,13 @@ typedef struct {
 } smi_composition;
 
 /* Applies `map` to the row-major positions that `access` yields. False if no splitting of the
- * frame's axes makes the result affine. */
-bool smi_compose(const smi_frame *frame, const smi_access *access, const smi_map *map,
+ * domain's axes makes the result affine. */
+bool smi_compose(const smi_domain *domain, const smi_access *access, const smi_map *map,
                  smi_composition *composition);
 
-/* A frame with no axis of length 1, and distinct accesses that follow it as its axes change. */
+/* A domain with no axis of length 1, and distinct accesses that follow it as its axes change. */
 typedef struct {
-    smi_frame frame;
+    smi_domain domain;
     SMI_VECTOR(smi_access) accesses;
 } smi_box;
 
@@ -77,8 +78,8 @@ sm_status smi_box_create(int64_t size, smi_box *box);
 /* Finds or adds an access. */
 sm_status smi_box_intern(smi_box *box, const smi_access *access, uint32_t *index);
 
-/* Takes on a composition that was made from the box's frame. Axes that the composition's frame has
- * gained at its end are taken on too; no earlier access moves along them. */
+/* Takes on a composition that was made from the box's domain. Axes that the composition's domain
+ * has gained at its end are taken on too; no earlier access moves along them. */
 sm_status smi_box_adopt(smi_box *box, const smi_composition *composition, uint32_t *index);
 
 /* Reorders the axes of a box so that this access's strides descend. */

@@ -1,7 +1,7 @@
 /* Turns each group's uses into loop instructions, and gives each stored node a slot. */
 #include "lower/compiler/fusion/emit.h"
 
-#include "lower/compiler/kernel_table.h"
+#include "lower/plan/kernel_table.h"
 
 #include <string.h>
 
@@ -130,17 +130,14 @@ static uint32_t convert(emitter *out, uint32_t value, sm_dtype dtype) {
     return append(out, (smi_instruction){SMI_LOOP_COMPUTE, SMI_OP_CONVERT, dtype, 1, {value}});
 }
 
-static sm_dtype widened(sm_dtype dtype) {
-    return smi_dtype_in(dtype, SMI_HALF) ? SM_F32 : dtype;
-}
-
 /* Appends an instruction that works in f32 where it has half types. */
 static uint32_t append_widened(emitter *out, smi_instruction instruction) {
     sm_dtype dtype = instruction.dtype;
-    instruction.dtype = widened(dtype);
+    instruction.dtype = smi_computed_dtype(dtype);
     for (int i = 0; i < instruction.operand_count; i++) {
         uint32_t *operand = &instruction.operands[i];
-        *operand = convert(out, *operand, widened(out->instructions.items[*operand].dtype));
+        *operand =
+            convert(out, *operand, smi_computed_dtype(out->instructions.items[*operand].dtype));
     }
     return convert(out, append(out, instruction), dtype);
 }
@@ -177,7 +174,7 @@ static uint32_t gather(emitter *out, const smi_graph_node *node, const uint32_t 
 }
 
 /* Points a load or a store at the window of a dynamic slice or update. */
-static void aim_at_window(emitter *out, uint32_t position, smi_instruction *instruction) {
+static void address_window(emitter *out, uint32_t position, smi_instruction *instruction) {
     smi_location location;
     smi_locate_window(out->graph, out->traits, position, &location);
     instruction->argument = argument_for(out, location.stored, instruction->kind == SMI_LOOP_STORE);
@@ -203,7 +200,7 @@ static uint32_t load_old_region(emitter *out, sm_dtype dtype) {
                             .argument = argument_for(out, group->part.node, false),
                             .access = group->part.access};
     if (group->part.in_window)
-        aim_at_window(out, group->part.node, &load);
+        address_window(out, group->part.node, &load);
     return append(out, load);
 }
 
@@ -233,7 +230,7 @@ static uint32_t evaluate(emitter *out, const smi_use *use) {
     if (node.op == SMI_OP_DYNAMIC_SLICE) {
         instruction.kind = SMI_LOOP_LOAD;
         instruction.access = links[0];
-        aim_at_window(out, use->node, &instruction);
+        address_window(out, use->node, &instruction);
         return append(out, instruction);
     }
     instruction.kind = op_class == SMI_CLASS_REDUCE ? SMI_LOOP_REDUCE : SMI_LOOP_COMPUTE;
@@ -272,15 +269,16 @@ static sm_status write_instructions(emitter *out) {
     if (group->part.node != SMI_NO_NODE)
         SMI_TRY(store(out, group->part.use, group->part.node, group->part.access));
     if (group->part.in_window)
-        aim_at_window(out, group->part.node, &out->instructions.items[out->instructions.count - 1]);
+        address_window(out, group->part.node,
+                       &out->instructions.items[out->instructions.count - 1]);
     return SM_OK;
 }
 
 /* The trailing axes that make up the last axis of a contraction. */
-static smi_axes column_axes(const smi_frame *frame, smi_type product) {
+static smi_axes column_axes(const smi_domain *domain, smi_type product) {
     smi_axes axes = 0;
     int64_t columns = product.dims[product.rank - 1];
-    for (int axis = frame->rank; columns > 1 && axis-- > 0; columns /= frame->extents[axis])
+    for (int axis = domain->rank; columns > 1 && axis-- > 0; columns /= domain->extents[axis])
         axes |= 1U << axis;
     return axes;
 }
@@ -288,8 +286,8 @@ static smi_axes column_axes(const smi_frame *frame, smi_type product) {
 /* Keeps the accesses that are named, and as few axes as those need. */
 static sm_status shrink_box(emitter *out) {
     const smi_group *group = out->group;
-    smi_frame *frame = &out->box.frame;
-    *frame = group->box.frame;
+    smi_domain *domain = &out->box.domain;
+    *domain = group->box.domain;
     out->box.accesses.count = 0;
     bool reduces = false;
     for (size_t i = 0; i < out->instructions.count; i++) {
@@ -300,9 +298,9 @@ static sm_status shrink_box(emitter *out) {
                                    &instruction->access));
     }
     if (group->operation != SMI_NO_NODE)
-        frame->row_axes = column_axes(frame, smi_graph_type(out->graph, group->operation));
+        domain->row_axes = column_axes(domain, smi_graph_type(out->graph, group->operation));
     else if (!reduces)
-        frame->row_axes = 0;
+        domain->row_axes = 0;
     smi_box_coalesce(&out->box);
     return SM_OK;
 }
@@ -333,7 +331,7 @@ static bool is_copy(const emitter *out) {
         out->box.accesses.count != 1 || out->windows.count > 0)
         return false;
     const smi_argument *arguments = out->arguments.items;
-    size_t bytes = (size_t)smi_frame_size(&out->box.frame) * sm_dtype_size(load->dtype);
+    size_t bytes = (size_t)smi_domain_size(&out->box.domain) * sm_dtype_size(load->dtype);
     return out->slots.items[arguments[0].slot].bytes == bytes &&
            out->slots.items[arguments[1].slot].bytes == bytes;
 }
@@ -346,9 +344,9 @@ static sm_status write_loop(emitter *out, smi_kernel *kernel) {
         return SM_OK;
     }
     smi_loop *loop = &kernel->loop;
-    loop->rank = out->box.frame.rank;
-    memcpy(loop->extents, out->box.frame.extents, sizeof loop->extents);
-    loop->row_axes = out->box.frame.row_axes;
+    loop->rank = out->box.domain.rank;
+    memcpy(loop->extents, out->box.domain.extents, sizeof loop->extents);
+    loop->row_axes = out->box.domain.row_axes;
     loop->instruction_count = (uint32_t)out->instructions.count;
     loop->access_count = (uint32_t)out->box.accesses.count;
     loop->instructions = out->instructions.items;

@@ -3,7 +3,7 @@
 #define SMI_LOWER_COMPILER_FUSION_EMIT_H
 
 #include "lower/compiler/fusion/groups.h"
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 /* Every use must be settled. Fills `plan` as smi_fuse describes. */
 sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan);

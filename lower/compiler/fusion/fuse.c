@@ -18,7 +18,7 @@
 
 #include <string.h>
 
-/* A node's demands, summed up. */
+/* What a node's consumers need of it. */
 typedef struct {
     uint32_t position;
     int64_t size;
@@ -26,17 +26,18 @@ typedef struct {
     bool contested;    /* that group, or one before it, needs the node in another way too */
     bool shared;       /* more than that one use reads it */
     bool needs_buffer; /* whatever becomes of its uses */
-} census;
+} demand_summary;
 
-static census take_census(const smi_grouping *grouping, uint32_t position) {
+static demand_summary summarize_demands(const smi_grouping *grouping, uint32_t position) {
     smi_demands demands = grouping->demands[position];
     const smi_use *uses = grouping->uses.items;
     bool has_reader = demands.buffer_reader != SMI_NONE;
-    census node = {.position = position,
-                   .size = smi_type_size(smi_graph_type(grouping->graph, position)),
-                   .earliest = demands.first_use,
-                   .shared = has_reader,
-                   .needs_buffer = has_reader || grouping->traits[position].output != SMI_NO_NODE};
+    demand_summary node = {.position = position,
+                           .size = smi_type_size(smi_graph_type(grouping->graph, position)),
+                           .earliest = demands.first_use,
+                           .shared = has_reader,
+                           .needs_buffer =
+                               has_reader || grouping->traits[position].output != SMI_NO_NODE};
     if (node.earliest == SMI_NONE)
         return node;
     for (uint32_t use = uses[node.earliest].next_of_node; use != SMI_NONE;
@@ -52,7 +53,7 @@ static census take_census(const smi_grouping *grouping, uint32_t position) {
     return node;
 }
 
-static bool is_demanded(const census *node) {
+static bool is_demanded(const demand_summary *node) {
     return node->earliest != SMI_NONE || node->needs_buffer;
 }
 
@@ -70,7 +71,7 @@ static void load_open_uses(smi_grouping *grouping, uint32_t position) {
 
 /* Whether a node of one element can be put beside others that it has nothing to do with, as an
  * optimizer's bias corrections are. Each would cost a launch otherwise. */
-static bool can_join_scalars(const smi_grouping *grouping, const census *node) {
+static bool can_join_scalars(const smi_grouping *grouping, const demand_summary *node) {
     uint32_t group = grouping->scalar_group;
     smi_graph_node own = smi_graph_at(grouping->graph, node->position);
     uint32_t reader = grouping->demands[node->position].buffer_reader;
@@ -79,13 +80,13 @@ static bool can_join_scalars(const smi_grouping *grouping, const census *node) {
         (smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE && !is_uniform))
         return false;
     const smi_group *scalars = &grouping->groups.items[group];
-    return scalars->box.frame.rank == 0 && scalars->operation == SMI_NO_NODE &&
+    return scalars->box.domain.rank == 0 && scalars->operation == SMI_NO_NODE &&
            smi_group_has_room(grouping, group, own.operand_count + 1) &&
            (reader == SMI_NONE || reader < group) &&
            (node->earliest == SMI_NONE || grouping->uses.items[node->earliest].group < group);
 }
 
-static sm_status root_group(smi_grouping *grouping, const census *node) {
+static sm_status root_group(smi_grouping *grouping, const demand_summary *node) {
     uint32_t group = grouping->scalar_group;
     if (node->size > 1 || !can_join_scalars(grouping, node))
         SMI_TRY(smi_group_add(grouping, node->size, &group));
@@ -100,7 +101,7 @@ static sm_status root_group(smi_grouping *grouping, const census *node) {
 }
 
 /* Computes a node in each group that can, and stores it from a group of its own if need be. */
-static sm_status compute_everywhere(smi_grouping *grouping, const census *node) {
+static sm_status compute_everywhere(smi_grouping *grouping, const demand_summary *node) {
     bool stored = node->needs_buffer;
     for (uint32_t use = grouping->demands[node->position].first_use; use != SMI_NONE;
          use = grouping->uses.items[use].next_of_node) {
@@ -123,7 +124,7 @@ static bool fits_everywhere(const smi_grouping *grouping, uint32_t position) {
 
 /* Whether the earliest consumer should compute a node. If that takes rows which the group does not
  * have yet, they are returned in `rows`. */
-static bool should_join(const smi_grouping *grouping, const census *node, smi_axes *rows) {
+static bool should_join(const smi_grouping *grouping, const demand_summary *node, smi_axes *rows) {
     bool stored = node->shared || node->needs_buffer;
     if (node->earliest == SMI_NONE || node->contested ||
         grouping->traits[node->position].is_boundary ||
@@ -132,33 +133,35 @@ static bool should_join(const smi_grouping *grouping, const census *node, smi_ax
     const smi_use *use = &grouping->uses.items[node->earliest];
     const smi_group *group = &grouping->groups.items[use->group];
     const smi_traits *traits = &grouping->traits[node->position];
-    const smi_frame *frame = &group->box.frame;
-    bool is_map = frame->row_axes == 0 && group->operation == SMI_NO_NODE;
-    /* Here both it and the product would be stored; in an epilogue of its own, only it is. */
+    const smi_domain *domain = &group->box.domain;
+    bool is_map = domain->row_axes == 0 && group->operation == SMI_NO_NODE;
+    /* Joining this group would store both the node and the product. As the product's epilogue,
+     * only the node is stored. */
     if (stored && traits->follows_product && !is_map)
         return false;
 
     smi_coverage coverage =
-        smi_access_coverage(frame, &group->box.accesses.items[use->access], node->size);
-    if (coverage.still == 0 || coverage.still == frame->row_axes) {
+        smi_access_coverage(domain, &group->box.accesses.items[use->access], node->size);
+    if (coverage.invariant == 0 || coverage.invariant == domain->row_axes) {
         /* A gather runs whole, so that its faults do not depend on which elements are used. */
         bool whole = stored || grouping->graph->heads[node->position].op == SMI_OP_GATHER;
         return coverage.exact || (!whole && coverage.points <= node->size);
     }
-    /* Back ends compute it once, but other kernels should not wait for a large one to yield it. */
+    /* A single number is computed only once in a kernel. But if it is shared, its other readers
+     * should not have to wait for a large kernel. */
     if (node->size == 1)
         return !node->shared;
-    *rows = coverage.still;
+    *rows = coverage.invariant;
     return is_map && traits->reduction != SMI_NO_NODE &&
            smi_use_spans_rows(grouping, node->earliest, traits->reduction);
 }
 
-static sm_status compute_once(smi_grouping *grouping, const census *node) {
+static sm_status compute_once(smi_grouping *grouping, const demand_summary *node) {
     bool joined = false;
     smi_axes rows = 0;
     if (should_join(grouping, node, &rows)) {
         uint32_t group = grouping->uses.items[node->earliest].group;
-        grouping->groups.items[group].box.frame.row_axes |= rows;
+        grouping->groups.items[group].box.domain.row_axes |= rows;
         SMI_TRY(smi_use_compute(grouping, node->earliest, &joined));
     }
     if (joined && (node->shared || node->needs_buffer))
@@ -177,7 +180,7 @@ static sm_status add_part(smi_grouping *grouping, uint32_t target, uint32_t valu
     group->part.node = target;
     group->buffer_count++;
     smi_composition region;
-    if (!smi_compose(&group->box.frame, &group->box.accesses.items[0], map, &region))
+    if (!smi_compose(&group->box.domain, &group->box.accesses.items[0], map, &region))
         return smi_fail(SM_ERROR_INTERNAL, "fusion found no access for a region");
     SMI_TRY(smi_box_adopt(&group->box, &region, &group->part.access));
     if (!store_first)
@@ -235,14 +238,15 @@ static bool update_may_read_base(const smi_grouping *grouping, const smi_graph_n
     const smi_traits *traits = grouping->traits;
     uint32_t base = node->operands[0];
     smi_graph_node view = smi_graph_at(grouping->graph, base);
-    if (traits[base].origin == SMI_NO_NODE || traits[node->operands[1]].uniform != SMI_NO_NODE)
+    if (traits[base].recompute_from == SMI_NO_NODE ||
+        traits[node->operands[1]].uniform != SMI_NO_NODE)
         return false;
     return traits[base].consumers > (find_old_region(grouping, node) == SMI_NO_NODE ? 1 : 2) ||
            (view.op == SMI_OP_RESHAPE && traits[view.operands[0]].consumers > 1);
 }
 
 /* Settles a slice as a load from its update's result, if it is that update's old region. */
-static bool load_old_region(smi_grouping *grouping, const census *node) {
+static bool load_old_region(smi_grouping *grouping, const demand_summary *node) {
     if (node->needs_buffer || node->shared)
         return false;
     smi_use *use = &grouping->uses.items[node->earliest];
@@ -302,7 +306,7 @@ static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op
 }
 
 static sm_status place(smi_grouping *grouping, uint32_t position) {
-    census node = take_census(grouping, position);
+    demand_summary node = summarize_demands(grouping, position);
     /* The demands on a tuple are those on its results, and simplification left none without any. */
     bool is_tuple = smi_graph_result_count(grouping->graph, position) > 0;
     if (node.size == 0 || !(is_tuple || is_demanded(&node)))
@@ -319,7 +323,7 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
         break;
     case SMI_CLASS_VIEW: everywhere = !node.needs_buffer || op == SMI_OP_BROADCAST; break;
     case SMI_CLASS_ELEMENTWISE:
-        everywhere = !node.needs_buffer && grouping->traits[position].origin != position &&
+        everywhere = !node.needs_buffer && grouping->traits[position].recompute_from != position &&
                      fits_everywhere(grouping, position);
         break;
     case SMI_CLASS_REDUCE: break;
@@ -341,10 +345,12 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
                : compute_once(grouping, &node);
 }
 
-/* Whether a member is demanded, and would be loaded or computed once for that. */
-static bool leaves_family(const smi_grouping *grouping, const census *node) {
-    return node->needs_buffer || (node->earliest != SMI_NONE &&
-                                  grouping->traits[node->position].origin == node->position);
+/* Whether a member's value leaves its family: something outside needs it, and will not compute
+ * it again. */
+static bool leaves_family(const smi_grouping *grouping, const demand_summary *node) {
+    return node->needs_buffer ||
+           (node->earliest != SMI_NONE &&
+            grouping->traits[node->position].recompute_from == node->position);
 }
 
 /* Kernels that each compute a part of a family need its head and its shared members stored. One
@@ -355,7 +361,7 @@ static bool should_unite(const smi_grouping *grouping, uint32_t head) {
     uint32_t united = 0, apart = 1 + traits[head].shared_members, reader = SMI_NONE;
     bool one_reader = true;
     for (uint32_t member = head; member != SMI_NO_NODE; member = traits[member].next_member) {
-        census node = take_census(grouping, member);
+        demand_summary node = summarize_demands(grouping, member);
         if (node.size == 1 ||
             !(member == head ? is_demanded(&node) : leaves_family(grouping, &node)))
             continue;
@@ -369,7 +375,7 @@ static bool should_unite(const smi_grouping *grouping, uint32_t head) {
 }
 
 /* Computes a member in the latest group, if that is its family's, and else in a new one. */
-static sm_status unite(smi_grouping *grouping, census node, uint32_t *group) {
+static sm_status unite(smi_grouping *grouping, demand_summary node, uint32_t *group) {
     uint32_t buffers = grouping->graph->heads[node.position].operand_count + 2;
     if ((size_t)*group + 1 != grouping->groups.count ||
         !smi_group_has_room(grouping, *group, buffers)) {
@@ -379,7 +385,7 @@ static sm_status unite(smi_grouping *grouping, census node, uint32_t *group) {
     }
     uint32_t use = 0;
     SMI_TRY(smi_use_demand(grouping, node.position, *group, 0, &use));
-    node = take_census(grouping, node.position);
+    node = summarize_demands(grouping, node.position);
     return compute_once(grouping, &node);
 }
 
@@ -388,7 +394,7 @@ static sm_status place_family(smi_grouping *grouping, uint32_t head) {
     uint32_t group = SMI_NONE;
     for (uint32_t member = grouping->traits[head].next_member; member != SMI_NO_NODE;
          member = grouping->traits[member].next_member) {
-        census node = take_census(grouping, member);
+        demand_summary node = summarize_demands(grouping, member);
         SMI_TRY(united && leaves_family(grouping, &node) ? unite(grouping, node, &group)
                                                          : place(grouping, member));
     }

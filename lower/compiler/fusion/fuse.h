@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_COMPILER_FUSION_FUSE_H
 #define SMI_LOWER_COMPILER_FUSION_FUSE_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 /* Fills an empty plan with commands, in an order in which they can run, and with a slot for each
  * value that is stored. It sets no offsets or dependencies. The plan can be freed either way. */

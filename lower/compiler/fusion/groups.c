@@ -1,4 +1,5 @@
-/* The mechanics of putting a node into a group. Whether to is for fuse.c to say. */
+/* Puts a node into a group. fuse.c decides which group, and this file makes that group's loop
+ * fit the node. */
 #include "lower/compiler/fusion/groups.h"
 
 #include "lower/compiler/fusion/boundaries.h"
@@ -162,25 +163,26 @@ bool smi_use_spans_rows(const smi_grouping *grouping, uint32_t use, uint32_t red
     const smi_box *box = &grouping->groups.items[own->group].box;
     smi_graph_node node = smi_graph_at(grouping->graph, reduction);
     smi_type operand = smi_graph_type(grouping->graph, node.operands[0]);
-    if (smi_frame_size(&box->frame) != smi_type_size(operand))
+    if (smi_domain_size(&box->domain) != smi_type_size(operand))
         return false;
     smi_map rows = smi_map_into(operand, node.type);
-    smi_access identity = smi_frame_identity(&box->frame);
+    smi_access identity = smi_domain_identity(&box->domain);
     smi_composition composition;
-    return smi_compose(&box->frame, &identity, &rows, &composition) &&
+    return smi_compose(&box->domain, &identity, &rows, &composition) &&
            composition.split_count == 0 &&
            smi_access_equal(&composition.access, &box->accesses.items[own->access]);
 }
 
-/* A use that is being computed. The functions below make its group's box suit one kind of op, and
- * set `access` to how the operands are read. They leave `suited` false if they cannot. */
+/* An attempt to compute a use in its group. Each function below adapts the group's box to one
+ * kind of op, and sets `access` to how the operands are read. If that is impossible, it leaves
+ * `adapted` false. */
 typedef struct {
     smi_grouping *grouping;
     uint32_t use;
     smi_graph_node node;
     smi_group *group;
     uint32_t access;
-    bool suited;
+    bool adapted;
 } attempt;
 
 static smi_access *access_of(const attempt *at) {
@@ -189,16 +191,17 @@ static smi_access *access_of(const attempt *at) {
 
 static sm_status follow_map(attempt *at, const smi_map *map, uint32_t *access) {
     smi_composition composition;
-    at->suited = smi_compose(&at->group->box.frame, access_of(at), map, &composition);
-    return at->suited ? smi_box_adopt(&at->group->box, &composition, access) : SM_OK;
+    at->adapted = smi_compose(&at->group->box.domain, access_of(at), map, &composition);
+    return at->adapted ? smi_box_adopt(&at->group->box, &composition, access) : SM_OK;
 }
 
 /* Whether the group is a plain map whose points are the node's elements, with no axis reversed. */
 static bool is_plain_map_of_node(const attempt *at) {
-    const smi_frame *frame = &at->group->box.frame;
-    smi_coverage coverage = smi_access_coverage(frame, access_of(at), smi_type_size(at->node.type));
-    return at->group->operation == SMI_NO_NODE && frame->row_axes == 0 && coverage.exact &&
-           coverage.still == 0 && access_of(at)->offset == 0;
+    const smi_domain *domain = &at->group->box.domain;
+    smi_coverage coverage =
+        smi_access_coverage(domain, access_of(at), smi_type_size(at->node.type));
+    return at->group->operation == SMI_NO_NODE && domain->row_axes == 0 && coverage.exact &&
+           coverage.invariant == 0 && access_of(at)->offset == 0;
 }
 
 /* Makes each point of a map into a row, by giving the box the axes that a reduction folds. */
@@ -206,50 +209,51 @@ static sm_status grow_rows(attempt *at, smi_type operand) {
     smi_box *box = &at->group->box;
     smi_map starts = smi_map_into(at->node.type, operand);
     smi_composition grown;
-    if (!smi_compose(&box->frame, access_of(at), &starts, &grown))
+    if (!smi_compose(&box->domain, access_of(at), &starts, &grown))
         return SM_OK;
     for (int axis = 0; axis < operand.rank; axis++) {
         if (operand.dims[axis] == at->node.type.dims[axis])
             continue;
-        if (grown.frame.rank == SMI_LOOP_MAX_RANK)
+        if (grown.domain.rank == SMI_LOOP_MAX_RANK)
             return SM_OK;
-        grown.frame.row_axes |= 1U << grown.frame.rank;
-        grown.access.strides[grown.frame.rank] = starts.strides[axis];
-        grown.frame.extents[grown.frame.rank++] = operand.dims[axis];
+        grown.domain.row_axes |= 1U << grown.domain.rank;
+        grown.access.strides[grown.domain.rank] = starts.strides[axis];
+        grown.domain.extents[grown.domain.rank++] = operand.dims[axis];
     }
     SMI_TRY(smi_box_adopt(box, &grown, &at->access));
     smi_box_order_by(box, at->access);
-    at->suited = true;
+    at->adapted = true;
     return SM_OK;
 }
 
-/* Either way the box ends up as the operand in row-major order, so the order of summation does not
+/* A reduction either adds row axes to a map, or joins a group that has its rows already. Either
+ * way the box ends up as the operand in row-major order, so the order of summation does not
  * depend on what the reduction is fused with. */
-static sm_status suit_reduction(attempt *at) {
+static sm_status adapt_to_reduction(attempt *at) {
     if (is_plain_map_of_node(at))
         return grow_rows(at, smi_graph_type(at->grouping->graph, at->node.operands[0]));
-    smi_frame *frame = &at->group->box.frame;
-    smi_axes rows = ((1U << frame->rank) - 1) & ~smi_access_axes(access_of(at));
-    if (at->group->operation != SMI_NO_NODE || (frame->row_axes && frame->row_axes != rows) ||
+    smi_domain *domain = &at->group->box.domain;
+    smi_axes rows = ((1U << domain->rank) - 1) & ~smi_access_axes(access_of(at));
+    if (at->group->operation != SMI_NO_NODE || (domain->row_axes && domain->row_axes != rows) ||
         !smi_use_spans_rows(at->grouping, at->use, at->grouping->uses.items[at->use].node))
         return SM_OK;
-    frame->row_axes = rows;
-    at->suited = true;
-    smi_access identity = smi_frame_identity(frame);
+    domain->row_axes = rows;
+    at->adapted = true;
+    smi_access identity = smi_domain_identity(domain);
     return smi_box_intern(&at->group->box, &identity, &at->access);
 }
 
 /* The box takes the order of the product, unless that would scatter the innermost stores. */
-static sm_status suit_contraction(attempt *at) {
-    const smi_frame *frame = &at->group->box.frame;
+static sm_status adapt_to_contraction(attempt *at) {
+    const smi_domain *domain = &at->group->box.domain;
     if (!is_plain_map_of_node(at) ||
-        (frame->rank > 0 && access_of(at)->strides[frame->rank - 1] != 1))
+        (domain->rank > 0 && access_of(at)->strides[domain->rank - 1] != 1))
         return SM_OK;
     int64_t columns = at->node.type.dims[at->node.type.rank - 1];
     smi_map column = {2, {smi_type_size(at->node.type) / columns, columns}, {0, 1}, 0};
     uint32_t column_access = 0;
     SMI_TRY(follow_map(at, &column, &column_access));
-    if (at->suited) {
+    if (at->adapted) {
         const smi_use *use = &at->grouping->uses.items[at->use];
         smi_box_order_by(&at->group->box, at->access);
         smi_group_set_operation(at->grouping, use->group, use->node, 0);
@@ -257,7 +261,7 @@ static sm_status suit_contraction(attempt *at) {
     return SM_OK;
 }
 
-static sm_status suit_gather(attempt *at) {
+static sm_status adapt_to_gather(attempt *at) {
     smi_map map;
     uint32_t source = smi_look_through_views(at->grouping->graph, at->grouping->traits,
                                              at->node.operands[0], &map);
@@ -268,40 +272,40 @@ static sm_status suit_gather(attempt *at) {
     }
     uint32_t access = 0;
     SMI_TRY(follow_map(at, &map, &access));
-    if (!at->suited)
+    if (!at->adapted)
         return SM_OK;
     smi_demand_buffer(at->grouping, source, at->grouping->uses.items[at->use].group);
     at->group->buffer_count++;
     return smi_vector_push(&at->grouping->links, access) ? SM_OK : SM_ERROR_MEMORY;
 }
 
-static sm_status suit_dynamic_slice(attempt *at) {
+static sm_status adapt_to_dynamic_slice(attempt *at) {
     const smi_use *use = &at->grouping->uses.items[at->use];
     smi_location location;
     smi_locate_window(at->grouping->graph, at->grouping->traits, use->node, &location);
     uint32_t access = 0;
     SMI_TRY(follow_map(at, &location.map, &access));
-    if (!at->suited)
+    if (!at->adapted)
         return SM_OK;
     demand_location(at->grouping, &location, use->group);
     return smi_vector_push(&at->grouping->links, access) ? SM_OK : SM_ERROR_MEMORY;
 }
 
-static sm_status suit(attempt *at, bool uniform) {
+static sm_status adapt(attempt *at, bool uniform) {
     smi_op op = at->node.op;
     if (smi_ops[op].op_class == SMI_CLASS_REDUCE)
-        return suit_reduction(at);
+        return adapt_to_reduction(at);
     if (smi_is_contraction(op))
-        return suit_contraction(at);
+        return adapt_to_contraction(at);
     if (op == SMI_OP_GATHER)
-        return suit_gather(at);
+        return adapt_to_gather(at);
     if (op == SMI_OP_DYNAMIC_SLICE)
-        return suit_dynamic_slice(at);
+        return adapt_to_dynamic_slice(at);
     if (smi_ops[op].op_class == SMI_CLASS_VIEW && op != SMI_OP_RESHAPE && !uniform) {
         smi_map map = smi_map_of_view(at->grouping->graph, &at->node);
         return follow_map(at, &map, &at->access);
     }
-    at->suited = true;
+    at->adapted = true;
     return SM_OK;
 }
 
@@ -313,9 +317,9 @@ sm_status smi_use_compute(smi_grouping *grouping, uint32_t use, bool *computed) 
                   .node = smi_graph_at(grouping->graph, open.node),
                   .group = &grouping->groups.items[open.group],
                   .access = open.access};
-    SMI_TRY(suit(&at, !may_need_buffer(grouping, open.node)));
-    *computed = at.suited;
-    if (!at.suited)
+    SMI_TRY(adapt(&at, !may_need_buffer(grouping, open.node)));
+    *computed = at.adapted;
+    if (!at.adapted)
         return SM_OK;
     bool reads_buffers = smi_is_contraction(at.node.op) || at.node.op == SMI_OP_DYNAMIC_SLICE;
     uint32_t count = reads_buffers ? 0 : at.node.operand_count;

@@ -1,26 +1,26 @@
-/* Groups, the kernels to be, and the uses that they make of nodes.
+/* Groups and their uses. A group is a set of nodes that will become one kernel.
  *
- * Groups are numbered as they are made, which is backward: each needs only groups of higher
- * numbers, so they can run from the last to the first.
+ * Groups are numbered in the order in which they are made, which is from the outputs backward.
+ * Each needs only groups with higher numbers, so they can run from the last to the first.
  */
 #ifndef SMI_LOWER_COMPILER_FUSION_GROUPS_H
 #define SMI_LOWER_COMPILER_FUSION_GROUPS_H
 
+#include "base/index_table.h"
 #include "lower/compiler/fusion/traits.h"
 #include "lower/compiler/fusion/views.h"
-#include "lower/compiler/passes/index_table.h"
 
 /* Of a use or a group. */
 #define SMI_NONE UINT32_MAX
 
-/* A group's need for a node's elements through one access. It is open until the node's turn comes,
- * and is then settled as computed in the group or as loaded. */
+/* A group's need for a node's elements, through one access. A use is open until fusion places
+ * its node. It is then settled: either the group computes the node, or it loads it. */
 typedef struct {
     uint32_t node, group, access;
     uint32_t next_of_node, next_of_group;
-    /* If computed, where its entries in `links` start: the use of each operand. In place of its
-     * source, which is not read through a use, a gather has the access to it. A dynamic slice has
-     * nothing but the access to its window. */
+    /* If computed, where its entries in `links` start. There is one for each operand: that
+     * operand's use. A gather's first entry is instead the access to its source, and a dynamic
+     * slice has only the access to its window. */
     uint32_t links;
     bool computed;
     bool stored;        /* into its node's buffer, through the same access */
@@ -89,9 +89,9 @@ bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored);
 /* Enters a use in its group: as a load, unless it is marked as computed. */
 void smi_use_settle(smi_grouping *grouping, uint32_t use);
 
-/* Settles a use as computed, if its group's box can be made to suit the op, and demands its
- * operands. That always succeeds for a leaf or an elementwise op, and in a group made for the node.
- */
+/* Settles a use as computed, if its group's box can be adapted to the op, and demands its
+ * operands. That always succeeds for a leaf or an elementwise op, and in a group made for the
+ * node. */
 sm_status smi_use_compute(smi_grouping *grouping, uint32_t use, bool *computed);
 
 /* Whether a use's access gives each point the element of `reduction` that its row folds into, in a

@@ -13,41 +13,43 @@ bool smi_is_contraction(smi_op op) {
            op == SMI_OP_CONVOLUTION_INPUT_GRADIENT || op == SMI_OP_CONVOLUTION_FILTER_GRADIENT;
 }
 
-/* Computing a node again pays if its origin is no wider, and may well be stored anyway. */
-static bool is_worth_loading(const smi_graph *graph, const smi_traits *traits, uint32_t origin,
-                             sm_dtype instead) {
-    smi_graph_node node = smi_graph_at(graph, origin);
+/* Computing a node again pays if the value that it starts from is no wider, and is likely to be
+ * stored anyway. */
+static bool is_worth_loading(const smi_graph *graph, const smi_traits *traits,
+                             uint32_t recompute_from, sm_dtype instead) {
+    smi_graph_node node = smi_graph_at(graph, recompute_from);
     return sm_dtype_size(node.type.dtype) <= sm_dtype_size(instead) &&
-           (node.op == SMI_OP_INPUT || traits[origin].consumers > 1);
+           (node.op == SMI_OP_INPUT || traits[recompute_from].consumers > 1);
 }
 
-static void find_origin(const smi_graph *graph, const smi_graph_node *node,
-                        const smi_traits *traits, smi_traits *own) {
-    uint32_t origin = SMI_NO_NODE;
+static void find_recompute_source(const smi_graph *graph, const smi_graph_node *node,
+                                  const smi_traits *traits, smi_traits *own) {
+    uint32_t recompute_from = SMI_NO_NODE;
     int cost = 1;
     for (uint32_t i = 0; i < node->operand_count; i++) {
         const smi_traits *operand = &traits[node->operands[i]];
         cost += operand->cost;
-        if (operand->origin == SMI_NO_NODE)
+        if (operand->recompute_from == SMI_NO_NODE)
             continue;
-        if (origin != SMI_NO_NODE && origin != operand->origin)
+        if (recompute_from != SMI_NO_NODE && recompute_from != operand->recompute_from)
             return;
-        origin = operand->origin;
+        recompute_from = operand->recompute_from;
     }
     if (cost <= MAX_RECOMPUTED_OPS &&
-        (origin == SMI_NO_NODE || is_worth_loading(graph, traits, origin, node->type.dtype))) {
-        own->origin = origin;
+        (recompute_from == SMI_NO_NODE ||
+         is_worth_loading(graph, traits, recompute_from, node->type.dtype))) {
+        own->recompute_from = recompute_from;
         own->cost = (uint8_t)cost;
     }
 }
 
-static void trace_view(const smi_graph_node *view, const smi_traits *operand, smi_traits *own) {
+static void analyze_view(const smi_graph_node *view, const smi_traits *operand, smi_traits *own) {
     own->uniform = operand->uniform;
     bool same_elements = view->op != SMI_OP_SLICE && (operand->cost > 0 || own->consumers == 1);
     if (view->op == SMI_OP_BROADCAST) {
-        own->origin = SMI_NO_NODE;
-    } else if (same_elements || operand->origin == SMI_NO_NODE) {
-        own->origin = operand->origin;
+        own->recompute_from = SMI_NO_NODE;
+    } else if (same_elements || operand->recompute_from == SMI_NO_NODE) {
+        own->recompute_from = operand->recompute_from;
         own->cost = operand->cost;
     }
 }
@@ -71,7 +73,7 @@ static void join_family(const smi_graph_node *node, uint32_t position, smi_trait
     traits[head].shared_members += smi_is_shared_member(traits, position);
 }
 
-static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits) {
+static void analyze(const smi_graph *graph, uint32_t position, smi_traits *traits) {
     smi_graph_node node = smi_graph_at(graph, position);
     smi_op_class op_class = smi_ops[node.op].op_class;
     smi_traits *own = &traits[position];
@@ -81,11 +83,11 @@ static void trace(const smi_graph *graph, uint32_t position, smi_traits *traits)
     if (node.op == SMI_OP_CONSTANT || node.op == SMI_OP_SCALAR)
         own->uniform = position;
     if (op_class == SMI_CLASS_LEAF && node.op != SMI_OP_INPUT)
-        own->origin = SMI_NO_NODE;
+        own->recompute_from = SMI_NO_NODE;
     if (op_class == SMI_CLASS_VIEW)
-        trace_view(&node, &traits[node.operands[0]], own);
+        analyze_view(&node, &traits[node.operands[0]], own);
     if (op_class == SMI_CLASS_ELEMENTWISE && smi_ops[node.op].cost <= MAX_CHEAP_COST)
-        find_origin(graph, &node, traits, own);
+        find_recompute_source(graph, &node, traits, own);
     if (op_class == SMI_CLASS_ELEMENTWISE)
         join_family(&node, position, traits);
     if (op_class != SMI_CLASS_ELEMENTWISE && node.op != SMI_OP_RESHAPE)
@@ -107,7 +109,7 @@ smi_traits *smi_traits_find(const smi_graph *graph) {
         traits[position] = (smi_traits){.output = SMI_NO_NODE,
                                         .uniform = SMI_NO_NODE,
                                         .reduction = SMI_NO_NODE,
-                                        .origin = position,
+                                        .recompute_from = position,
                                         .head = position,
                                         .next_member = SMI_NO_NODE};
     for (uint32_t i = 0; i < graph->operand_count; i++)
@@ -115,6 +117,6 @@ smi_traits *smi_traits_find(const smi_graph *graph) {
     for (uint32_t i = 0; i < graph->output_count; i++)
         traits[graph->outputs[i]].output = i;
     for (uint32_t position = 0; position < graph->node_count; position++)
-        trace(graph, position, traits);
+        analyze(graph, position, traits);
     return traits;
 }

@@ -1,4 +1,5 @@
-/* What fusion, which walks a graph backward, needs to know of what lies behind each node. */
+/* Facts about each node that follow from its operands. Fusion walks the graph backward, so it
+ * needs these worked out beforehand. */
 #ifndef SMI_LOWER_COMPILER_FUSION_TRAITS_H
 #define SMI_LOWER_COMPILER_FUSION_TRAITS_H
 
@@ -10,9 +11,11 @@ typedef struct {
     uint32_t uniform;   /* the constant or scalar that it is or views, or SMI_NO_NODE */
     /* A reduction from which it follows element by element, or SMI_NO_NODE. */
     uint32_t reduction;
-    /* What a kernel would load in order to compute it again: itself, or if that is cheap one other
-     * value of its size, or SMI_NO_NODE for nothing of its size. `cost` counts the ops. */
-    uint32_t origin;
+    /* What a kernel would have to load to compute this node again. For a few cheap ops on one
+     * other value of the same size, that is the other value, and `cost` counts the ops. It is
+     * SMI_NO_NODE if nothing of that size is needed, and the node itself if it is not worth
+     * computing again. */
+    uint32_t recompute_from;
     uint8_t cost;
     /* A family is a node, its head, and all that follow from it alone by elementwise ops, as an
      * activation and its slope do. `next_member` leads from the head to the last member, and from
@@ -26,7 +29,7 @@ typedef struct {
 
 /* Whether a member has several readers and is not computed again for them. */
 static inline bool smi_is_shared_member(const smi_traits *traits, uint32_t position) {
-    return traits[position].origin == position && traits[position].consumers > 1;
+    return traits[position].recompute_from == position && traits[position].consumers > 1;
 }
 
 /* An entry for each node of a simplified graph, to be freed by smi_free; NULL if memory runs out.

@@ -10,14 +10,14 @@ enum { MAX_VIEW_DEPTH = 16 };
  * result, returns false and leaves `map` as it was. An axis of length 1 keeps its stride, so that a
  * contiguous operand still looks contiguous. */
 static bool follow(smi_map *map, const smi_map *next) {
-    smi_frame frame = {.rank = map->rank};
+    smi_domain domain = {.rank = map->rank};
     smi_access access = {.offset = map->offset};
     for (int axis = 0; axis < map->rank; axis++) {
-        frame.extents[axis] = map->dims[axis];
+        domain.extents[axis] = map->dims[axis];
         access.strides[axis] = map->dims[axis] > 1 ? map->strides[axis] : 0;
     }
     smi_composition composition;
-    if (!smi_compose(&frame, &access, next, &composition) || composition.split_count > 0)
+    if (!smi_compose(&domain, &access, next, &composition) || composition.split_count > 0)
         return false;
     map->offset = composition.access.offset;
     for (int axis = 0; axis < map->rank; axis++)

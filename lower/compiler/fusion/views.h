@@ -3,7 +3,7 @@
 #define SMI_LOWER_COMPILER_FUSION_VIEWS_H
 
 #include "lower/compiler/fusion/traits.h"
-#include "lower/compiler/window.h"
+#include "lower/plan/window.h"
 
 /* Looks through as many views as strides can express, but no boundary. Returns the node beneath
  * them, and sets `map` to where the elements of `position` lie in it. */

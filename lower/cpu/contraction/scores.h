@@ -7,9 +7,9 @@
 #ifndef SMI_LOWER_CPU_CONTRACTION_SCORES_H
 #define SMI_LOWER_CPU_CONTRACTION_SCORES_H
 
-#include "lower/compiler/attention.h"
 #include "lower/cpu/contraction/gemm.h"
 #include "lower/cpu/simd/softmax_rows.h"
+#include "lower/plan/attention.h"
 
 enum {
     SMI_STRIP_QUERIES = SMI_SOFTMAX_MOST_ROWS,

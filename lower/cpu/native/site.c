@@ -11,7 +11,7 @@
 
 static bool moves_elements(const smi_tile_program *program, const smi_step *step) {
     if (step->kind != SMI_STEP_LOAD && step->kind != SMI_STEP_STORE)
-        return step->kind == SMI_STEP_OFFSETS || step->kind == SMI_STEP_SPREAD;
+        return step->kind == SMI_STEP_OFFSETS || step->kind == SMI_STEP_BROADCAST;
     const smi_layout *layout = &program->layout;
     smi_range positions = {0, SMI_MIN(layout->span, layout->positions.size)};
     smi_range rows = {0, SMI_MIN(SMI_MIN(layout->band, layout->rows.size),

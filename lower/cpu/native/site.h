@@ -54,7 +54,7 @@ static inline void smi_native_run(smi_native_entry *entry, smi_native_call *call
         smi_cpu_report_index(frame, (size_t)fault);
 }
 
-/* A program's sites. Zeroed, it is empty and not enrolled. */
+/* A program's sites. Zeroed, it is empty and not registered. */
 typedef struct smi_native_program {
     SMI_VECTOR(smi_native_site *) sites;
     _Atomic int64_t runs;
@@ -63,8 +63,8 @@ typedef struct smi_native_program {
     struct smi_native_program *prev, *next;
 } smi_native_program;
 
-/* Counted, by each device. The first reads the environment, and the last ends any build and unloads
- * the kernels. No program may be enrolled outside the two. */
+/* Each open device holds the tier once. The first acquire reads the environment, and the last
+ * release ends any build and unloads the kernels. Programs may be registered only in between. */
 sm_status smi_native_acquire(void);
 void smi_native_release(void);
 
@@ -72,10 +72,10 @@ void smi_native_release(void);
 bool smi_native_add_site(smi_native_program *program, smi_native_site *site, uint64_t commands);
 
 /* Follows the adding of sites. */
-void smi_native_enroll(smi_native_program *program);
+void smi_native_register(smi_native_program *program);
 
 /* Comes before the sites are freed, and frees the list of them. */
-void smi_native_withdraw(smi_native_program *program);
+void smi_native_unregister(smi_native_program *program);
 
 /* Counts a run, and returns how many of its commands are native. Waits for nothing. */
 int64_t smi_native_count_run(smi_native_program *program);

@@ -227,7 +227,7 @@ bool smi_native_add_site(smi_native_program *program, smi_native_site *site, uin
     return smi_vector_push(&program->sites, site);
 }
 
-void smi_native_enroll(smi_native_program *program) {
+void smi_native_register(smi_native_program *program) {
     double longest = 0;
     for (size_t index = 0; index < program->sites.count; index++)
         longest = SMI_MAX(longest, program->sites.items[index]->run_seconds);
@@ -238,7 +238,7 @@ void smi_native_enroll(smi_native_program *program) {
     unlock();
 }
 
-void smi_native_withdraw(smi_native_program *program) {
+void smi_native_unregister(smi_native_program *program) {
     program->leaving = true;
     lock();
     while (tier.visited == program)

@@ -6,8 +6,9 @@
 #define NONE UINT32_MAX
 
 enum {
-    KEPT_BYTES = 256 << 10,   /* half of a small second-level cache */
-    MAX_AIMED_ARGUMENTS = 32, /* aiming compares an address with each, for every tile */
+    KEPT_BYTES = 256 << 10, /* half of a small L2 cache */
+    /* Computing into a destination compares its address with each argument, for every tile. */
+    MAX_ALIAS_CHECKS = 32,
 };
 
 typedef enum { UNIFORM, ROW, POINT } level;
@@ -203,7 +204,7 @@ static source whole(uint32_t value, sm_dtype dtype) {
 }
 
 /* An instruction's value at its own level. */
-static source as_it_is(const compiler *self, uint32_t index) {
+static source at_own_level(const compiler *self, uint32_t index) {
     const facts *known = &self->facts[index];
     if (known->level == UNIFORM)
         return (source){known->value, 0};
@@ -211,15 +212,15 @@ static source as_it_is(const compiler *self, uint32_t index) {
 }
 
 /* An instruction's value at the level in hand: as one group if that will do, or else as a tile. */
-static source widen(compiler *self, uint32_t index, bool as_tile) {
+static source at_current_level(compiler *self, uint32_t index, bool as_tile) {
     facts *known = &self->facts[index];
-    source narrow = as_it_is(self, index);
+    source narrow = at_own_level(self, index);
     if (known->level == self->level || (known->level == UNIFORM && !as_tile))
         return narrow;
     as_tile |= self->program->layout.band > 1;
     sm_dtype dtype = self->loop->instructions[index].dtype;
     if (known->widened_in[as_tile] != self->program->sections.count) {
-        smi_step step = {.kind = as_tile ? SMI_STEP_SPREAD : SMI_STEP_SPLAT,
+        smi_step step = {.kind = as_tile ? SMI_STEP_BROADCAST : SMI_STEP_SPLAT,
                          .size = size_of(dtype)};
         known->widened_in[as_tile] = (uint32_t)self->program->sections.count;
         known->widened[as_tile] =
@@ -259,16 +260,16 @@ static smi_step walking_step(compiler *self, smi_step_kind kind,
 static uint32_t place_kept(compiler *self, uint32_t index) {
     uint8_t size = size_of(self->loop->instructions[index].dtype);
     uint32_t value =
-        new_value(self, (smi_tile_value){.size = size, .roams = true, .elsewhere = true});
+        new_value(self, (smi_tile_value){.size = size, .is_indirect = true, .is_in_memory = true});
     smi_step step = {.kind = SMI_STEP_KEEP, .size = size, .immediate = self->facts[index].kept_at};
     emit(self, step, value, 0, NULL);
     return value;
 }
 
 /* Whether this pass makes the store, and to an element of its own for every point. */
-static bool can_aim_at(const compiler *self, uint32_t store) {
+static bool can_compute_into(const compiler *self, uint32_t store) {
     if (store == NONE || self->level != POINT || !self->facts[store].needed ||
-        self->program->last_reads.count > MAX_AIMED_ARGUMENTS)
+        self->program->last_reads.count > MAX_ALIAS_CHECKS)
         return false;
     const smi_access *access = &self->loop->accesses[self->loop->instructions[store].access];
     for (int axis = 0; axis < self->loop->rank; axis++)
@@ -283,11 +284,12 @@ static uint32_t place_result(compiler *self, uint32_t index) {
     const facts *known = &self->facts[index];
     if (known->kept)
         return place_kept(self, index);
-    bool aims = instruction->kind == SMI_LOOP_COMPUTE && can_aim_at(self, known->store);
-    uint32_t value =
-        new_value(self, (smi_tile_value){.size = size_of(instruction->dtype), .roams = aims});
-    if (aims) {
-        smi_step step = walking_step(self, SMI_STEP_AIM, &self->loop->instructions[known->store]);
+    bool in_place = instruction->kind == SMI_LOOP_COMPUTE && can_compute_into(self, known->store);
+    uint32_t value = new_value(
+        self, (smi_tile_value){.size = size_of(instruction->dtype), .is_indirect = in_place});
+    if (in_place) {
+        smi_step step =
+            walking_step(self, SMI_STEP_DESTINATION, &self->loop->instructions[known->store]);
         step.immediate = index;
         emit(self, step, value, 0, NULL);
     }
@@ -321,7 +323,7 @@ static uint32_t emit_compute(compiler *self, uint32_t index) {
     source sources[3] = {{0}};
     sm_dtype from = instruction->dtype;
     for (int at = 0; at < instruction->operand_count; at++) {
-        sources[at] = widen(self, instruction->operands[at], false);
+        sources[at] = at_current_level(self, instruction->operands[at], false);
         from = self->loop->instructions[instruction->operands[at]].dtype;
     }
     if (instruction->op == SMI_OP_CONVERT)
@@ -348,7 +350,7 @@ static uint32_t emit_load(compiler *self, uint32_t index) {
     smi_step step = {.kind = SMI_STEP_PRODUCT, .size = size_of(instruction->dtype)};
     if (instruction->kind == SMI_LOOP_LOAD)
         step = walking_step(self, copies ? SMI_STEP_LOAD_COPY : SMI_STEP_LOAD, instruction);
-    uint32_t result = new_value(self, (smi_tile_value){.size = step.size, .roams = true});
+    uint32_t result = new_value(self, (smi_tile_value){.size = step.size, .is_indirect = true});
     emit(self, step, result, 0, NULL);
     return result;
 }
@@ -360,8 +362,8 @@ static uint32_t emit_gather(compiler *self, uint32_t index) {
                   self->facts[instruction->operands[1]].level != POINT;
     source sources[3];
     for (int at = 0; at < 2; at++)
-        sources[at] = by_row ? as_it_is(self, instruction->operands[at])
-                             : widen(self, instruction->operands[at], false);
+        sources[at] = by_row ? at_own_level(self, instruction->operands[at])
+                             : at_current_level(self, instruction->operands[at], false);
     smi_step step =
         walking_step(self, by_row ? SMI_STEP_GATHER_ROWS : SMI_STEP_OFFSETS, instruction);
     if (!by_row) {
@@ -395,12 +397,12 @@ static uint32_t emit_fold(compiler *self, uint32_t index) {
                      .argument = (uint32_t)program->reductions.count};
     if (self->status == SM_OK && !smi_vector_push(&program->reductions, reduction))
         self->status = SM_ERROR_MEMORY;
-    source operand = widen(self, instruction->operands[0], true);
+    source operand = at_current_level(self, instruction->operands[0], true);
     return emit_new(self, step, 1, &operand);
 }
 
 static uint32_t emit_store(compiler *self, const smi_instruction *instruction) {
-    source operand = widen(self, instruction->operands[0], true);
+    source operand = at_current_level(self, instruction->operands[0], true);
     emit(self, walking_step(self, SMI_STEP_STORE, instruction), operand.value, 1, &operand);
     return operand.value;
 }
@@ -432,7 +434,8 @@ static void begin_section(compiler *self, level inside) {
         self->status = SM_ERROR_MEMORY;
 }
 
-/* Steps on uniform values see to the first element alone, so those used within are then splat. */
+/* Steps on uniform values compute only the first element, so any that an inner level uses is
+ * then splat. */
 static void emit_uniform_section(compiler *self) {
     begin_section(self, UNIFORM);
     for (uint32_t index = 0; index < self->loop->instruction_count; index++) {

@@ -8,7 +8,7 @@
 #ifndef SMI_LOWER_CPU_TILE_LAYOUT_H
 #define SMI_LOWER_CPU_TILE_LAYOUT_H
 
-#include "lower/compiler/loop.h"
+#include "lower/plan/loop.h"
 
 /* The most elements in a tile: a dozen tiles of f32 fit in an L1 cache. */
 enum { SMI_TILE = 512 };

@@ -81,7 +81,7 @@ sm_status smi_tile_pair_steps(smi_tile_program *program, smi_isa isa, size_t val
             if (step->kind == SMI_STEP_COMPUTE)
                 absorb(program, isa, usages, step, earliest);
             /* This step may overwrite an input that earlier ones read. */
-            if (index > section[0] && step[-1].kind == SMI_STEP_AIM)
+            if (index > section[0] && step[-1].kind == SMI_STEP_DESTINATION)
                 earliest = index;
         }
     }

@@ -54,7 +54,7 @@ static void find_lifetimes(allocator *self, size_t count) {
 static bool take_register(allocator *self, uint32_t value) {
     smi_tile_value what = self->values[value];
     lifetime *life = &self->lives[value];
-    if (life->home != NONE || what.elsewhere)
+    if (life->home != NONE || what.is_in_memory)
         return true;
     uint32_t *dead = &self->dead[what.uniform][what.size];
     if (*dead != NONE) {
@@ -99,7 +99,7 @@ static void rewrite(allocator *self, size_t count) {
     lifetime *lives = self->lives;
     uint32_t places = (uint32_t)program->registers.count;
     for (size_t value = 0; value < count; value++)
-        lives[value].place = self->values[value].roams ? places++ : lives[value].home;
+        lives[value].place = self->values[value].is_indirect ? places++ : lives[value].home;
     program->table = smi_tile_reserve(program, places * sizeof(char *));
     for (size_t index = 0; index < program->steps.count; index++) {
         smi_step *step = &program->steps.items[index];

@@ -29,7 +29,7 @@ void smi_tile_plan_prefetch(smi_tile_program *program) {
         for (smi_step *step = &program->steps.items[section[0]];
              step < program->steps.items + section[1]; step++) {
             computing += step->kind == SMI_STEP_COMPUTE;
-            if ((step->kind != SMI_STEP_LOAD && step->kind != SMI_STEP_AIM) ||
+            if ((step->kind != SMI_STEP_LOAD && step->kind != SMI_STEP_DESTINATION) ||
                 streams == SMI_PREFETCH_RANGES)
                 continue;
             const smi_walk *walk = &program->walks.items[step->walk];

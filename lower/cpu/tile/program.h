@@ -27,7 +27,7 @@ typedef enum {
     SMI_STEP_CONSTANT,    /* a group of `immediate` */
     SMI_STEP_SCALAR,      /* a group of the command's scalar `argument` */
     SMI_STEP_SPLAT,       /* a group of the source's first element */
-    SMI_STEP_SPREAD,      /* a tile, from a uniform value or from one for each row */
+    SMI_STEP_BROADCAST,   /* a tile, from a uniform value or from one for each row */
     SMI_STEP_OFFSETS,     /* of `walk`, as i64 */
     SMI_STEP_LOAD,        /* leaves the tile where it lies, if it can */
     SMI_STEP_LOAD_COPY,   /* for a value that must outlast a store */
@@ -35,7 +35,8 @@ typedef enum {
     SMI_STEP_GATHER,      /* (index, condition, offsets), reporting node `immediate` */
     SMI_STEP_GATHER_ROWS, /* (index, condition) for each row, plus `walk` */
     SMI_STEP_KEEP,        /* places a value among this band's tiles at scratch offset `immediate` */
-    SMI_STEP_AIM,         /* places instruction `immediate` where it is to be stored, if it can */
+    /* points the result of instruction `immediate` at its store's memory, if it can */
+    SMI_STEP_DESTINATION,
     SMI_STEP_STORE,
     SMI_STEP_FOLD, /* into reduction `argument` */
 } smi_step_kind;
@@ -115,9 +116,9 @@ static inline size_t smi_tile_reserve(smi_tile_program *program, size_t bytes) {
 /* What steps name before they have places. */
 typedef struct {
     uint8_t size;
-    bool uniform;   /* one group, where any other is a tile */
-    bool roams;     /* is not always in its register */
-    bool elsewhere; /* has no register */
+    bool uniform;      /* one group, where any other is a tile */
+    bool is_indirect;  /* is not always in its register */
+    bool is_in_memory; /* has no register */
 } smi_tile_value;
 
 /* Merges steps in pairs, before their values have places. */

@@ -28,7 +28,7 @@ static void splat(const smi_worker *worker, char *group, const char *element, in
     }
 }
 
-static void spread(const smi_worker *worker, const smi_step *step, int64_t count) {
+static void broadcast(const smi_worker *worker, const smi_step *step, int64_t count) {
     char *to = worker->places[step->operands.result];
     const char *from = worker->places[step->operands.sources[0]];
     int64_t lines = worker->tile.major.count, width = worker->tile.minor.count;
@@ -73,7 +73,7 @@ static void load(smi_worker *worker, const smi_step *step, const smi_walk *walk,
 }
 
 /* A destination that is also an input must not be written while that is still to be read. */
-static void aim(smi_worker *worker, const smi_step *step, int64_t count) {
+static void choose_destination(smi_worker *worker, const smi_step *step, int64_t count) {
     void *const *arguments = worker->frame->arguments;
     char *destination = arguments[step->argument];
     const uint32_t *last_reads = worker->program->last_reads.items;
@@ -183,7 +183,7 @@ static void run_step(smi_worker *worker, const smi_step *step, int64_t count) {
     case SMI_STEP_SPLAT:
         splat(worker, *result, places[step->operands.sources[0]], step->size);
         break;
-    case SMI_STEP_SPREAD: spread(worker, step, count); break;
+    case SMI_STEP_BROADCAST: broadcast(worker, step, count); break;
     case SMI_STEP_OFFSETS:
         smi_walk_offsets(walk_of(worker, step), &worker->tile, (int64_t *)*result);
         break;
@@ -198,7 +198,7 @@ static void run_step(smi_worker *worker, const smi_step *step, int64_t count) {
         *result = worker->scratch + step->immediate +
                   worker->tile_number * smi_tile_capacity(worker->program) * step->size;
         break;
-    case SMI_STEP_AIM: aim(worker, step, count); break;
+    case SMI_STEP_DESTINATION: choose_destination(worker, step, count); break;
     case SMI_STEP_STORE: store(worker, step); break;
     case SMI_STEP_FOLD: fold(worker, step, count); break;
     }

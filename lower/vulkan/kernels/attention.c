@@ -9,7 +9,7 @@
  * it, and gives NaN if the other factor is not finite. So under a mask one more kernel looks over
  * the results, and sums any that is not finite again, without the hidden pairs.
  */
-#include "lower/compiler/attention.h"
+#include "lower/plan/attention.h"
 #include "lower/vulkan/kernels/product.h"
 #include "lower/vulkan/kernels/team.h"
 #include "lower/vulkan/spirv/real.h"

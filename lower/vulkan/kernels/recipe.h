@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_VULKAN_KERNELS_RECIPE_H
 #define SMI_LOWER_VULKAN_KERNELS_RECIPE_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 #include "lower/vulkan/spirv/array.h"
 #include "lower/vulkan/spirv/elementwise.h"
 

@@ -1,4 +1,5 @@
 /* Lowers a graph, and lays its commands out as steps, barriers, segments and table entries. */
+#include "lower/compiler/lower.h"
 #include "lower/vulkan/kernels/recipe.h"
 #include "lower/vulkan/runtime/program.h"
 

@@ -1,6 +1,6 @@
 /* Custom ops, whose kernels are host code. A run pauses at each: the segments before it finish, its
  * operands are staged to the host, and its result is staged back. */
-#include "lower/compiler/host_kernel.h"
+#include "lower/plan/host_kernel.h"
 #include "lower/vulkan/runtime/program.h"
 
 static size_t staged_bytes(const smi_plan *plan, smi_argument argument) {

@@ -7,7 +7,7 @@
 #ifndef SMI_LOWER_VULKAN_RUNTIME_PROGRAM_H
 #define SMI_LOWER_VULKAN_RUNTIME_PROGRAM_H
 
-#include "lower/compiler/binder.h"
+#include "lower/plan/binder.h"
 #include "lower/vulkan/runtime/device.h"
 
 /* A dispatch or a copy. The steps of a stage that has too much work for one share their table. */

@@ -2,7 +2,7 @@
 #ifndef SMI_LOWER_VULKAN_SPIRV_ARRAY_H
 #define SMI_LOWER_VULKAN_SPIRV_ARRAY_H
 
-#include "lower/compiler/window.h"
+#include "lower/plan/window.h"
 #include "lower/vulkan/spirv/shader.h"
 
 typedef struct {

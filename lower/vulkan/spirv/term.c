@@ -1,6 +1,6 @@
 /* Types, constants and operators of terms. SPIR-V's integer types are all unsigned here: a term's
  * dtype chooses between signed and unsigned instructions. */
-#include "lower/vulkan/spirv/shader.h"
+#include "lower/vulkan/spirv/term.h"
 
 static bool is_real(sm_dtype dtype) {
     return smi_dtype_in(dtype, SMI_WIDE_FLOAT);

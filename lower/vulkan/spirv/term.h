@@ -8,16 +8,7 @@
 #ifndef SMI_LOWER_VULKAN_SPIRV_TERM_H
 #define SMI_LOWER_VULKAN_SPIRV_TERM_H
 
-#include "ir/dtype.h"
-#include "lower/vulkan/spirv/module.h"
-
-typedef struct smi_shader smi_shader;
-
-typedef struct {
-    smi_shader *shader;
-    uint32_t id; /* 0 for no term */
-    sm_dtype dtype;
-} smi_term;
+#include "lower/vulkan/spirv/state.h"
 
 /* A term, or else a number. */
 typedef struct {

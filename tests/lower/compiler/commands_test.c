@@ -1,5 +1,6 @@
 /* The order of commands, what they do in place, and the memory that they take. */
-#include "lower/compiler/binder.h"
+#include "lower/compiler/lower.h"
+#include "lower/plan/binder.h"
 #include "tests/lower/lowered.h"
 #include "tests/support/heap.h"
 

@@ -1,5 +1,5 @@
 /* What simplification removes, and what it must leave. */
-#include "lower/compiler/passes/simplify.h"
+#include "lower/compiler/simplify/simplify.h"
 #include "tests/lower/cpu/awkward.h"
 #include "tests/lower/lowered.h"
 

@@ -471,11 +471,11 @@ static void run_native_trials(int64_t count, int64_t most_points, bool epilogue)
         prepare(self, (smi_cpu_target){(smi_isa)(seed % SMI_ISA_COUNT), threads});
         cr_assert(!self->routine.site || smi_vector_push(&program.sites, self->routine.site));
     }
-    smi_native_enroll(&program);
+    smi_native_register(&program);
     smi_native_count_run(&program);
     test_native_build();
     cr_expect_geq(smi_native_count_run(&program), count / 5);
-    smi_native_withdraw(&program);
+    smi_native_unregister(&program);
     for (int64_t seed = 0; seed < count; seed++) {
         check(&trials[seed], (uint64_t)seed);
         unprepare(&trials[seed]);

@@ -7,7 +7,7 @@ vulkan_tests = executable(
   'pipelines_test.c',
   'runtime_test.c',
   'training_test.c',
-  objects: tests.extract_objects('sanitizer_options.c', 'support/runner.c', 'tensor/files/folder.c'),
+  objects: tests.extract_objects('sanitizer_options.c', 'support/fenced.c', 'support/runner.c', 'tensor/files/folder.c'),
   c_args: '-O1',
   link_with: [test_support, stepmark.get_static_lib()],
   dependencies: [criterion, test_heap, library_dependencies],

@@ -1,5 +1,5 @@
 /* Open addressing with linear probing, at most half full. */
-#include "lower/compiler/passes/index_table.h"
+#include "base/index_table.h"
 
 #include "base/memory.h"
 

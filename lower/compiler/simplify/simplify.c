@@ -3,11 +3,11 @@
  * None is algebraic: x * 0 and x + 0 depend on NaN and on the sign of zero. Nor does any touch the
  * shape or the axes of a reduction, since those alone decide its order of summation.
  */
-#include "lower/compiler/passes/simplify.h"
+#include "lower/compiler/simplify/simplify.h"
 
 #include "lower/backend/custom.h"
-#include "lower/compiler/passes/fold.h"
-#include "lower/compiler/passes/rewriter.h"
+#include "lower/compiler/simplify/fold.h"
+#include "lower/compiler/simplify/rewriter.h"
 
 #include <string.h>
 

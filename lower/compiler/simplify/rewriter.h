@@ -2,11 +2,11 @@
  *
  * A failure is kept in the writer. Calls then return SMI_NO_NODE, and accept it.
  */
-#ifndef SMI_LOWER_COMPILER_PASSES_REWRITER_H
-#define SMI_LOWER_COMPILER_PASSES_REWRITER_H
+#ifndef SMI_LOWER_COMPILER_SIMPLIFY_REWRITER_H
+#define SMI_LOWER_COMPILER_SIMPLIFY_REWRITER_H
 
+#include "base/index_table.h"
 #include "ir/graph.h"
-#include "lower/compiler/passes/index_table.h"
 
 /* A zeroed rewriter is empty. */
 typedef struct {

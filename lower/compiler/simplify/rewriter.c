@@ -3,7 +3,7 @@
  * No written view is of a constant, or of a view of its own kind, and no transpose is of a
  * broadcast. Each rule below can therefore look a fixed distance down.
  */
-#include "lower/compiler/passes/rewriter.h"
+#include "lower/compiler/simplify/rewriter.h"
 
 #include "ir/prune.h"
 

@@ -1,5 +1,5 @@
 /* Runs a custom op's kernel, on row-major copies of whichever operands lie otherwise. */
-#include "lower/compiler/host_kernel.h"
+#include "lower/plan/host_kernel.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* A plan's kernels, each held once however many commands run it. */
-#ifndef SMI_LOWER_COMPILER_KERNEL_TABLE_H
-#define SMI_LOWER_COMPILER_KERNEL_TABLE_H
+#ifndef SMI_LOWER_PLAN_KERNEL_TABLE_H
+#define SMI_LOWER_PLAN_KERNEL_TABLE_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 /* A copy of a kernel and its arrays in one allocation, for smi_free; NULL if memory runs out. */
 smi_kernel *smi_kernel_copy(const smi_kernel *kernel);

@@ -1,6 +1,6 @@
 /* Graph-to-graph simplification, which changes no bit of any result. */
-#ifndef SMI_LOWER_COMPILER_PASSES_SIMPLIFY_H
-#define SMI_LOWER_COMPILER_PASSES_SIMPLIFY_H
+#ifndef SMI_LOWER_COMPILER_SIMPLIFY_SIMPLIFY_H
+#define SMI_LOWER_COMPILER_SIMPLIFY_SIMPLIFY_H
 
 #include "ir/graph.h"
 

@@ -1,8 +1,8 @@
 /* A plan's kernel of a custom op, run on host memory. */
-#ifndef SMI_LOWER_COMPILER_HOST_KERNEL_H
-#define SMI_LOWER_COMPILER_HOST_KERNEL_H
+#ifndef SMI_LOWER_PLAN_HOST_KERNEL_H
+#define SMI_LOWER_PLAN_HOST_KERNEL_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 size_t smi_host_kernel_scratch_bytes(const smi_kernel *kernel);
 

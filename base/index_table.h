@@ -1,7 +1,7 @@
 /* A hash table of indices into an array that the caller keeps, and whose items it compares. It
  * takes eight bytes an entry, which is what lets a pass hold a million nodes in one. */
-#ifndef SMI_LOWER_COMPILER_PASSES_INDEX_TABLE_H
-#define SMI_LOWER_COMPILER_PASSES_INDEX_TABLE_H
+#ifndef SMI_BASE_INDEX_TABLE_H
+#define SMI_BASE_INDEX_TABLE_H
 
 #include "base/error.h"
 

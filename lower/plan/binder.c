@@ -1,6 +1,6 @@
 /* Selective update. A slot is marked when a run binds it differently from the run before, and stays
  * marked until a commit, so an update that failed halfway is made again in full. */
-#include "lower/compiler/binder.h"
+#include "lower/plan/binder.h"
 
 struct smi_binder {
     const smi_plan *plan;

@@ -1,11 +1,11 @@
 /* A lowered graph: kernels, the buffers between them, and the list of commands that runs them. */
-#ifndef SMI_LOWER_COMPILER_PLAN_H
-#define SMI_LOWER_COMPILER_PLAN_H
+#ifndef SMI_LOWER_PLAN_PLAN_H
+#define SMI_LOWER_PLAN_PLAN_H
 
+#include "base/index_table.h"
 #include "base/text.h"
 #include "lower/backend/custom.h"
-#include "lower/compiler/loop.h"
-#include "lower/compiler/passes/index_table.h"
+#include "lower/plan/loop.h"
 
 typedef enum { SMI_SPACE_INPUT, SMI_SPACE_OUTPUT, SMI_SPACE_WORKSPACE } smi_space;
 
@@ -109,15 +109,15 @@ typedef struct {
     SMI_VECTOR(uint32_t) scalars, nodes, dependencies;
 } smi_plan;
 
-typedef struct {
-    size_t alignment;       /* of offsets in the workspace */
-    uint32_t max_arguments; /* of a fused loop; 0 for no limit */
-} smi_lower_options;
+#define SMI_NO_COMMAND UINT32_MAX
 
-/* Simplifies, fuses, schedules and plans a graph, and checks the result. Tells `compilation` of the
- * workspace, the kernels and the sharings. */
-sm_status smi_lower(const smi_graph *graph, const smi_lower_options *options,
-                    sm_compilation *compilation, smi_plan **plan);
+/* The first and the last command to name a slot. */
+typedef struct {
+    uint32_t first, last;
+} smi_lifetime;
+
+/* An entry for each slot, to be freed by smi_free; NULL if memory runs out. */
+smi_lifetime *smi_plan_lifetimes(const smi_plan *plan);
 
 void smi_plan_free(smi_plan *plan); /* ignores NULL */
 

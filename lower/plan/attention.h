@@ -1,8 +1,8 @@
 /* The kernel of any of the four attention ops, in the one form that back ends work from. */
-#ifndef SMI_LOWER_COMPILER_ATTENTION_H
-#define SMI_LOWER_COMPILER_ATTENTION_H
+#ifndef SMI_LOWER_PLAN_ATTENTION_H
+#define SMI_LOWER_PLAN_ATTENTION_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 typedef struct {
     bool is_gradient, is_causal;

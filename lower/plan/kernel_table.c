@@ -1,6 +1,6 @@
 /* The steps of a recurrent net, or the updates of many parameters, are a few kernels over and over.
  * Kernels are compared by their bytes, so that no field can be overlooked. */
-#include "lower/compiler/kernel_table.h"
+#include "lower/plan/kernel_table.h"
 
 #include <string.h>
 #include <xxhash.h>

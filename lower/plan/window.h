@@ -11,8 +11,8 @@
  * A start may put part of the window, or all of it, outside the axis that it moves along. Those
  * elements then read as 0, stores to them are skipped, and the run reports the start's node.
  */
-#ifndef SMI_LOWER_COMPILER_WINDOW_H
-#define SMI_LOWER_COMPILER_WINDOW_H
+#ifndef SMI_LOWER_PLAN_WINDOW_H
+#define SMI_LOWER_PLAN_WINDOW_H
 
 #include "base/compiler.h"
 #include "ir/type.h"

@@ -1,5 +1,5 @@
 /* Finds the parts of an attention kernel among its operands and results. */
-#include "lower/compiler/attention.h"
+#include "lower/plan/attention.h"
 
 /* Divides the one result of attention_gradient into the three that lie end to end in it. */
 static void unpack_gradients(const smi_kernel *kernel, smi_strided *parts) {

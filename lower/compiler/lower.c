@@ -1,11 +1,11 @@
-/* Lowering from end to end, and a plan's own bookkeeping. */
-#include "lower/compiler/plan.h"
+/* Runs the compiler's passes in order. */
+#include "lower/compiler/lower.h"
 
 #include "lower/compiler/check/check.h"
 #include "lower/compiler/commands/passes.h"
 #include "lower/compiler/fusion/fuse.h"
-#include "lower/compiler/kernel_table.h"
-#include "lower/compiler/passes/simplify.h"
+#include "lower/compiler/simplify/simplify.h"
+#include "lower/plan/kernel_table.h"
 
 static sm_status lower_into(const smi_graph *graph, const smi_lower_options *options,
                             sm_compilation *compilation, smi_plan *plan) {
@@ -34,36 +34,4 @@ sm_status smi_lower(const smi_graph *graph, const smi_lower_options *options,
         *plan = NULL;
     }
     return status;
-}
-
-smi_lifetime *smi_plan_lifetimes(const smi_plan *plan) {
-    smi_lifetime *lifetimes = smi_allocate(plan->slot_count, sizeof *lifetimes);
-    if (!lifetimes)
-        return NULL;
-    for (uint32_t slot = 0; slot < plan->slot_count; slot++)
-        lifetimes[slot] = (smi_lifetime){SMI_NO_COMMAND, 0};
-    for (uint32_t number = 0; number < plan->command_count; number++) {
-        const smi_command *command = &plan->commands[number];
-        for (uint32_t i = 0; i < command->argument_count; i++) {
-            smi_lifetime *lifetime = &lifetimes[command->arguments[i].slot];
-            *lifetime = (smi_lifetime){SMI_MIN(lifetime->first, number), number};
-        }
-    }
-    return lifetimes;
-}
-
-void smi_plan_free(smi_plan *plan) {
-    if (!plan)
-        return;
-    for (size_t i = 0; i < plan->kernels.count; i++)
-        smi_free(plan->kernels.items[i]);
-    smi_vector_free(&plan->kernels);
-    smi_index_table_free(&plan->known_kernels);
-    smi_vector_free(&plan->arguments);
-    smi_vector_free(&plan->scalars);
-    smi_vector_free(&plan->nodes);
-    smi_vector_free(&plan->dependencies);
-    smi_free(plan->commands);
-    smi_free(plan->slots);
-    smi_free(plan);
 }

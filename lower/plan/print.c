@@ -1,5 +1,5 @@
 /* A plan as text. docs/compiler.md explains the notation. */
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 /* Constant folding. It calls the routines that the CPU runs, so no op's meaning is repeated here.
  */
-#include "lower/compiler/passes/fold.h"
+#include "lower/compiler/simplify/fold.h"
 
 #include "lower/math/elementwise.h"
 

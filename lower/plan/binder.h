@@ -1,8 +1,8 @@
 /* Selective update: which commands of a plan must be bound again because their buffers moved. */
-#ifndef SMI_LOWER_COMPILER_BINDER_H
-#define SMI_LOWER_COMPILER_BINDER_H
+#ifndef SMI_LOWER_PLAN_BINDER_H
+#define SMI_LOWER_PLAN_BINDER_H
 
-#include "lower/compiler/plan.h"
+#include "lower/plan/plan.h"
 
 /* What a slot is bound to. It has moved if its id, offset or size differ. */
 typedef struct {

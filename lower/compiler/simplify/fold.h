@@ -1,6 +1,6 @@
 /* Constant folding of elementwise ops. */
-#ifndef SMI_LOWER_COMPILER_PASSES_FOLD_H
-#define SMI_LOWER_COMPILER_PASSES_FOLD_H
+#ifndef SMI_LOWER_COMPILER_SIMPLIFY_FOLD_H
+#define SMI_LOWER_COMPILER_SIMPLIFY_FOLD_H
 
 #include "ir/op.h"
 

@@ -18,11 +18,11 @@
  * - Half types are only loaded, stored, selected, bit-cast and converted. Other work on them has
  *   become a conversion to f32, the op, and a conversion back.
  */
-#ifndef SMI_LOWER_COMPILER_LOOP_H
-#define SMI_LOWER_COMPILER_LOOP_H
+#ifndef SMI_LOWER_PLAN_LOOP_H
+#define SMI_LOWER_PLAN_LOOP_H
 
 #include "ir/op.h"
-#include "lower/compiler/window.h"
+#include "lower/plan/window.h"
 
 /* Above SM_MAX_RANK, since a reshape between two views can split an axis. */
 enum { SMI_LOOP_MAX_RANK = 12 };

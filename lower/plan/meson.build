@@ -1,0 +1,1 @@
+sources += files('attention.c', 'binder.c', 'host_kernel.c', 'kernel_table.c', 'plan.c', 'print.c')
