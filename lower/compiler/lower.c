@@ -11,7 +11,8 @@ static sm_status lower_into(const smi_graph *graph, const smi_lower_options *opt
                             sm_compilation *compilation, smi_plan *plan) {
     smi_graph *simplified = NULL;
     SMI_TRY(smi_simplify(graph, &simplified));
-    sm_status status = smi_fuse(simplified, options->max_arguments, plan);
+    sm_status status =
+        smi_fuse(simplified, options->max_arguments, options->max_displacements, plan);
     smi_graph_release(simplified);
     SMI_TRY(status);
     SMI_TRY(smi_plan_schedule(plan));

@@ -5,8 +5,9 @@
 #include "lower/plan/plan.h"
 
 typedef struct {
-    size_t alignment;       /* of offsets in the workspace */
-    uint32_t max_arguments; /* of a fused loop; 0 for no limit */
+    size_t alignment;           /* of offsets in the workspace */
+    uint32_t max_arguments;     /* of a fused loop; 0 for no limit */
+    uint32_t max_displacements; /* of a command; any further offsets stay in its kernel */
 } smi_lower_options;
 
 /* Simplifies, fuses, schedules and plans a graph, and checks the result. Tells `compilation` of the

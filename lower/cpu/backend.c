@@ -14,6 +14,10 @@
 /* A copy's share for one task: tens of microseconds of work. */
 enum { COPY_TASK_BYTES = 256 << 10 };
 
+/* Each is one more pointer for a kernel to hold. A stencil's many offsets are better as constants.
+ */
+enum { MAX_DISPLACEMENTS = 8 };
+
 typedef struct {
     smi_plan *plan;
     smi_binder *binder;
@@ -87,7 +91,22 @@ static sm_status prepare(const smi_kernel *kernel, const smi_cpu_target *target,
 }
 
 static size_t address_count(const smi_command *command) {
-    return (size_t)command->argument_count + command->kernel->window_count;
+    return (size_t)command->argument_count + command->kernel->window_count +
+           command->kernel->displacement_count;
+}
+
+/* A displacement becomes one more argument, after the windows, so no routine needs to know of it.
+ */
+static void number_displacements(const smi_command *command) {
+    smi_kernel *kernel = command->kernel;
+    uint32_t before = command->argument_count + kernel->window_count - 1;
+    for (uint32_t i = 0; i < kernel->loop.instruction_count; i++)
+        if (kernel->loop.instructions[i].displacement != SMI_NO_DISPLACEMENT)
+            kernel->loop.instructions[i].argument =
+                before + kernel->loop.instructions[i].displacement;
+    for (int i = 0; i < kernel->operand_count; i++)
+        if (kernel->operands[i].displacement != SMI_NO_DISPLACEMENT)
+            kernel->operands[i].argument = before + kernel->operands[i].displacement;
 }
 
 static sm_status prepare_routines(cpu_program *self, const smi_cpu_target *target) {
@@ -101,6 +120,7 @@ static sm_status prepare_routines(cpu_program *self, const smi_cpu_target *targe
             continue;
         smi_cpu_routine routine = {0};
         smi_cpu_number_windows(&plan->commands[index]);
+        number_displacements(&plan->commands[index]);
         SMI_TRY(prepare(kernel, target, &routine));
         self->routines[kernel->number] = routine;
         self->scratch_bytes = SMI_MAX(self->scratch_bytes, routine.scratch_bytes);
@@ -150,7 +170,8 @@ static void destroy(void *device, void *program) {
 
 static sm_status build(cpu_program *self, const smi_cpu_target *target, const smi_graph *graph,
                        sm_compilation *compilation) {
-    smi_lower_options options = {.alignment = SMI_ALIGNMENT};
+    smi_lower_options options = {.alignment = SMI_ALIGNMENT,
+                                 .max_displacements = MAX_DISPLACEMENTS};
     SMI_TRY(smi_lower(graph, &options, compilation, &self->plan));
     SMI_TRY(smi_binder_create(self->plan, &self->binder));
     SMI_TRY(make_frames(self));
@@ -186,6 +207,10 @@ static void bind(cpu_program *self, const sm_bindings *bindings, sm_execution *e
             const smi_binding *slot = &moved.slots[command->arguments[argument].slot];
             arguments[argument] = slot->memory ? (char *)slot->memory + slot->offset : NULL;
         }
+        void **displaced = arguments + command->argument_count + command->kernel->window_count;
+        for (uint32_t i = 0; i < command->kernel->displacement_count; i++)
+            displaced[i] = (char *)arguments[command->displacements[i].argument] +
+                           command->displacements[i].bytes;
     }
     smi_binder_commit(self->binder, execution);
 }

@@ -63,10 +63,10 @@ typedef struct {
     uint32_t access; /* an index into the loop's accesses */
     uint32_t window; /* of a load or a store, the window that `access` counts in, if any */
     uint64_t bits;
-    smi_axes varies; /* the axes along which the value, or a store's place, can change */
-    uint32_t stage;  /* the most reductions on any path to it, itself included */
-    uint32_t node;   /* among the command's nodes; 0 if it has no operands */
-    uint32_t padding;
+    smi_axes varies;       /* the axes along which the value, or a store's place, can change */
+    uint32_t stage;        /* the most reductions on any path to it, itself included */
+    uint32_t node;         /* among the command's nodes; 0 if it has no operands */
+    uint32_t displacement; /* of a load or a store, the one that is added to `access`, if any */
 } smi_instruction;
 
 static inline bool smi_instruction_has_access(const smi_instruction *instruction) {

@@ -25,6 +25,7 @@ void smi_plan_free(smi_plan *plan) {
     smi_vector_free(&plan->kernels);
     smi_index_table_free(&plan->known_kernels);
     smi_vector_free(&plan->arguments);
+    smi_vector_free(&plan->displacements);
     smi_vector_free(&plan->scalars);
     smi_vector_free(&plan->nodes);
     smi_vector_free(&plan->dependencies);

@@ -29,7 +29,8 @@ typedef struct {
     uint32_t argument;
     sm_dtype dtype;
     int rank;
-    uint32_t window; /* the window that `offset` counts in, if any */
+    uint16_t window;       /* the window that `offset` counts in, if any */
+    uint16_t displacement; /* the one that is added to `offset`, if any */
     int64_t dims[SM_MAX_RANK];
     int64_t strides[SM_MAX_RANK];
     int64_t offset;
@@ -68,9 +69,10 @@ typedef struct {
     smi_strided *operands, *results;
     smi_window *windows;
     uint32_t window_count;
-    uint32_t scalar_count, node_count; /* in the lists of each of its commands */
-    uint32_t number;                   /* among the plan's kernels */
-    uint64_t command_count;            /* that run it */
+    uint32_t scalar_count, node_count,
+        displacement_count; /* in the lists of each of its commands */
+    uint32_t number;        /* among the plan's kernels */
+    uint32_t command_count; /* that run it */
 } smi_kernel;
 
 SMI_END_UNPADDED
@@ -85,17 +87,35 @@ typedef struct {
     bool reads, writes;
 } smi_argument;
 
+/* A constant offset into an argument, which the command holds in its kernel's stead. The steps that
+ * take x[0], x[1] and so on can then share a kernel. Kernels number them from 1. */
+typedef struct {
+    uint32_t argument;
+    size_t bytes;
+} smi_displacement;
+
+enum { SMI_NO_DISPLACEMENT = 0 };
+
 typedef struct {
     smi_kernel *kernel;
     smi_argument *arguments; /* each slot once */
     const uint32_t *scalars; /* their numbers among the run's */
     const uint32_t *nodes;   /* their positions in the graph given to smi_lower */
+    smi_displacement *displacements;
     /* Earlier commands that must end before this one starts, whichever sharings are taken up. An
      * order that follows from the others may be left out. */
     uint32_t *dependencies;
     uint32_t argument_count, dependency_count;
     uint32_t kernel_number; /* among the kernels described to the library; not for a copy */
 } smi_command;
+
+/* The elements that a displacement adds, or 0 for none. */
+static inline int64_t smi_displaced_by(const smi_command *command, uint32_t displacement,
+                                       sm_dtype dtype) {
+    if (displacement == SMI_NO_DISPLACEMENT)
+        return 0;
+    return (int64_t)(command->displacements[displacement - 1].bytes / sm_dtype_size(dtype));
+}
 
 typedef struct {
     uint32_t slot_count, command_count;
@@ -106,6 +126,7 @@ typedef struct {
     smi_index_table known_kernels; /* only while kernels are still being made */
     /* The lists of all commands, end to end. */
     SMI_VECTOR(smi_argument) arguments;
+    SMI_VECTOR(smi_displacement) displacements;
     SMI_VECTOR(uint32_t) scalars, nodes, dependencies;
 } smi_plan;
 

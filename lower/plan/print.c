@@ -63,7 +63,8 @@ static void print_strided(smi_text *text, const smi_plan *plan, const smi_comman
     smi_text_format(text, "  %s %s", role,
                     smi_type_name((smi_type){view->dtype, view->rank, view->dims}).text);
     print_base(text, plan, command, view->argument, view->window);
-    print_strides(text, view->rank, view->strides, view->offset);
+    print_strides(text, view->rank, view->strides,
+                  view->offset + smi_displaced_by(command, view->displacement, view->dtype));
     smi_text_append(text, "\n");
 }
 
@@ -97,7 +98,8 @@ static void print_instruction(smi_text *text, const smi_plan *plan, const smi_co
         if (own->kind != SMI_LOOP_INDEX)
             print_base(text, plan, command, own->argument, own->window);
         const smi_access *access = &loop->accesses[own->access];
-        print_strides(text, loop->rank, access->strides, access->offset);
+        print_strides(text, loop->rank, access->strides,
+                      access->offset + smi_displaced_by(command, own->displacement, own->dtype));
     }
     smi_text_append(text, "\n");
 }

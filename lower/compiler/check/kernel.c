@@ -32,8 +32,12 @@ static sm_status check_reach(const context *at, const smi_strided *view, const i
     SMI_CHECK(view->argument < at->command->argument_count, "it names no argument");
     smi_argument argument = at->command->arguments[view->argument];
     SMI_CHECK(writes ? argument.writes : argument.reads, "an argument hides a read or a write");
-    int64_t lowest = view->offset;
-    int64_t highest = view->offset;
+    SMI_CHECK(view->displacement == SMI_NO_DISPLACEMENT ||
+                  (view->displacement <= at->command->kernel->displacement_count &&
+                   at->command->displacements[view->displacement - 1].argument == view->argument),
+              "a displacement is not of its buffer");
+    int64_t lowest = view->offset + smi_displaced_by(at->command, view->displacement, view->dtype);
+    int64_t highest = lowest;
     for (int axis = 0; axis < view->rank; axis++) {
         SMI_CHECK(dims[axis] > 0, "an operand is empty");
         *(strides[axis] < 0 ? &lowest : &highest) += strides[axis] * (dims[axis] - 1);
@@ -160,8 +164,12 @@ static sm_status check_instruction(const context *at, uint32_t number) {
     if (!smi_instruction_has_access(own) || own->kind == SMI_LOOP_INDEX)
         return SM_OK;
     const smi_access *access = &loop->accesses[own->access];
-    smi_strided view = {own->argument, own->dtype, loop->rank, .offset = access->offset,
-                        .window = own->window};
+    smi_strided view = {own->argument,
+                        own->dtype,
+                        loop->rank,
+                        (uint16_t)own->window,
+                        (uint16_t)own->displacement,
+                        .offset = access->offset};
     return check_reach(at, &view, loop->extents, access->strides, own->kind == SMI_LOOP_STORE);
 }
 
@@ -253,12 +261,15 @@ static sm_status check_stays_in_row(const smi_loop *loop, uint32_t first) {
     return SM_OK;
 }
 
-static sm_status check_read_in_place(const smi_kernel *kernel, uint32_t number,
+static sm_status check_read_in_place(const smi_command *command, uint32_t number,
                                      const smi_instruction *store) {
+    const smi_kernel *kernel = command->kernel;
     const smi_loop *loop = &kernel->loop;
     const smi_instruction *read = &loop->instructions[number];
     SMI_CHECK(read->kind == SMI_LOOP_LOAD && read->access == store->access &&
                   read->window == store->window &&
+                  smi_displaced_by(command, read->displacement, read->dtype) ==
+                      smi_displaced_by(command, store->displacement, store->dtype) &&
                   sm_dtype_size(read->dtype) == sm_dtype_size(store->dtype),
               "an element is overwritten by another point than reads it");
     smi_axes invariant = ((1U << loop->rank) - 1) & ~moving_axes(loop, store->access);
@@ -284,7 +295,7 @@ sm_status smi_kernel_check_in_place(const smi_command *command, uint32_t read, u
             const smi_instruction *own = &loop->instructions[number];
             if ((own->kind == SMI_LOOP_LOAD || own->kind == SMI_LOOP_GATHER) &&
                 own->argument == read)
-                SMI_TRY(check_read_in_place(kernel, number, store));
+                SMI_TRY(check_read_in_place(command, number, store));
         }
     }
     return SM_OK;

@@ -71,7 +71,10 @@ sm_status smi_overwrites_find(const smi_plan *plan, const smi_command *command,
         size_t bytes = plan->slots[command->arguments[store->argument].slot].bytes;
         for (uint32_t read = 0; read < command->argument_count; read++) {
             const smi_instruction *load = found->loads.items[read];
-            if (load && load->access == store->access && found->pairs.count < MAX_PAIRS &&
+            if (load && load->access == store->access &&
+                smi_displaced_by(command, load->displacement, load->dtype) ==
+                    smi_displaced_by(command, store->displacement, store->dtype) &&
+                found->pairs.count < MAX_PAIRS &&
                 sm_dtype_size(load->dtype) == sm_dtype_size(store->dtype) &&
                 plan->slots[command->arguments[read].slot].bytes == bytes)
                 found->pairs.items[found->pairs.count++] = (smi_overwrite){read, store->argument};

@@ -24,6 +24,7 @@ typedef struct {
     const smi_grouping *grouping;
     const smi_graph *graph;
     const smi_traits *traits;
+    uint32_t max_displacements;
     buffer *buffers;   /* by node */
     uint32_t *results; /* the instruction that yields each use */
     SMI_VECTOR(smi_slot) slots;
@@ -34,8 +35,8 @@ typedef struct {
     SMI_VECTOR(smi_instruction) instructions;
     SMI_VECTOR(smi_argument) arguments;
     SMI_VECTOR(smi_window) windows;
-    SMI_VECTOR(smi_strided) operands; /* and then the results */
-    size_t first_scalar, first_node;  /* in the plan's lists */
+    SMI_VECTOR(smi_strided) operands;                    /* and then the results */
+    size_t first_scalar, first_node, first_displacement; /* in the plan's lists */
 } emitter;
 
 static sm_status reserve(emitter *out) {
@@ -87,6 +88,23 @@ static uint32_t node_for(emitter *out, uint32_t source) {
     if (plan->nodes.count == out->first_node || plan->nodes.items[plan->nodes.count - 1] != source)
         plan->nodes.items[plan->nodes.count++] = source;
     return (uint32_t)(plan->nodes.count - 1 - out->first_node);
+}
+
+/* Moves an offset into the command's displacements, if there is room, and returns its number. */
+static uint32_t displace(emitter *out, uint32_t argument, sm_dtype dtype, int64_t *offset) {
+    if (*offset == 0)
+        return SMI_NO_DISPLACEMENT;
+    smi_displacement wanted = {argument, (size_t)*offset * sm_dtype_size(dtype)};
+    smi_displacement *own = out->plan->displacements.items + out->first_displacement;
+    uint32_t count = (uint32_t)(out->plan->displacements.count - out->first_displacement), at = 0;
+    while (at < count && (own[at].argument != argument || own[at].bytes != wanted.bytes))
+        at++;
+    if (at == out->max_displacements)
+        return SMI_NO_DISPLACEMENT;
+    own[at] = wanted;
+    out->plan->displacements.count += at == count;
+    *offset = 0;
+    return at + 1;
 }
 
 /* The number of a location's window in the command being written. */
@@ -293,9 +311,14 @@ static sm_status shrink_box(emitter *out) {
     for (size_t i = 0; i < out->instructions.count; i++) {
         smi_instruction *instruction = &out->instructions.items[i];
         reduces = reduces || instruction->kind == SMI_LOOP_REDUCE;
-        if (smi_instruction_has_access(instruction))
-            SMI_TRY(smi_box_intern(&out->box, &group->box.accesses.items[instruction->access],
-                                   &instruction->access));
+        if (!smi_instruction_has_access(instruction))
+            continue;
+        smi_access access = group->box.accesses.items[instruction->access];
+        if ((instruction->kind == SMI_LOOP_LOAD || instruction->kind == SMI_LOOP_STORE) &&
+            instruction->window == SMI_NO_WINDOW)
+            instruction->displacement =
+                displace(out, instruction->argument, instruction->dtype, &access.offset);
+        SMI_TRY(smi_box_intern(&out->box, &access, &instruction->access));
     }
     if (group->operation != SMI_NO_NODE)
         domain->row_axes = column_axes(domain, smi_graph_type(out->graph, group->operation));
@@ -328,7 +351,8 @@ static void annotate(smi_loop *loop) {
 static bool is_copy(const emitter *out) {
     const smi_instruction *load = out->instructions.items;
     if (out->instructions.count != 2 || load->kind != SMI_LOOP_LOAD ||
-        out->box.accesses.count != 1 || out->windows.count > 0)
+        out->box.accesses.count != 1 || out->windows.count > 0 ||
+        out->plan->displacements.count > out->first_displacement)
         return false;
     const smi_argument *arguments = out->arguments.items;
     size_t bytes = (size_t)smi_domain_size(&out->box.domain) * sm_dtype_size(load->dtype);
@@ -392,7 +416,10 @@ static sm_status write_operation(emitter *out, smi_kernel *kernel) {
         smi_strided *operand = &out->operands.items[out->operands.count++];
         *operand = strided(argument_for(out, location.stored, false),
                            smi_graph_type(out->graph, location.stored).dtype, &location.map);
-        operand->window = window_for(out, &location, operand->argument);
+        operand->window = (uint16_t)window_for(out, &location, operand->argument);
+        if (operand->window == SMI_NO_WINDOW)
+            operand->displacement =
+                (uint16_t)displace(out, operand->argument, operand->dtype, &operand->offset);
     }
     SMI_TRY(reserve(out));
     if (scatters)
@@ -416,6 +443,9 @@ static sm_status write_command(emitter *out, const smi_group *group, smi_command
     out->instructions.count = out->arguments.count = out->windows.count = out->operands.count = 0;
     out->first_scalar = plan->scalars.count;
     out->first_node = plan->nodes.count;
+    out->first_displacement = plan->displacements.count;
+    if (!smi_vector_reserve(&plan->displacements, out->max_displacements + 1))
+        return SM_ERROR_MEMORY;
     smi_kernel draft = {.kind = SMI_KERNEL_LOOP};
     if (group->operation != SMI_NO_NODE)
         SMI_TRY(write_operation(out, &draft));
@@ -427,6 +457,7 @@ static sm_status write_command(emitter *out, const smi_group *group, smi_command
     draft.window_count = (uint32_t)out->windows.count;
     draft.scalar_count = (uint32_t)(plan->scalars.count - out->first_scalar);
     draft.node_count = (uint32_t)(plan->nodes.count - out->first_node);
+    draft.displacement_count = (uint32_t)(plan->displacements.count - out->first_displacement);
     command->argument_count = (uint32_t)out->arguments.count;
     for (size_t i = 0; i < out->arguments.count; i++)
         if (!smi_vector_push(&plan->arguments, out->arguments.items[i]))
@@ -437,15 +468,18 @@ static sm_status write_command(emitter *out, const smi_group *group, smi_command
 /* Points each command at its part of the plan's lists, now that those no longer move. */
 static sm_status share_out_lists(smi_plan *plan) {
     if (!smi_vector_trim(&plan->arguments) || !smi_vector_trim(&plan->scalars) ||
-        !smi_vector_trim(&plan->nodes))
+        !smi_vector_trim(&plan->nodes) || !smi_vector_trim(&plan->displacements))
         return SM_ERROR_MEMORY;
     smi_argument *arguments = plan->arguments.items;
+    smi_displacement *displacements = plan->displacements.items;
     const uint32_t *scalars = plan->scalars.items, *nodes = plan->nodes.items;
     for (uint32_t number = 0; number < plan->command_count; number++) {
         smi_command *command = &plan->commands[number];
         command->arguments = arguments;
         command->scalars = scalars;
         command->nodes = nodes;
+        command->displacements = displacements;
+        displacements += command->kernel->displacement_count;
         arguments += command->argument_count;
         scalars += command->kernel->scalar_count;
         nodes += command->kernel->node_count;
@@ -468,9 +502,12 @@ static sm_status write_commands(emitter *out, smi_plan *plan) {
     return share_out_lists(plan);
 }
 
-sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan) {
-    emitter out = {
-        .plan = plan, .grouping = grouping, .graph = grouping->graph, .traits = grouping->traits};
+sm_status smi_emit(const smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan) {
+    emitter out = {.plan = plan,
+                   .grouping = grouping,
+                   .graph = grouping->graph,
+                   .traits = grouping->traits,
+                   .max_displacements = max_displacements};
     sm_status status = write_commands(&out, plan);
     plan->slots = out.slots.items;
     plan->slot_count = (uint32_t)out.slots.count;

@@ -6,6 +6,6 @@
 #include "lower/plan/plan.h"
 
 /* Every use must be settled. Fills `plan` as smi_fuse describes. */
-sm_status smi_emit(const smi_grouping *grouping, smi_plan *plan);
+sm_status smi_emit(const smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan);
 
 #endif

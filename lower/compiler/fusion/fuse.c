@@ -417,13 +417,14 @@ static sm_status place_all(smi_grouping *grouping) {
     return SM_OK;
 }
 
-sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, smi_plan *plan) {
+sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, uint32_t max_displacements,
+                   smi_plan *plan) {
     smi_grouping grouping;
     sm_status status = smi_grouping_begin(&grouping, graph, max_arguments);
     if (status == SM_OK)
         status = place_all(&grouping);
     if (status == SM_OK)
-        status = smi_emit(&grouping, plan);
+        status = smi_emit(&grouping, max_displacements, plan);
     smi_grouping_free(&grouping);
     return status;
 }

@@ -69,7 +69,7 @@ sm_status smi_native_acquire(void);
 void smi_native_release(void);
 
 /* Adds a site that this many of the program's commands run. False if memory runs out. */
-bool smi_native_add_site(smi_native_program *program, smi_native_site *site, uint64_t commands);
+bool smi_native_add_site(smi_native_program *program, smi_native_site *site, int64_t commands);
 
 /* Follows the adding of sites. */
 void smi_native_register(smi_native_program *program);

@@ -221,8 +221,8 @@ void smi_native_release(void) {
 
 /* ---- Programs ---- */
 
-bool smi_native_add_site(smi_native_program *program, smi_native_site *site, uint64_t commands) {
-    site->commands = (int64_t)commands;
+bool smi_native_add_site(smi_native_program *program, smi_native_site *site, int64_t commands) {
+    site->commands = commands;
     site->run_seconds *= (double)commands;
     return smi_vector_push(&program->sites, site);
 }

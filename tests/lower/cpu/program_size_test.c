@@ -45,6 +45,17 @@ Test(program_size, the_update_of_one_more_parameter_like_the_others_takes_under_
     bytes_for_each_kernel(&smi_ref_backend);
 }
 
+Test(program_size, the_steps_that_take_one_row_after_another_share_their_kernels) {
+    smi_node *x = INPUT(COUNT, 16), *w = INPUT(16, 16), *rows[COUNT];
+    for (int64_t i = 0; i < COUNT; i++) {
+        smi_node *row = smi_slice_axis(build, x, 0, i, 1);
+        rows[i] = test_gelu(smi_add(build, smi_matmul(build, row, w), row));
+    }
+    test_lower(NODES(smi_concatenate(build, COUNT, rows, 0)));
+    size_t each = bytes_for_each_kernel(&smi_cpu_backend);
+    cr_expect_lt(each, 512, "%zu bytes", each);
+}
+
 Test(program_size, an_update_with_a_kernel_of_its_own_takes_a_few) {
     lower_updates(1);
     size_t each = bytes_for_each_kernel(&smi_cpu_backend);

@@ -469,7 +469,7 @@ static void run_native_trials(int64_t count, int64_t most_points, bool epilogue)
         make_trial(self, (uint64_t)(seed + most_points), most_points, epilogue);
         evaluate(self);
         prepare(self, (smi_cpu_target){(smi_isa)(seed % SMI_ISA_COUNT), threads});
-        cr_assert(!self->routine.site || smi_vector_push(&program.sites, self->routine.site));
+        cr_assert(!self->routine.site || smi_native_add_site(&program, self->routine.site, 1));
     }
     smi_native_register(&program);
     smi_native_count_run(&program);
