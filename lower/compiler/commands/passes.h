@@ -5,6 +5,14 @@
 
 #include "lower/plan/plan.h"
 
+static inline bool smi_writes_output(const smi_plan *plan, const smi_command *command) {
+    for (uint32_t i = 0; i < command->argument_count; i++)
+        if (command->arguments[i].writes &&
+            plan->slots[command->arguments[i].slot].space == SMI_SPACE_OUTPUT)
+            return true;
+    return false;
+}
+
 /* Reorders the commands so that intermediates die early and inputs can be updated in place. */
 sm_status smi_plan_schedule(smi_plan *plan);
 

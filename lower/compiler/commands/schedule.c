@@ -8,7 +8,8 @@
  * The other commands are taken in one of two orders:
  * - Fusion's, which makes one output after another.
  * - Depth first, which goes on with whatever reads the latest result. That finishes one micro-batch
- *   before it starts the next, although every output needs all of them.
+ *   before it starts the next, although every output needs all of them. Where it has to start
+ *   afresh, it starts on the longest chain, so that no step's operands are made ahead of the step.
  * Both are played through, and the second is used if it saves enough.
  */
 #include "lower/compiler/commands/overwrites.h"
@@ -30,6 +31,9 @@ typedef struct {
     uint32_t awaited;       /* readers, yet to run, of what it could overwrite */
     uint32_t first_edge;    /* to the commands that depend on it */
     uint32_t incoming_edge; /* the first from those that it depends on; the others follow it */
+    uint32_t depth;         /* the most commands on any path to it */
+    uint32_t deepest;       /* the command before it on that path, or SMI_NO_COMMAND */
+    uint32_t rank;          /* of two that are equally urgent, the lower runs first */
     bool done;
     sm_effect effect;
     int64_t taken; /* workspace bytes that it is the first to write */
@@ -56,9 +60,10 @@ typedef struct {
     value *values;
     SMI_VECTOR(edge) edges;
     uint32_t last_effect; /* while the edges are made */
-    /* A binary heap of an urgency, over how long ago a command was hastened, over its number.
+    /* A binary heap of an urgency, over how long ago a command was hastened, over its rank.
      * Urgency only rises, so a command is simply pushed again when it does. */
     SMI_VECTOR(uint64_t) ready;
+    uint32_t *ranked; /* the command of each rank */
     bool depth_first;
     uint32_t turn; /* the commands that have run */
     int64_t live_bytes, peak_bytes;
@@ -77,7 +82,12 @@ static sm_status add_edge(scheduler *state, uint32_t earlier, uint32_t later, bo
     if (!smi_vector_push(&state->edges, (edge){earlier, later, *first_edge, frees}))
         return SM_ERROR_MEMORY;
     *first_edge = (uint32_t)state->edges.count - 1;
-    state->tasks[later].unmet++;
+    task *own = &state->tasks[later];
+    own->unmet++;
+    if (state->tasks[earlier].depth >= own->depth) {
+        own->depth = state->tasks[earlier].depth + 1;
+        own->deepest = earlier;
+    }
     return SM_OK;
 }
 
@@ -88,6 +98,7 @@ static sm_status connect(scheduler *state, uint32_t number) {
     task *own = &state->tasks[number];
     *own = (task){.first_edge = SMI_NO_COMMAND,
                   .incoming_edge = (uint32_t)state->edges.count,
+                  .deepest = SMI_NO_COMMAND,
                   .effect = smi_kernel_effect(command->kernel)};
     if (own->effect != SM_EFFECT_NONE) {
         if (state->last_effect != SMI_NO_COMMAND)
@@ -117,6 +128,8 @@ static sm_status connect(scheduler *state, uint32_t number) {
 /* Waiting is worth it to spare a copy, or to keep a tensor in its buffer from step to step. */
 static sm_status claim_overwrites(scheduler *state, uint32_t number, smi_overwrites *found) {
     const smi_command *command = &state->plan->commands[number];
+    if (command->kernel->kind != SMI_KERNEL_COPY && !smi_writes_output(state->plan, command))
+        return SM_OK;
     SMI_TRY(smi_overwrites_find(state->plan, command, found));
     for (size_t i = 0; i < found->pairs.count; i++) {
         uint32_t read = command->arguments[found->pairs.items[i].read].slot;
@@ -161,6 +174,54 @@ static sm_status prepare(scheduler *state) {
     return status;
 }
 
+/* ---- Ranks ---- */
+
+static void rank_as_numbered(scheduler *state) {
+    for (uint32_t number = 0; number < state->plan->command_count; number++)
+        state->tasks[number].rank = state->ranked[number] = number;
+}
+
+typedef struct {
+    uint32_t command, next_edge;
+} visit;
+
+/* The next unranked command that the visited one depends on, deepest first; or SMI_NO_COMMAND. */
+static uint32_t next_dependency(const scheduler *state, visit *at) {
+    const task *own = &state->tasks[at->command];
+    if (own->deepest != SMI_NO_COMMAND && state->tasks[own->deepest].rank == SMI_NO_COMMAND)
+        return own->deepest;
+    while (at->next_edge < own->unmet) {
+        uint32_t earlier = state->edges.items[own->incoming_edge + at->next_edge++].earlier;
+        if (state->tasks[earlier].rank == SMI_NO_COMMAND)
+            return earlier;
+    }
+    return SMI_NO_COMMAND;
+}
+
+/* Ranks each command right after its dependencies, as Sethi and Ullman order an expression. */
+static sm_status rank_deepest_first(scheduler *state) {
+    uint32_t count = state->plan->command_count, rank = 0;
+    visit *stack = smi_allocate(count, sizeof *stack);
+    if (!stack)
+        return SM_ERROR_MEMORY;
+    for (uint32_t number = 0; number < count; number++)
+        state->tasks[number].rank = SMI_NO_COMMAND;
+    for (uint32_t last = 0; last < count; last++) {
+        size_t height = state->tasks[last].first_edge == SMI_NO_COMMAND;
+        for (stack[0] = (visit){last}; height > 0;) {
+            uint32_t earlier = next_dependency(state, &stack[height - 1]);
+            if (earlier != SMI_NO_COMMAND) {
+                stack[height++] = (visit){earlier};
+                continue;
+            }
+            state->ranked[rank] = stack[--height].command;
+            state->tasks[stack[height].command].rank = rank++;
+        }
+    }
+    smi_free(stack);
+    return SM_OK;
+}
+
 /* ---- The commands that are ready ---- */
 
 static urgency urgency_of(const task *own, bool hastened) {
@@ -182,7 +243,7 @@ static sm_status offer(scheduler *state, uint32_t command, bool hastened) {
         return SM_OK;
     urgency level = urgency_of(own, hastened);
     uint64_t age = level == DEPTH_FIRST ? ~state->turn & ((1U << TURN_BITS) - 1) : 0;
-    uint64_t key = ((uint64_t)level << TURN_BITS | age) << 32 | command;
+    uint64_t key = ((uint64_t)level << TURN_BITS | age) << 32 | own->rank;
     if (!smi_vector_push(&state->ready, key))
         return SM_ERROR_MEMORY;
     uint64_t *heap = state->ready.items;
@@ -205,7 +266,7 @@ static uint32_t take_next(scheduler *state) {
         heap[at] = heap[child];
     }
     heap[at] = heap[count];
-    return (uint32_t)first;
+    return state->ranked[(uint32_t)first];
 }
 
 /* Hastens all that a command still waits for, if that is little. */
@@ -267,6 +328,10 @@ static sm_status retire(scheduler *state, uint32_t number) {
 }
 
 static sm_status play_all(scheduler *state, uint32_t *order) {
+    if (state->depth_first)
+        SMI_TRY(rank_deepest_first(state));
+    else
+        rank_as_numbered(state);
     for (uint32_t number = 0; number < state->plan->command_count; number++)
         SMI_TRY(offer(state, number, false));
     while (state->ready.count > 0) {
@@ -287,10 +352,13 @@ static sm_status play(const scheduler *prepared, bool depth_first, uint32_t *ord
     state.depth_first = depth_first;
     state.tasks = smi_duplicate(prepared->tasks, plan->command_count, sizeof *state.tasks);
     state.values = smi_duplicate(prepared->values, plan->slot_count, sizeof *state.values);
-    sm_status status = state.tasks && state.values ? play_all(&state, order) : SM_ERROR_MEMORY;
+    state.ranked = smi_allocate(plan->command_count, sizeof *state.ranked);
+    sm_status status =
+        state.tasks && state.values && state.ranked ? play_all(&state, order) : SM_ERROR_MEMORY;
     *peak_bytes = state.peak_bytes;
     smi_free(state.tasks);
     smi_free(state.values);
+    smi_free(state.ranked);
     smi_vector_free(&state.ready);
     return status;
 }

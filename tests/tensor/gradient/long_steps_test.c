@@ -146,6 +146,23 @@ Test(long_steps, the_parts_of_a_summed_loss_share_one_buffer) {
     expect_in_proportion(summed_parts, MATRIX_BYTES, 64);
 }
 
+/* In both, a walk from the result meets each step's input before the steps that precede it. */
+static size_t inputs_first(sm_device *device, int64_t count, sm_tensor *results) {
+    sm_tensor w = noise(device, SM_DIMS(WIDTH, WIDTH)), h = w, sum = w;
+    for (int64_t i = 0; i < count; i++) {
+        sm_tensor x = noise(device, SM_DIMS(WIDTH, WIDTH));
+        h = sm_tanh(sm_add(sm_matmul(x, w), sm_matmul(h, w)));
+        sum = sm_add(sm_matmul(sm_relu(sm_matmul(w, x)), w), sum);
+    }
+    results[0] = h;
+    results[1] = sum;
+    return 2;
+}
+
+Test(long_steps, what_a_step_of_a_recurrence_needs_is_made_no_sooner_than_that_step) {
+    expect_in_proportion(inputs_first, 4 * MATRIX_BYTES, 0);
+}
+
 /* Neither is a plain sum, and the mean is read twice for each term. */
 static size_t running_statistics(sm_device *device, int64_t count, sm_tensor *results) {
     sm_tensor w = noise(device, SM_DIMS(WIDTH, WIDTH));
