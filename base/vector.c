@@ -19,6 +19,6 @@ bool smi_vector_resize(void *items, size_t *capacity, size_t wanted, size_t item
 }
 
 bool smi_vector_grow(void *items, size_t *capacity, size_t needed, size_t item_size) {
-    size_t grown = SMI_MAX(SMI_MAX(needed, 2 * *capacity), FIRST_CAPACITY);
+    size_t grown = SMI_MAX(needed, *capacity ? 2 * *capacity : FIRST_CAPACITY);
     return smi_vector_resize(items, capacity, grown, item_size);
 }

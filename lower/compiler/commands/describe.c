@@ -6,9 +6,16 @@
 /* The ops that a name lists before it trails off. */
 enum { MAX_NAMED_OPS = 6 };
 
+/* What the last command to run a kernel was given. */
+typedef struct {
+    uint64_t ops;    /* those in its name, a byte each */
+    uint32_t number; /* of its description, plus one; or 0 */
+} precedent;
+
 typedef struct {
     const smi_graph *graph;
-    uint32_t *listed_by; /* for each node, the last kernel to list it, plus one */
+    uint32_t *listed_by;   /* for each node, the last kernel to list it, plus one */
+    precedent *precedents; /* for each of the plan's kernels */
     uint32_t kernel_count;
     SMI_VECTOR(uint32_t) nodes;
 } describer;
@@ -103,19 +110,29 @@ static sm_status list_nodes(describer *state, const smi_command *command) {
     return SM_OK;
 }
 
+/* The distinct ops of the listed nodes, from the lowest byte up, and one more than a name has. */
+static uint64_t list_ops(const describer *state) {
+    bool listed[SMI_OP_END] = {0};
+    uint64_t ops = 0;
+    for (size_t i = 0, count = 0; i < state->nodes.count && count <= MAX_NAMED_OPS; i++) {
+        uint8_t op = state->graph->heads[state->nodes.items[i]].op;
+        if (!listed[op])
+            ops |= (uint64_t)op << 8 * count++;
+        listed[op] = true;
+    }
+    return ops;
+}
+
 /* Such as "matmul+add+maximum [128,256]": the ops, and the shape that the kernel runs over. */
-static sm_status name_kernel(const describer *state, const smi_kernel *kernel, char **name) {
+static sm_status name_kernel(const smi_kernel *kernel, uint64_t ops, char **name) {
     smi_text text = {0};
-    bool named[SMI_OP_END] = {0};
     int count = 0;
-    for (size_t i = 0; i < state->nodes.count && count <= MAX_NAMED_OPS; i++) {
-        smi_graph_node node = smi_graph_at(state->graph, state->nodes.items[i]);
-        if (named[node.op])
-            continue;
-        named[node.op] = true;
+    for (; ops; ops >>= 8) {
+        smi_op op = (smi_op)(ops & UINT8_MAX);
+        const char *label =
+            op == kernel->op ? smi_op_label(op, kernel->attributes) : smi_ops[op].name;
         smi_text_append(&text, count ? "+" : "");
-        smi_text_append(&text,
-                        count++ < MAX_NAMED_OPS ? smi_op_label(node.op, node.attributes) : "...");
+        smi_text_append(&text, count++ < MAX_NAMED_OPS ? label : "...");
     }
     bool is_loop = kernel->kind == SMI_KERNEL_LOOP;
     int rank = is_loop ? kernel->loop.rank : kernel->results->rank;
@@ -129,10 +146,20 @@ static sm_status name_kernel(const describer *state, const smi_kernel *kernel, c
 
 static sm_status describe(describer *state, smi_command *command, sm_compilation *compilation) {
     SMI_TRY(list_nodes(state, command));
+    precedent *last = &state->precedents[command->kernel->number];
+    uint64_t ops = list_ops(state);
     char *name = NULL;
-    SMI_TRY(name_kernel(state, command->kernel, &name));
-    sm_kernel_info info = {sizeof info, name, state->nodes.count, state->nodes.items};
-    measure(command->kernel, &info);
+    sm_kernel_info info = {sizeof info};
+    if (last->number > 0 && last->ops == ops) {
+        info = compilation->kernels.items[last->number - 1];
+    } else {
+        SMI_TRY(name_kernel(command->kernel, ops, &name));
+        info.name = name;
+        measure(command->kernel, &info);
+    }
+    *last = (precedent){ops, state->kernel_count + 1};
+    info.node_count = state->nodes.count;
+    info.nodes = state->nodes.items;
     command->kernel_number = state->kernel_count++;
     sm_status status = sm_compilation_add_kernel(compilation, &info);
     smi_free(name);
@@ -141,11 +168,13 @@ static sm_status describe(describer *state, smi_command *command, sm_compilation
 
 sm_status smi_plan_describe(smi_plan *plan, const smi_graph *graph, sm_compilation *compilation) {
     describer state = {graph, smi_allocate_zeroed(graph->node_count, sizeof *state.listed_by)};
-    sm_status status = state.listed_by ? SM_OK : SM_ERROR_MEMORY;
+    state.precedents = smi_allocate_zeroed(plan->kernels.count, sizeof *state.precedents);
+    sm_status status = state.listed_by && state.precedents ? SM_OK : SM_ERROR_MEMORY;
     for (uint32_t number = 0; status == SM_OK && number < plan->command_count; number++)
         if (plan->commands[number].kernel->kind != SMI_KERNEL_COPY)
             status = describe(&state, &plan->commands[number], compilation);
     smi_free(state.listed_by);
+    smi_free(state.precedents);
     smi_vector_free(&state.nodes);
     return status;
 }

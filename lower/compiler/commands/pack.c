@@ -11,8 +11,10 @@
 enum {
     /* Beyond this many holes the smallest is given up, which bounds the search for a fit. */
     MAX_HOLES = 256,
-    /* Placing this many by size takes a few milliseconds. */
+    /* Placing this many by size takes a few milliseconds. Beyond a quarter of them it costs more
+     * than any other pass, and is tried only if holes have wasted one byte in `LEAST_WASTE`. */
     MAX_BLOCKS_BY_SIZE = 2048,
+    LEAST_WASTE = 8,
 };
 
 typedef struct {
@@ -29,6 +31,7 @@ typedef struct {
 typedef struct {
     hole holes[MAX_HOLES + 1];
     size_t hole_count, top, peak;
+    size_t live, most_live; /* bytes; no packing can do with less than the second */
 } heap;
 
 static void remove_hole(heap *space, size_t at) {
@@ -57,10 +60,13 @@ static size_t take(heap *space, size_t bytes) {
     if (at < space->hole_count && *start == space->holes[at].end)
         remove_hole(space, at);
     space->peak = SMI_MAX(space->peak, space->top);
+    space->live += bytes;
+    space->most_live = SMI_MAX(space->most_live, space->live);
     return offset;
 }
 
 static void give_back(heap *space, hole freed) {
+    space->live -= freed.end - freed.start;
     size_t at = 0;
     while (at < space->hole_count && space->holes[at].end < freed.start)
         at++;
@@ -79,6 +85,7 @@ static void give_back(heap *space, hole freed) {
         remove_hole(space, best_hole(space, 0));
 }
 
+/* Sets the size of the workspace, and returns how much of that is lost to holes. */
 static size_t pack_in_order(smi_plan *plan, const smi_lifetime *lifetimes, size_t alignment) {
     heap space = {0};
     for (uint32_t number = 0; number < plan->command_count; number++) {
@@ -97,7 +104,8 @@ static size_t pack_in_order(smi_plan *plan, const smi_lifetime *lifetimes, size_
                                          slot->offset + smi_round_up(slot->bytes, alignment)});
         }
     }
-    return space.peak;
+    plan->workspace_bytes = space.peak;
+    return space.peak - space.most_live;
 }
 
 static int larger_first(const void *left, const void *right) {
@@ -155,8 +163,11 @@ static sm_status pack(smi_plan *plan, const smi_lifetime *lifetimes, block *bloc
         if (__builtin_add_overflow(total, bytes, &total))
             return smi_fail(SM_ERROR_MEMORY, "the graph's intermediates exceed any memory");
     }
-    plan->workspace_bytes = pack_in_order(plan, lifetimes, alignment);
-    size_t peak = count <= MAX_BLOCKS_BY_SIZE ? pack_by_size(blocks, count) : SIZE_MAX;
+    size_t waste = pack_in_order(plan, lifetimes, alignment);
+    size_t tolerated = count > MAX_BLOCKS_BY_SIZE / 4 ? plan->workspace_bytes / LEAST_WASTE : 0;
+    if (count > MAX_BLOCKS_BY_SIZE || waste <= tolerated)
+        return SM_OK;
+    size_t peak = pack_by_size(blocks, count);
     if (peak < plan->workspace_bytes) {
         plan->workspace_bytes = peak;
         for (size_t i = 0; i < count; i++)

@@ -61,6 +61,8 @@ static sm_status offer_dead_inputs(sharer *state, const smi_slot *output, uint32
 
 static sm_status share_at(sharer *state, uint32_t number) {
     const smi_command *command = &state->plan->commands[number];
+    if (!smi_writes_output(state->plan, command))
+        return SM_OK;
     SMI_TRY(smi_overwrites_find(state->plan, command, &state->found));
     for (uint32_t argument = 0; argument < command->argument_count; argument++) {
         const smi_slot *output = &state->plan->slots[command->arguments[argument].slot];
