@@ -71,6 +71,11 @@ typedef struct {
     smi_node *products, *weights, *logsumexp;
 } attention;
 
+/* With no groups it is 1, so that the keys still have their length. */
+static int64_t heads_per_group(int64_t heads, int64_t groups) {
+    return groups > 0 ? heads / groups : 1;
+}
+
 /* From [B, L, H, D] to [B, G, (H / G) * L, D]: the heads of a group become one taller matrix, so
  * that keys and values need no broadcast, and their gradients no sum. */
 static smi_node *stack_heads(const attention *work, smi_node *x) {
@@ -78,7 +83,7 @@ static smi_node *stack_heads(const attention *work, smi_node *x) {
         return NULL;
     const int64_t *dims = smi_node_dims(x), groups = work->stacked[1];
     return SMI_RESHAPE(work->builder, SMI_TRANSPOSE(work->builder, x, 0, 2, 1, 3), dims[0], groups,
-                       dims[2] / SMI_MAX(groups, 1) * dims[1], dims[3]);
+                       heads_per_group(dims[2], groups) * dims[1], dims[3]);
 }
 
 /* The inverse, to the shape of `like`. */
@@ -93,7 +98,7 @@ static smi_node *positions(const attention *work, int axis) {
     int64_t dims[] = {1, 1, 1, 1};
     dims[axis] = work->by_head[axis];
     if (axis == ROW)
-        dims[1] = work->by_head[1] / SMI_MAX(work->stacked[1], 1);
+        dims[1] = heads_per_group(work->by_head[1], work->stacked[1]);
     smi_node *numbers = smi_coordinates(work->builder, (smi_type){SM_I64, 4, dims}, axis);
     return SMI_RESHAPE(work->builder, numbers, 1, 1, dims[1] * dims[ROW], dims[COLUMN]);
 }
@@ -223,7 +228,7 @@ static attention attend(smi_builder *builder, const smi_node *node) {
     const int64_t *q = smi_node_dims(operands[Q]), *k = smi_node_dims(operands[K]);
     attention work = {builder,
                       {q[0], q[2], q[1], k[1]},
-                      {q[0], k[2], q[2] / SMI_MAX(k[2], 1) * q[1], k[1]},
+                      {q[0], k[2], heads_per_group(q[2], k[2]) * q[1], k[1]},
                       .scale = operands[SCALE]};
     work.q = stack_heads(&work, operands[Q]);
     work.k = stack_heads(&work, operands[K]);

@@ -4,6 +4,7 @@
 #include "lower/compiler/check/check.h"
 #include "lower/compiler/commands/passes.h"
 #include "lower/compiler/fusion/fuse.h"
+#include "lower/compiler/simplify/pushdown.h"
 #include "lower/compiler/simplify/simplify.h"
 #include "lower/plan/kernel_table.h"
 
@@ -11,8 +12,9 @@ static sm_status lower_into(const smi_graph *graph, const smi_lower_options *opt
                             sm_compilation *compilation, smi_plan *plan) {
     smi_graph *simplified = NULL;
     SMI_TRY(smi_simplify(graph, &simplified));
-    sm_status status =
-        smi_fuse(simplified, options->max_arguments, options->max_displacements, plan);
+    sm_status status = smi_push_down_slices(&simplified);
+    if (status == SM_OK)
+        status = smi_fuse(simplified, options->max_arguments, options->max_displacements, plan);
     smi_graph_release(simplified);
     SMI_TRY(status);
     SMI_TRY(smi_plan_schedule(plan));

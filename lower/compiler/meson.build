@@ -18,6 +18,7 @@ sources += files(
   'fusion/views.c',
   'lower.c',
   'simplify/fold.c',
+  'simplify/pushdown.c',
   'simplify/rewriter.c',
   'simplify/simplify.c',
 )

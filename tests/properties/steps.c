@@ -165,6 +165,24 @@ static smi_node *window(test_graph *graph) {
     return smi_dynamic_update_slice(graph->builder, x, update, axes, starts);
 }
 
+/* A small window of a large expression that nothing else reads, which the compiler computes in the
+ * window alone. */
+static smi_node *window_of_expression(test_graph *graph) {
+    test_shape whole = {3, {1 + test_draw(graph, 3), 66, 64}}, shape = whole;
+    smi_node *x = test_draw_operand(graph, test_draw_dtype(graph, SMI_NUMBER), &whole);
+    for (int64_t left = test_draw(graph, 4); left > 0; left--) {
+        x = arithmetic_on(graph, x);
+        if (test_one_in(graph, 4))
+            x = smi_reshape(graph->builder, x, 3, (int64_t[]){64, 66, whole.dims[0]});
+    }
+    x = smi_reshape(graph->builder, x, 3, whole.dims);
+    int64_t axis = 1 + test_draw(graph, 2);
+    shape.dims[axis] = 1 + test_draw(graph, 4);
+    smi_node *starts[SM_MAX_RANK];
+    smi_axes axes = test_draw_starts(graph, x, &shape, starts);
+    return smi_dynamic_slice(graph->builder, x, axes, starts, shape.dims);
+}
+
 static smi_node *concatenate(test_graph *graph) {
     smi_node *parts[24] = {draw_array(graph, SMI_ANY_DTYPE)};
     test_shape shape = test_shape_of(parts[0]);
@@ -413,11 +431,27 @@ static smi_node *attention(test_graph *graph) {
 static const struct {
     smi_node *(*take)(test_graph *graph);
     int weight;
-} steps[] = {{arithmetic, 12},  {any_elementwise, 16}, {wide_expression, 1}, {convert, 3},
-             {reshape, 6},      {transpose, 6},        {broadcast, 4},       {slice, 4},
-             {update_slice, 4}, {concatenate, 4},      {gather, 4},          {scatter, 4},
-             {reduce, 6},       {normalize, 4},        {along_axis, 2},      {matmul, 5},
-             {convolution, 2},  {attention, 2},        {top_k, 2},           {window, 8}};
+} steps[] = {{arithmetic, 12},
+             {any_elementwise, 16},
+             {wide_expression, 1},
+             {convert, 3},
+             {reshape, 6},
+             {transpose, 6},
+             {broadcast, 4},
+             {slice, 4},
+             {update_slice, 4},
+             {concatenate, 4},
+             {gather, 4},
+             {scatter, 4},
+             {reduce, 6},
+             {normalize, 4},
+             {along_axis, 2},
+             {matmul, 5},
+             {convolution, 2},
+             {attention, 2},
+             {top_k, 2},
+             {window, 8},
+             {window_of_expression, 1}};
 
 static void draw_character(test_graph *graph) {
     static const int64_t budgets[] = {6, 24, 64, 300, 300, 1100, 5000};

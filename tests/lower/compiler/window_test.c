@@ -59,6 +59,22 @@ Test(windows, fuse_into_maps_rows_and_epilogues) {
     cr_expect_eq(lowered.plan->commands[0].kernel->window_count, 1);
 }
 
+Test(windows, only_the_window_of_an_elementwise_result_is_computed) {
+    enum { ROWS = 10000 };
+    smi_node *pixels = smi_convert(build, smi_input(build, TYPE(SM_U8, ROWS, 4, 16)), SM_F32);
+    smi_node *scaled = smi_divide(build, smi_subtract(build, pixels, INPUT(16)), test_scalar());
+    smi_node *rows = RESHAPE(smi_binary_constant(build, SMI_OP_ADD, pixels, 1), ROWS, 64);
+    smi_node *sources[] = {scaled, rows, smi_constant_like(build, rows, 1)};
+    for (size_t i = 0; i < SMI_COUNT(sources); i++) {
+        test_lower(NODES(test_relu(window_at(sources[i], 0, scalar_start(), 16))));
+        /* The mask has a byte for each row. */
+        cr_expect_leq(lowered.plan->workspace_bytes, ROWS + 2 * SMI_ALIGNMENT, "%s", lowered.text);
+        test_lower(NODES(row_at(sources[i], scalar_start())));
+        EXPECT_KERNELS(2);
+        cr_expect_leq(lowered.plan->workspace_bytes, SMI_ALIGNMENT, "%s", lowered.text);
+    }
+}
+
 Test(windows, many_of_them_take_no_more_kernels_than_constant_slices) {
     enum { ROWS = 1000 };
     smi_node *x = INPUT(ROWS, 16), *moving = INPUT(1, 16), *fixed = moving;

@@ -95,3 +95,23 @@ Test(moving_windows, a_product_reads_the_chosen_weight_without_a_copy) {
                      (int64_t)sizeof(float[WIDTH][WIDTH]) / 4);
     }
 }
+
+/* The compiler computes such a window alone, from windows of the operands. */
+Test(moving_windows, the_window_of_an_expression_is_zero_outside_too) {
+    enum { ROWS = 4096 };
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = counting(device, SM_DIMS(ROWS, 1, 2));
+        for (int64_t length = 1; length <= 2; length++) {
+            for (int64_t first = ROWS - 2; first <= ROWS; first++) {
+                sm_tensor bias = TENSOR(device, SM_F32, SM_DIMS(2), 10, 20);
+                sm_tensor y = sm_reshape(sm_negative(sm_add(x, bias)), SM_DIMS(ROWS, 2, 1));
+                sm_tensor start = sm_scalar_int(device, SM_I64, first);
+                double expected[4] = {0};
+                for (int64_t i = 0; i < 2 * length && first + i / 2 < ROWS; i++)
+                    expected[i] = (double)-(2 * first + i + 1 + (i % 2 ? 20 : 10));
+                expect_values(sm_dynamic_slice(y, SM_DIMS(0), &start, SM_DIMS(length)),
+                              first + length > ROWS, 2 * (size_t)length, expected);
+            }
+        }
+    }
+}
