@@ -15,6 +15,8 @@ typedef struct {
     smi_node **gradients;           /* NULL for a parameter that sits out */
     smi_node *rate, *steps;
     smi_node *factors[2][SMI_MAX_FACTORS]; /* in f32 and in f64 */
+    /* By rank, the factors as they were last broadcast to a parameter's shape. */
+    smi_node *broadcasts[SM_MAX_RANK + 1][SMI_MAX_FACTORS];
     /* What the step assigns. */
     size_t change_count;
     sm_tensor *targets;
@@ -85,6 +87,17 @@ static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_n
     }
 }
 
+/* Broadcasts would be most of an update's nodes, so parameters of one shape share them. */
+static void broadcast_factors(stepping *step, smi_type type, smi_node **factors) {
+    smi_node **last = step->broadcasts[type.rank];
+    bool are_shared = !step->steps || step->steps->rank == 0;
+    for (int index = 0; are_shared && index < SMI_MAX_FACTORS; index++) {
+        if (!last[index] || !smi_same_type(smi_node_type(last[index]), type))
+            last[index] = smi_broadcast(&step->call.builder, factors[index], type.rank, type.dims);
+        factors[index] = last[index];
+    }
+}
+
 /* The user can assign a tensor another shape, which broadcasting would then hide. */
 static bool check_type(smi_builder *builder, const char *what, size_t parameter,
                        const smi_node *node, smi_type expected) {
@@ -103,6 +116,7 @@ static void update_parameter(stepping *step, size_t index) {
     smi_type type = smi_node_type(parameter);
     type.dtype = smi_computed_dtype(type.dtype);
     pick_factors(step, index, type.dtype, factors);
+    broadcast_factors(step, type, factors);
     smi_update update = {smi_widen(builder, parameter), smi_widen(builder, step->gradients[index])};
     for (int moment = 0; moment < rule->moment_count; moment++) {
         update.moments[moment] = step->state[smi_optimizer_moment(optimizer, index, moment)];
