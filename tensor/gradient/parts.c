@@ -15,6 +15,13 @@ static const smi_node *source_of(const smi_gradient_part *part) {
     return smi_node_operands(part->reader)[0];
 }
 
+/* The type of the gradient of what a part was read from. */
+static smi_type whole_type(const smi_gradient_part *part) {
+    smi_type type = smi_node_type(source_of(part));
+    type.dtype = (sm_dtype)part->gradient->dtype;
+    return type;
+}
+
 /* What a slice, constant or dynamic, would read of another value. */
 static smi_node *read_like(smi_builder *builder, const smi_node *slice, smi_node *x) {
     const int64_t *attributes = smi_node_attributes(slice);
@@ -28,7 +35,7 @@ static smi_node *add_part(smi_builder *builder, smi_node *sum, const smi_gradien
     const smi_node *reader = part->reader;
     const int64_t *attributes = smi_node_attributes(reader);
     smi_node *const *indices = smi_node_operands(reader) + 1, *update = part->gradient;
-    smi_node *base = sum ? sum : smi_constant_like(builder, source_of(part), 0);
+    smi_node *base = sum ? sum : smi_constant(builder, whole_type(part), 0);
     if (reader->op == SMI_OP_GATHER)
         return smi_scatter(builder, SMI_OP_SCATTER_ADD, base, update, (smi_axes)attributes[0],
                            indices);
@@ -80,17 +87,17 @@ static int64_t sort_bands(size_t count, const smi_gradient_part *parts, int axis
     return total;
 }
 
-static smi_node *zeros_along(smi_builder *builder, const smi_node *like, int axis, int64_t length) {
+static smi_node *zeros_along(smi_builder *builder, smi_type like, int axis, int64_t length) {
     int64_t dims[SM_MAX_RANK];
-    for (int index = 0; index < like->rank; index++)
-        dims[index] = index == axis ? length : smi_node_dims(like)[index];
-    return smi_constant(builder, (smi_type){(sm_dtype)like->dtype, like->rank, dims}, 0);
+    for (int index = 0; index < like.rank; index++)
+        dims[index] = index == axis ? length : like.dims[index];
+    return smi_constant(builder, (smi_type){like.dtype, like.rank, dims}, 0);
 }
 
 /* The parts side by side, with zeros in the gaps. */
 static smi_node *concatenate_bands(smi_builder *builder, size_t count,
                                    const smi_gradient_part *parts, int axis, const band *bands) {
-    const smi_node *source = source_of(parts);
+    smi_type source = whole_type(parts);
     smi_node **pieces = smi_build_allocate(builder, 2 * count + 1, sizeof *pieces);
     if (!pieces)
         return NULL;
@@ -102,9 +109,8 @@ static smi_node *concatenate_bands(smi_builder *builder, size_t count,
         pieces[piece_count++] = parts[own->part].gradient;
         end = own->start + own->length;
     }
-    if (end < smi_node_dims(source)[axis])
-        pieces[piece_count++] =
-            zeros_along(builder, source, axis, smi_node_dims(source)[axis] - end);
+    if (end < source.dims[axis])
+        pieces[piece_count++] = zeros_along(builder, source, axis, source.dims[axis] - end);
     smi_node *whole = smi_concatenate(builder, piece_count, pieces, axis);
     smi_free(pieces);
     return whole;
@@ -130,10 +136,9 @@ static bool is_product(const smi_node *node) {
     return node->op == SMI_OP_MATMUL;
 }
 
-smi_node *smi_add_parts(smi_builder *builder, smi_node *sum, size_t count,
-                        const smi_gradient_part *parts) {
-    if (builder->status != SM_OK)
-        return NULL;
+/* For parts that were all read from one node, of whose shape `sum` is. */
+static smi_node *add_parts_of_one(smi_builder *builder, smi_node *sum, size_t count,
+                                  const smi_gradient_part *parts) {
     smi_node *whole = join_split(builder, sum != NULL, count, parts);
     /* A tied embedding's product need never be stored if the addition is its epilogue. */
     if (!whole && count == 1 && sum && is_product(sum))
@@ -143,4 +148,66 @@ smi_node *smi_add_parts(smi_builder *builder, smi_node *sum, size_t count,
     for (size_t index = 0; index < count && builder->status == SM_OK; index++)
         sum = add_part(builder, sum, &parts[index]);
     return sum;
+}
+
+/* A conversion counts only if it narrows, so that no sum is made in less precision for it. */
+bool smi_passes_parts_on(const smi_node *node) {
+    if (node->operand_count != 1)
+        return false;
+    if (node->op != SMI_OP_CONVERT)
+        return node->op == SMI_OP_RESHAPE || node->op == SMI_OP_TRANSPOSE;
+    return sm_dtype_size((sm_dtype)node->dtype) <
+           sm_dtype_size((sm_dtype)smi_node_operands(node)[0]->dtype);
+}
+
+static smi_node *apply_view(smi_builder *builder, const smi_node *view, smi_node *x) {
+    return view->op == SMI_OP_TRANSPOSE ? smi_transpose(builder, x, smi_node_attributes(view))
+                                        : smi_reshape_like(builder, x, view);
+}
+
+static smi_node *undo_view(smi_builder *builder, const smi_node *view, smi_node *x) {
+    if (view->op != SMI_OP_TRANSPOSE)
+        return smi_reshape_like(builder, x, smi_node_operands(view)[0]);
+    int64_t inverse[SM_MAX_RANK];
+    for (int axis = 0; axis < view->rank; axis++)
+        inverse[smi_node_attributes(view)[axis]] = axis;
+    return smi_transpose(builder, x, inverse);
+}
+
+/* The sum is viewed as the value was, and back again. Between one part and the next, the compiler
+ * cancels the two. */
+static smi_node *add_through_views(smi_builder *builder, smi_node *sum, size_t count,
+                                   const smi_gradient_part *parts) {
+    const smi_node *views[SMI_PART_MAX_VIEWS];
+    for (int i = 0; i < parts->view_count; i++)
+        views[i] = smi_node_operands(i == 0 ? parts->reader : views[i - 1])[0];
+    for (int i = parts->view_count; sum && i-- > 0;)
+        sum = apply_view(builder, views[i], sum);
+    if (builder->status == SM_OK)
+        sum = add_parts_of_one(builder, sum, count, parts);
+    for (int i = 0; i < parts->view_count; i++)
+        sum = undo_view(builder, views[i], sum);
+    return sum;
+}
+
+/* A user's rule runs with the device unlocked, so another thread may have ended the history. */
+static bool has_history(const smi_gradient_part *part) {
+    const smi_node *node = part->reader;
+    for (int i = 0; i < part->view_count && node->operand_count > 0; i++)
+        node = smi_node_operands(node)[0];
+    return node->operand_count > 0;
+}
+
+smi_node *smi_add_parts(smi_builder *builder, smi_node *sum, size_t count,
+                        const smi_gradient_part *parts) {
+    for (size_t index = 0; index < count; index++)
+        if (!has_history(&parts[index]))
+            return smi_build_fail(builder, SM_ERROR_GRADIENT,
+                                  "history was dropped while a rule ran");
+    for (size_t first = 0, end = 1; first < count && builder->status == SM_OK; first = end++) {
+        while (end < count && source_of(&parts[end]) == source_of(&parts[first]))
+            end++;
+        sum = add_through_views(builder, sum, end - first, parts + first);
+    }
+    return builder->status == SM_OK ? sum : NULL;
 }

@@ -95,7 +95,17 @@ void smi_backward_pass_part(const smi_backward *backward) {
     smi_tape_entry *entry = operand_entry(backward, 0);
     if (!smi_backward_wants(backward, 0) || smi_node_size(backward->node) == 0)
         return;
-    smi_tape_part part = {{backward->node, backward->gradient}, entry->last_part};
+    /* A loop may make a new view for each part, and each view would else need a whole gradient. */
+    int view_count = 0;
+    for (; view_count < SMI_PART_MAX_VIEWS && smi_passes_parts_on(entry->node); view_count++) {
+        smi_tape_entry *viewed = smi_tape_find(tape, smi_node_operands(entry->node)[0]);
+        if (!viewed || !viewed->wanted)
+            break;
+        entry = viewed;
+    }
+    smi_node *gradient =
+        smi_convert(backward->builder, backward->gradient, (sm_dtype)entry->node->dtype);
+    smi_tape_part part = {{backward->node, gradient, view_count}, entry->last_part};
     if (smi_vector_push(&tape->parts, part))
         entry->last_part = (uint32_t)tape->parts.count;
     else
@@ -119,9 +129,6 @@ static void add_parts(smi_tape *tape, smi_tape_entry *entry) {
         const smi_tape_part *last = &tape->parts.items[entry->last_part - 1];
         parts[index] = last->part;
         entry->last_part = last->previous;
-        if (last->part.reader->operand_count == 0)
-            smi_build_fail(tape->builder, SM_ERROR_GRADIENT,
-                           "history was dropped while a rule ran");
     }
     entry->gradient = smi_add_parts(tape->builder, entry->gradient, count, parts);
     smi_free(parts);

@@ -179,15 +179,15 @@ static void split_sum(analysis *state, uint32_t position) {
     bool is_long = own->in_long_sum || own->terms >= LONG_SUM_TERMS;
     if (so_far != SMI_NO_NODE)
         state->nodes[so_far].in_long_sum = is_long;
-    if (so_far == SMI_NO_NODE || state->nodes[so_far].terms == own->terms)
-        return;
+    bool adds_term = so_far != SMI_NO_NODE && state->nodes[so_far].terms < own->terms;
     if (is_long && smi_type_bytes(node.type) <= SMI_NEGLIGIBLE_BYTES) {
-        /* Storing tiny terms, such as losses, leaves them free to be made in any order. */
+        /* Storing tiny terms, such as losses, leaves them free to be made in any order. The sum's
+         * kernel runs last, so it must not compute anything else for others either. */
         for (uint32_t i = 0; i < node.operand_count; i++)
             if (state->nodes[node.operands[i]].anchor != SMI_NO_NODE &&
                 (node.operands[i] != so_far || state->nodes[so_far].terms == 1))
                 stop_at(state, node.operands[i]);
-    } else if (is_long || adds_two_kernels(state, &node, position)) {
+    } else if (adds_term && (is_long || adds_two_kernels(state, &node, position))) {
         stop_at(state, so_far)->is_running_sum = true;
     }
 }

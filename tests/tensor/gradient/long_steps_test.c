@@ -181,6 +181,27 @@ Test(long_steps, any_long_fold_takes_its_terms_as_they_are_made) {
     expect_in_proportion(running_statistics, 4 * MATRIX_BYTES, 0);
 }
 
+/* A softmax over chunks. Its tiny sum is rescaled by a factor that the large one needs too. */
+static size_t online_softmax(sm_device *device, int64_t count, sm_tensor *results) {
+    sm_tensor q = noise(device, SM_DIMS(WIDTH, 2)), mixed = q;
+    sm_tensor highest = noise(device, SM_DIMS(WIDTH, 1)), weights = sm_exp(highest);
+    for (int64_t i = 0; i < count; i++) {
+        sm_tensor scores = sm_matmul(q, noise(device, SM_DIMS(2, WIDTH)));
+        sm_tensor higher = sm_maximum(highest, sm_max(scores, SM_DIMS(1), true));
+        sm_tensor p = sm_exp(sm_subtract(scores, higher));
+        sm_tensor factor = sm_exp(sm_subtract(highest, higher));
+        weights = sm_add(sm_multiply(weights, factor), sm_sum(p, SM_DIMS(1), true));
+        mixed = sm_add(sm_multiply(mixed, factor), sm_matmul(p, noise(device, SM_DIMS(WIDTH, 2))));
+        highest = higher;
+    }
+    results[0] = sm_divide(mixed, weights);
+    return 1;
+}
+
+Test(long_steps, a_sum_of_tiny_terms_holds_up_no_other_work) {
+    expect_in_proportion(online_softmax, 2 * MATRIX_BYTES, 6 * ROW_BYTES);
+}
+
 Test(long_steps, a_long_sum_has_the_same_bits_whichever_of_its_steps_are_kept) {
     sm_device *device = test_open("cpu");
     sm_tensor w = sm_keep(noise(device, SM_DIMS(WIDTH, WIDTH)));
@@ -258,6 +279,27 @@ static size_t windows(sm_device *device, int64_t count, sm_tensor *results) {
 
 Test(long_steps, the_gradients_of_overlapping_windows_add_into_one_buffer) {
     expect_slices_in_proportion(windows, 6 * ROW_BYTES, 0, 1);
+}
+
+static size_t rows_of_new_views(sm_device *device, int64_t count, sm_tensor *results) {
+    sm_tensor x = sm_watch(noise(device, SM_DIMS(WIDTH * count))), loss = SM_NO_TENSOR;
+    for (int64_t i = 0; i < count; i++) {
+        sm_tensor view = sm_matrix_transpose(sm_reshape(x, SM_DIMS(WIDTH, count)));
+        sm_tensor row = sm_astype(rows(sm_astype(view, SM_F16), i, 1), SM_F32);
+        loss = plus(loss, total(sm_square(row)));
+    }
+    differentiate(loss, 1, &x, results);
+    results[1] = sm_subtract(results[0], sm_add(x, x));
+    return 2;
+}
+
+Test(long_steps, parts_add_into_one_buffer_though_each_was_read_through_a_view_of_its_own) {
+    expect_slices_in_proportion(rows_of_new_views, 0, 2 * ROW_BYTES, 1);
+    sm_device *device = test_open("cpu");
+    sm_tensor results[MOST_RESULTS];
+    trace(rows_of_new_views, device, SHORT, results);
+    EXPECT_SAME(results[1], sm_zeros_like(results[1]), 1e-3); /* f16 has rounded x */
+    test_close(device);
 }
 
 static size_t writes(sm_device *device, int64_t count, sm_tensor *results) {
