@@ -132,6 +132,10 @@ void smi_decompose(smi_builder *builder, const smi_node *composite, smi_node **v
         *values = smi_decompose_window(builder, composite);
     else if (smi_op_is_attention((smi_op)composite->op))
         smi_attention_decompose(builder, composite, values);
-    else
+    else if (composite->op >= SMI_OP_CONVOLUTION &&
+             composite->op <= SMI_OP_CONVOLUTION_FILTER_GRADIENT)
         *values = convolution(builder, composite);
+    else
+        smi_build_fail(builder, SM_ERROR_INTERNAL, "ir/decompose.c has no decomposition of %s",
+                       smi_ops[composite->op].name);
 }

@@ -201,7 +201,7 @@ extern const smi_op_info smi_ops[SMI_OP_END];
 enum { SMI_LATEST_OPSET = 1 };
 
 static inline uint32_t smi_op_opset(smi_op op) {
-    return op > SMI_OP_CUSTOM;
+    return op > (op < SMI_OP_INPUT ? SMI_OP_PHILOX : SMI_OP_CUSTOM);
 }
 
 /* The attributes of the three convolution ops, in order. Each pair is (height, width). */

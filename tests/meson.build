@@ -44,6 +44,7 @@ test_sources = files(
   'lower/lowered.c',
   'lower/ref/backend_test.c',
   'lower/ref/element_test.c',
+  'lower/compiler/manual_test.c',
   'lower/compiler/simplify_test.c',
   'lower/compiler/window_test.c',
   'properties/attributes_test.c',

@@ -53,7 +53,7 @@ static sm_status parse_descr(cursor *text, smi_npy_header *header) {
         return smi_fail(SM_ERROR_UNSUPPORTED,
                         "the array holds pickled Python objects, which are never loaded");
     header->big_endian = descr[0] == '>';
-    for (header->dtype = SM_BOOL; header->dtype <= SM_F64; header->dtype++)
+    for (header->dtype = SM_BOOL; sm_dtype_name(header->dtype); header->dtype++)
         if (type_codes[header->dtype] && strcmp(code, type_codes[header->dtype]) == 0)
             return SM_OK;
     return smi_fail(SM_ERROR_UNSUPPORTED, "the dtype \"%s\" has no counterpart",

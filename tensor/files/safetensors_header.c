@@ -62,8 +62,8 @@ static sm_status parse_dtype(const json_t *json, sm_dtype *dtype) {
     const char *name = json_string_value(json);
     if (!name || strlen(name) != json_string_length(json))
         return smi_fail(SM_ERROR_FORMAT, "expected \"dtype\" with a string");
-    for (*dtype = SM_BOOL; *dtype <= SM_F64; (*dtype)++)
-        if (strcmp(name, dtype_names[*dtype]) == 0)
+    for (*dtype = SM_BOOL; sm_dtype_name(*dtype); (*dtype)++)
+        if (dtype_names[*dtype] && strcmp(name, dtype_names[*dtype]) == 0)
             return SM_OK;
     return smi_fail(SM_ERROR_UNSUPPORTED, "the dtype \"%s\" has no counterpart",
                     smi_file_excerpt_of(name).text);

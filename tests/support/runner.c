@@ -103,6 +103,7 @@ test_backend test_backend_decomposing(void) {
     decomposing = smi_ref_backend;
     decomposing.name = "decomposing ref";
     decomposing.claims = NULL;
+    decomposing.opset = 0;
     return (test_backend){.backend = &decomposing};
 }
 

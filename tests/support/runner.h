@@ -36,7 +36,8 @@ typedef struct {
 test_backend test_backend_open(const char *name);
 void test_backend_close(test_backend backend);
 
-/* `ref` as a back end that declines the composites. It needs no closing. */
+/* `ref` as a back end that declines the composites, and knows only the first set of ops. It needs
+ * no closing. */
 test_backend test_backend_decomposing(void);
 
 typedef struct {

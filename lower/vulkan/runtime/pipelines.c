@@ -23,7 +23,7 @@ static sm_hash hash_of(const void *data, size_t bytes) {
     return (sm_hash){hash.low64, hash.high64};
 }
 
-/* A driver is trusted with no other's data. */
+/* The key names the driver, so that none is given another's cache. */
 static sm_hash disk_key(const smi_pipelines *pipelines) {
     const VkPhysicalDeviceProperties *own = &pipelines->gpu->adapter.properties;
     struct {

@@ -109,8 +109,8 @@ Test(cpu_elementwise, every_op_and_dtype_agrees_with_the_reference) {
 #undef X
     FOR_EACH_ISA(isa) {
         for (size_t index = 0; index < SMI_COUNT(ops); index++)
-            for (sm_dtype from = SM_BOOL; from <= SM_F64; from++)
-                for (sm_dtype to = SM_BOOL; to <= SM_F64; to++)
+            for (sm_dtype from = SM_BOOL; sm_dtype_name(from); from++)
+                for (sm_dtype to = SM_BOOL; sm_dtype_name(to); to++)
                     for (int still = 0; is_in_loops(ops[index], from, to) &&
                                         still < (1 << smi_ops[ops[index]].arity) - 1;
                          still++)
