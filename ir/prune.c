@@ -1,4 +1,4 @@
-/* Marks the live nodes from the last to the first, and copies them if any is not. */
+/* Marks the live nodes from the last to the first, and closes the gaps between them. */
 #include "ir/prune.h"
 
 #include "base/error.h"
@@ -21,23 +21,29 @@ static uint32_t mark_live(const smi_graph *graph, uint32_t *marks) {
     return count;
 }
 
-/* Copies the marked nodes of `from`, turning each mark into the node's new position. */
-static sm_status copy_live(smi_graph_writer *from, uint32_t *marks, smi_graph **copy) {
-    smi_graph graph = smi_graph_written(from);
-    smi_graph_writer to = {.input_count = from->input_count, .scalar_count = from->scalar_count};
-    for (uint32_t position = 0; position < graph.node_count; position++) {
+/* Moves the marked nodes to the front, turning each mark into the node's new position. */
+static void keep_live(smi_graph_writer *writer, uint32_t *marks) {
+    uint32_t count = 0;
+    smi_graph_place end = {0};
+    for (uint32_t position = 0; position < writer->heads.count; position++) {
         if (!marks[position])
             continue;
-        smi_graph_node node = smi_graph_at(&graph, position);
-        for (uint32_t i = 0; i < node.operand_count; i++)
-            from->operands.items[graph.places[position].operands + i] = marks[node.operands[i]];
-        marks[position] = smi_graph_write(&to, &node, from->sources.items[position]);
+        smi_graph_head head = writer->heads.items[count] = writer->heads.items[position];
+        smi_graph_place place = writer->places.items[position];
+        writer->places.items[count] = end;
+        writer->sources.items[count] = writer->sources.items[position];
+        for (uint32_t i = 0; i < head.operand_count; i++)
+            writer->operands.items[end.operands++] =
+                marks[writer->operands.items[place.operands + i]];
+        for (int i = 0; i < head.rank + head.attribute_count; i++)
+            writer->words.items[end.words++] = writer->words.items[place.words++];
+        marks[position] = count++;
     }
-    for (uint32_t i = 0; i < graph.output_count; i++)
-        smi_graph_write_output(&to, marks[graph.outputs[i]]);
-    sm_status status = smi_graph_finish(&to, copy);
-    smi_graph_writer_free(&to);
-    return status;
+    writer->heads.count = writer->places.count = writer->sources.count = count;
+    writer->operands.count = end.operands;
+    writer->words.count = end.words;
+    for (size_t i = 0; i < writer->outputs.count; i++)
+        writer->outputs.items[i] = marks[writer->outputs.items[i]];
 }
 
 static sm_status prune(smi_graph_writer *writer, size_t kept_count, const uint32_t *kept,
@@ -51,11 +57,10 @@ static sm_status prune(smi_graph_writer *writer, size_t kept_count, const uint32
         marks[graph.outputs[i]] = 1;
     for (size_t i = 0; i < kept_count; i++)
         marks[kept[i]] = 1;
-    sm_status status = mark_live(&graph, marks) == graph.node_count
-                           ? smi_graph_snapshot(writer, pruned)
-                           : copy_live(writer, marks, pruned);
+    if (mark_live(&graph, marks) < graph.node_count)
+        keep_live(writer, marks);
     smi_free(marks);
-    return status;
+    return smi_graph_snapshot(writer, pruned);
 }
 
 sm_status smi_graph_finish_pruned(smi_graph_writer *writer, size_t kept_count, const uint32_t *kept,

@@ -81,6 +81,8 @@ static sm_status rename_arguments(merger *state, smi_command *command, uint32_t 
     command->argument_count = count;
     for (uint32_t i = 0; i < command->kernel->displacement_count; i++)
         command->displacements[i].argument = renamed[command->displacements[i].argument];
+    if (command->kernel->kind == SMI_KERNEL_COPY)
+        return SM_OK;
     smi_kernel *kernel = smi_kernel_copy(command->kernel);
     if (!kernel)
         return SM_ERROR_MEMORY;

@@ -14,9 +14,9 @@ enum { MAX_BUFFERS_PER_USE = 1 + SM_MAX_RANK };
 typedef struct {
     uint32_t slot;
     uint32_t argument; /* in the last command to name it */
-    /* Of a dynamic slice or update: the last group to have its window, and the number there. */
-    const smi_group *window_group;
-    uint32_t window;
+    /* Of a dynamic slice or update: the last command to have its window, counted from 1, and the
+     * window's number there. */
+    uint32_t window_command, window;
 } buffer;
 
 typedef struct {
@@ -112,7 +112,7 @@ static uint32_t window_for(emitter *out, const smi_location *location, uint32_t 
     if (location->window_node == SMI_NO_NODE)
         return SMI_NO_WINDOW;
     buffer *own = &out->buffers[location->window_node];
-    if (own->window_group == out->group)
+    if (own->window_command == out->plan->command_count)
         return own->window;
     smi_window *window = &out->windows.items[out->windows.count++];
     *window = location->window;
@@ -123,7 +123,7 @@ static uint32_t window_for(emitter *out, const smi_location *location, uint32_t 
                                          : argument_for(out, start->number, false);
         start->node = node_for(out, start->node);
     }
-    own->window_group = out->group;
+    own->window_command = out->plan->command_count;
     return own->window = (uint32_t)out->windows.count;
 }
 
@@ -496,9 +496,10 @@ static sm_status write_commands(emitter *out, smi_plan *plan) {
         return SM_ERROR_MEMORY;
     for (uint32_t position = 0; position < out->graph->node_count; position++)
         out->buffers[position] = (buffer){SMI_NONE, SMI_NONE};
-    for (size_t group = grouping->groups.count; group-- > 0;)
-        SMI_TRY(write_command(out, &grouping->groups.items[group],
-                              &plan->commands[plan->command_count++]));
+    for (size_t group = grouping->groups.count; group-- > 0;) {
+        smi_command *command = &plan->commands[plan->command_count++];
+        SMI_TRY(write_command(out, &grouping->groups.items[group], command));
+    }
     return share_out_lists(plan);
 }
 

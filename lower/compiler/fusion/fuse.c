@@ -423,6 +423,7 @@ sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, uint32_t max_
     sm_status status = smi_grouping_begin(&grouping, graph, max_arguments);
     if (status == SM_OK)
         status = place_all(&grouping);
+    smi_index_table_free(&grouping.known_uses);
     if (status == SM_OK)
         status = smi_emit(&grouping, max_displacements, plan);
     smi_grouping_free(&grouping);
