@@ -108,3 +108,27 @@ Test(check, catches_an_epilogue_of_the_wrong_shape) {
     commands[0].kernel->loop.extents[0] = 4;
     expect_fault("does not span");
 }
+
+/* Lowers relu(x[i : i + 2]) in place of the suite's example, with `i` in a buffer. */
+static smi_window *lower_window(void) {
+    smi_node *start = smi_input(build, (smi_type){SM_I32});
+    test_lower(NODES(test_relu(smi_dynamic_slice(build, INPUT(8, 4), 1, &start, LENGTHS(2, 4)))));
+    commands = lowered.plan->commands;
+    return commands->kernel->windows;
+}
+
+Test(check, catches_a_window_that_can_leave_its_buffer) {
+    lower_window()->starts->limit++;
+    expect_fault("a window leaves its buffer");
+}
+
+Test(check, catches_an_access_past_its_window) {
+    lower_window();
+    commands->kernel->loop.accesses[find(commands, SMI_LOOP_LOAD)->access].offset++;
+    expect_fault("an access leaves its buffer");
+}
+
+Test(check, catches_a_start_past_its_buffer) {
+    lower_window()->starts->element++;
+    expect_fault("an access leaves its buffer");
+}

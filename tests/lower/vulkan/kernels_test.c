@@ -149,3 +149,22 @@ Test(vulkan_kernels, a_tensor_of_34_million_elements_is_written_gathered_and_sum
     sm_tensor part = sm_slice(x, SM_DIMS(0), SM_DIMS(0), SM_DIMS(COUNT), SM_DIMS(8));
     EXPECT_VALUES(sm_sum(sm_astype(part, SM_I64), SM_ALL_AXES, false), 4 * 0x1p22 * (0x1p22 + 1));
 }
+
+/* x[start : start + length] on one axis. */
+static sm_tensor window_of(sm_tensor x, int64_t axis, int64_t start, int64_t length) {
+    sm_tensor place = sm_scalar_int(sm_device_of(x), SM_I32, start);
+    return sm_dynamic_slice(x, SM_DIMS(axis), &place, SM_DIMS(length));
+}
+
+/* A window that moves along the last axis is not aligned to quads. */
+Test(vulkan_kernels, tiles_and_quads_read_and_write_windows) {
+    for (int64_t axis = 0; axis < 2; axis++) {
+        EXPECT_AS_ON_CPU(1e-5, sm_matmul(window_of(REALS(64, 64), axis, 3, 32),
+                                         window_of(REALS(64, 64), 1 - axis, -33, 32)));
+        EXPECT_AS_ON_CPU(0, sm_negative(window_of(REALS(160, 160), axis, 3, 128)));
+        EXPECT_AS_ON_CPU(0, sm_dynamic_update_slice(
+                                REALS(160, 160), REALS(axis ? 160 : 128, axis ? 128 : 160),
+                                SM_DIMS(axis), (sm_tensor[]){sm_scalar_int(device, SM_I64, 3)}));
+    }
+    EXPECT_AS_ON_CPU(1e-5, sm_matmul(window_of(REALS(3, 32, 32), 0, -1, 1), REALS(32, 32)));
+}
