@@ -26,7 +26,10 @@
     X(BYTES_COPIED, "bytes_copied")                                                                \
     X(BYTES_IN_USE, "bytes_in_use")                                                                \
     X(BYTES_PEAK, "bytes_peak")                                                                    \
-    X(BYTES_POOLED, "bytes_pooled")
+    X(BYTES_POOLED, "bytes_pooled")                                                                \
+    X(BYTES_IN_PROGRAMS, "bytes_in_programs")                                                      \
+    X(BYTES_IN_NODES, "bytes_in_nodes")                                                            \
+    X(AUTOMATIC_CUTS, "automatic_cuts")
 
 typedef enum {
 #define X(id, name) SMI_COUNTER_##id,

@@ -11,18 +11,20 @@
 #define SMI_MAX_KEEPS 4294967295U
 
 enum {
-    SMI_MAX_DEVICES = 128,           /* contexts open at once */
-    SMI_MAX_HANDLES = 1 << 26,       /* tensor and node handles on one device */
-    SMI_MAX_GRAPH_NODES = 1 << 26,   /* nodes in one graph; positions then fit in 32 bits */
-    SMI_MAX_THREADS = 256,           /* in the CPU thread pool */
-    SMI_MAX_WAITING_CUTS = 64,       /* marked steps not yet synced */
-    SMI_MAX_QUEUED_RUNS = 4,         /* how far tracing may get ahead of running */
-    SMI_MAX_EXIT_WAIT_SECONDS = 5,   /* for the runs of a device with memory of its own */
-    SMI_MAX_CACHED_PROGRAMS = 256,   /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
-    SMI_REMEMBERED_STEPS = 1024,     /* steps whose synced hashes are held */
-    SMI_MAX_MESSAGE_BYTES = 1024,    /* in an error message, with its terminator */
-    SMI_REMEMBERED_ERRORS = 128,     /* error tensors whose messages are held */
-    SMI_MAX_DIFFERENCE_ORDER = 1024, /* of sm_diff, which traces three nodes for each */
+    SMI_MAX_DEVICES = 128,            /* contexts open at once */
+    SMI_MAX_HANDLES = 1 << 26,        /* tensor and node handles on one device */
+    SMI_MAX_GRAPH_NODES = 1 << 26,    /* nodes in one graph; positions then fit in 32 bits */
+    SMI_MAX_THREADS = 256,            /* in the CPU thread pool */
+    SMI_MAX_WAITING_CUTS = 64,        /* marked steps not yet synced */
+    SMI_MAX_QUEUED_RUNS = 4,          /* how far tracing may get ahead of running */
+    SMI_MAX_EXIT_WAIT_SECONDS = 5,    /* for the runs of a device with memory of its own */
+    SMI_MAX_CACHED_PROGRAMS = 256,    /* per device, unless STEPMARK_PROGRAM_CACHE says otherwise */
+    SMI_PROGRAM_CACHE_MEBIBYTES = 32, /* or half the peak of tensor data, if that is more */
+    SMI_MAX_FORK_WAIT_SECONDS = 10,   /* for the runs and the compiles that are in progress */
+    SMI_REMEMBERED_STEPS = 1024,      /* steps whose synced hashes are held */
+    SMI_MAX_MESSAGE_BYTES = 1024,     /* in an error message, with its terminator */
+    SMI_REMEMBERED_ERRORS = 128,      /* error tensors whose messages are held */
+    SMI_MAX_DIFFERENCE_ORDER = 1024,  /* of sm_diff, which traces three nodes for each */
     SMI_MAX_CONVOLUTION_SETTING = 1 << 14, /* a stride, dilation or padding */
     SMI_MAX_IDLE_PIPELINE_MEBIBYTES = 128, /* of a Vulkan device, kept for programs yet to come */
     SMI_MAX_VULKAN_WAIT_SECONDS = 600,     /* for one run, unless STEPMARK_VULKAN_TIMEOUT is set */

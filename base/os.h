@@ -30,6 +30,8 @@ int smi_os_cpu_count(void);
  * signal but those of its own faults, such as SIGSEGV, which go to the host's handlers. */
 bool smi_os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
+#define SMI_NANOSECONDS_PER_SECOND INT64_C(1000000000)
+
 /* Nanoseconds on a clock that never goes back. The deadlines below are on this clock. */
 int64_t smi_os_now(void);
 

@@ -6,7 +6,8 @@
 
 /* Marks a function that sets fork handlers as the library is loaded. On first use would be too
  * late: another thread could fork between the taking of a lock and the setting of its handler. */
-#define SMI_ON_LOAD __attribute__((constructor))
+#define SMI_ON_LOAD __attribute__((constructor(1000)))
+#define SMI_ON_LOAD_LAST __attribute__((constructor(1001)))
 
 /* Guards the small pieces of state that belong to no device. Whoever holds it takes no other lock
  * and calls no user, so a fork can wait for it, and the child finds that state whole. */

@@ -146,6 +146,15 @@ sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***orig
     return SM_OK;
 }
 
+#define CAPACITY(vector) ((vector).capacity * sizeof((vector).items[0]))
+
+size_t smi_flattener_bytes(const smi_flattener *flattener) {
+    const smi_graph_writer *writer = &flattener->writer;
+    return CAPACITY(writer->heads) + CAPACITY(writer->places) + CAPACITY(writer->operands) +
+           CAPACITY(writer->words) + CAPACITY(flattener->stack) +
+           flattener->nodes.capacity * sizeof(smi_node *);
+}
+
 void smi_flattener_free(smi_flattener *flattener) {
     smi_graph_writer_free(&flattener->writer);
     smi_vector_free(&flattener->stack);

@@ -13,12 +13,6 @@
 #include "ir/overlay.h"
 #include "ir/walk.h"
 
-/* The first member of every smi_value, by which a flattening knows a value it has met. */
-typedef struct {
-    uint64_t visit;
-    uint32_t position;
-} smi_value_mark;
-
 /* In a traced node's position: the rest is its place in the flattener's `extras`. */
 #define SMI_EXTRA_NODE (UINT32_C(1) << 31)
 
@@ -56,6 +50,9 @@ sm_status smi_flatten_overlay(smi_flattener *flattener, smi_overlay **overlay);
 /* For a cut, between giving its outputs values and dropping their history: the library's rules on
  * untracked values let go of their inputs too, or they would keep that history alive. */
 void smi_flatten_drop_idle_rules(const smi_flattener *flattener, smi_node_pool *pool);
+
+/* The memory that it keeps for its largest lists. */
+size_t smi_flattener_bytes(const smi_flattener *flattener);
 
 void smi_flattener_free(smi_flattener *flattener);
 

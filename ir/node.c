@@ -32,6 +32,7 @@ static SMI_COLD bool add_chunk(smi_node_pool *pool) {
         return false;
     chunk->next = pool->chunks;
     pool->chunks = chunk;
+    pool->bytes += CHUNK_BYTES;
     pool->unused = (char *)(chunk + 1);
     pool->unused_bytes = CHUNK_BYTES - sizeof *chunk;
     return true;

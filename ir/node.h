@@ -4,12 +4,11 @@
 #ifndef SMI_IR_NODE_H
 #define SMI_IR_NODE_H
 
+#include "base/mix.h"
 #include "ir/op.h"
 #include "ir/origin.h"
 #include "ir/type.h"
-
-/* A computed value or the promise of one. The pool's owner defines it. */
-typedef struct smi_value smi_value;
+#include "ir/value.h"
 
 typedef enum {
     SMI_NODE_TRACKED = 1 << 0, /* a float whose history led to a watched tensor when it was made */
@@ -38,11 +37,11 @@ typedef struct smi_node {
     uint32_t operand_count; /* 0 once the node has let go of its history */
     uint8_t flags, size_class;
     uint8_t attachment_count; /* its last attributes point at so many attachments */
-    uint32_t first_host;      /* the library's own slot: a weak list of live tensors, 0 if empty */
+    uint32_t first_holder;    /* the tracer's weak list of live tensors, 0 if empty */
     uint32_t position;        /* in the graph of the flattening numbered `visit` */
     uint64_t visit;
-    /* The early read that computed it without keeping it, or 0, and its position in that graph. */
-    uint32_t read_number, read_position;
+    uint32_t stamp;       /* from the first early read that computed it, or 0 */
+    uint32_t temporaries; /* how many of its references are temporaries' */
     uint64_t serial;  /* order of creation in its pool, from 1: operands come before their users */
     smi_value *value; /* if set, a graph takes the node as an input */
     smi_origin *origin;
@@ -63,6 +62,7 @@ typedef struct smi_node_pool {
     char *unused; /* the rest of the newest chunk */
     size_t unused_bytes;
     size_t node_count;
+    size_t bytes; /* of the chunks, which are kept until the pool is freed */
     uint64_t last_serial, last_visit;
     /* Drops a node's hold on its value. May be NULL if no node ever has one. */
     void (*release_value)(struct smi_node_pool *pool, smi_value *value);
@@ -124,6 +124,14 @@ static inline smi_type smi_node_result_type(const smi_node *tuple, uint32_t inde
 /* 0 unless the node is a tuple. */
 static inline uint32_t smi_node_result_count(const smi_node *node) {
     return smi_tuple_length(smi_node_type(node));
+}
+
+/* Adds a node's op and type to a running hash, by which a stretch of work can be recognized. */
+static inline uint64_t smi_node_mix(uint64_t hash, const smi_node *node) {
+    hash = smi_mix(hash, (uint64_t)node->op << 8 | node->dtype);
+    for (int axis = 0; axis < node->rank; axis++)
+        hash = smi_mix(hash, (uint64_t)smi_node_dims(node)[axis]);
+    return hash;
 }
 
 /* The node that has or will compute this one's value: itself, unless it is an alias, which never

@@ -261,6 +261,12 @@ static inline uint32_t smi_attention_bias_place(smi_op op) {
            (op == SMI_OP_ATTENTION_BACKWARD);
 }
 
+/* Whether a run of the op can meet an index out of range. */
+static inline bool smi_op_takes_indices(smi_op op) {
+    return op == SMI_OP_GATHER || op == SMI_OP_SCATTER || op == SMI_OP_SCATTER_ADD ||
+           op == SMI_OP_DYNAMIC_SLICE || op == SMI_OP_DYNAMIC_UPDATE_SLICE;
+}
+
 static inline bool smi_op_compares(smi_op op) {
     return op == SMI_OP_EQUAL || op == SMI_OP_LESS || op == SMI_OP_LESS_EQUAL;
 }

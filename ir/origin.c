@@ -21,6 +21,7 @@ static smi_origin *allocate_origin(const char *scope, const char *file, int line
     origin->scope = memcpy((char *)origin + head_bytes, scope, scope_bytes);
     origin->file = memcpy((char *)origin + head_bytes + scope_bytes, file, file_bytes);
     origin->line = line;
+    origin->call = NULL;
     origin->slot_count = 0;
     return origin;
 }
@@ -90,27 +91,45 @@ smi_metadata *smi_metadata_create(const char *key, void *pointer, sm_destructor 
     return metadata;
 }
 
+/* A copy that lacks the slot `key`, if that is given, and has room for one more. */
+static smi_origin *copy_without(const smi_origin *origin, const char *key) {
+    static const smi_origin empty = {.scope = "", .file = ""};
+    const smi_origin *old = origin ? origin : &empty;
+    smi_origin *copy = allocate_origin(old->scope, old->file, old->line, old->slot_count + 1);
+    if (!copy)
+        return NULL;
+    copy->call = old->call;
+    for (size_t i = 0; i < old->slot_count; i++) {
+        if (!key || strcmp(old->slots[i]->key, key) != 0) {
+            atomic_fetch_add(&old->slots[i]->references, 1);
+            copy->slots[copy->slot_count++] = old->slots[i];
+        }
+    }
+    return copy;
+}
+
 sm_status smi_origin_set_metadata(smi_origin **origin, const char *key, void *pointer,
                                   sm_destructor destructor) {
-    static const smi_origin empty = {.scope = "", .file = ""};
-    const smi_origin *old = *origin ? *origin : &empty;
-    smi_origin *changed = allocate_origin(old->scope, old->file, old->line, old->slot_count + 1);
+    smi_origin *changed = copy_without(*origin, key);
     smi_metadata *added = changed && pointer ? smi_metadata_create(key, pointer, destructor) : NULL;
     if (!changed || (pointer && !added)) {
-        smi_free(changed);
+        smi_origin_release(changed);
         return SM_ERROR_MEMORY;
-    }
-    for (size_t i = 0; i < old->slot_count; i++) {
-        if (strcmp(old->slots[i]->key, key) != 0) {
-            atomic_fetch_add(&old->slots[i]->references, 1);
-            changed->slots[changed->slot_count++] = old->slots[i];
-        }
     }
     if (added)
         changed->slots[changed->slot_count++] = added;
     smi_origin_release(*origin);
     *origin = changed;
     return SM_OK;
+}
+
+void smi_origin_name_call(smi_origin **origin, const char *call) {
+    smi_origin *changed = *origin && (*origin)->call ? NULL : copy_without(*origin, NULL);
+    if (!changed)
+        return;
+    changed->call = call;
+    smi_origin_release(*origin);
+    *origin = changed;
 }
 
 void *smi_origin_metadata(const smi_origin *origin, const char *key) {

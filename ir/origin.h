@@ -19,6 +19,7 @@ typedef struct {
     const char *scope; /* "" if none */
     const char *file;  /* "" if none */
     int line;
+    const char *call; /* of a node that takes indices: the public op that made it; or NULL */
     size_t slot_count;
     smi_metadata *slots[];
 } smi_origin;
@@ -49,6 +50,10 @@ void smi_origin_run_destructors(void);
 /* Replaces `*origin` by one whose slot `key` holds `pointer`, or is empty if that is NULL. */
 sm_status smi_origin_set_metadata(smi_origin **origin, const char *key, void *pointer,
                                   sm_destructor destructor);
+
+/* Replaces `*origin` by one with this `call`, a static string, unless it has one or memory runs
+ * out. */
+void smi_origin_name_call(smi_origin **origin, const char *call);
 
 void *smi_origin_metadata(const smi_origin *origin, const char *key);
 

@@ -1,10 +1,7 @@
-/* Between flat graphs and tensors: tracing a graph's nodes again, and finding the arguments of the
- * graph that some tensors would be cut into. */
-#include "device_arena/cut.h"
-#include "device_arena/effects.h"
+/* Applying a flat graph to tensors, by tracing its nodes again. */
+#include "device_arena/api/call.h"
 #include "ir/retrace.h"
 #include "lower/backend/custom.h"
-#include "tensor/call.h"
 
 #include <stepmark/export.h>
 
@@ -42,11 +39,11 @@ static void list_effects(smi_call *call, const smi_graph *graph, smi_node *const
     for (uint32_t position = 0; position < graph->node_count; position++)
         count += smi_graph_has_effect_at(graph, position);
     if (count == 0 || !smi_call_reserve(call, graph->output_count) ||
-        !smi_build_try(&call->builder, smi_effects_reserve(call->device, count)))
+        !smi_call_reserve_effects(call, count))
         return;
     for (uint32_t position = 0; position < graph->node_count; position++)
         if (smi_graph_has_effect_at(graph, position))
-            smi_effects_add(call->device, nodes[position]);
+            smi_call_add_effect(call, nodes[position]);
 }
 
 sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argument_count,
@@ -70,36 +67,5 @@ sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argume
     sm_status status = smi_call_return_all(&call, output_count, results, outputs);
     smi_free(taken);
     smi_free(results);
-    return status;
-}
-
-/* The inputs and then the scalars that `roots` depend on, for the caller to free. */
-static smi_node **list_arguments(smi_call *call, size_t count, smi_node *const *roots,
-                                 size_t argument_count) {
-    smi_flattener *flattener = &call->device->flattener;
-    smi_cut_flatten_nodes(call->device, count, roots);
-    size_t input_count = flattener->inputs.count;
-    if (smi_build_try(&call->builder, flattener->writer.status))
-        expect_count(&call->builder, "arguments", argument_count,
-                     input_count + flattener->scalars.count);
-    smi_node **found = smi_build_allocate(&call->builder, argument_count, sizeof(smi_node *));
-    for (size_t i = 0; found && i < argument_count; i++)
-        found[i] = i < input_count ? flattener->inputs.items[i]
-                                   : flattener->scalars.items[i - input_count];
-    return found;
-}
-
-sm_status sm_pending_arguments(size_t count, const sm_tensor *tensors, size_t argument_count,
-                               sm_tensor *arguments) {
-    smi_call call;
-    smi_builder *builder = smi_call_begin(&call, "pending_arguments");
-    if (count == 0)
-        smi_build_fail(builder, SM_ERROR_ARGUMENT, "got no tensors; expected one or more");
-    smi_node **roots = smi_build_allocate(builder, count, sizeof(smi_node *)), **found = NULL;
-    if (roots && smi_call_operands(&call, count, tensors, roots))
-        found = list_arguments(&call, count, roots, argument_count);
-    sm_status status = smi_call_return_all(&call, argument_count, found, arguments);
-    smi_free(roots);
-    smi_free(found);
     return status;
 }

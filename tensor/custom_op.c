@@ -1,8 +1,7 @@
 /* Tracing a custom op: its shape rule, its node, and its place among the effects. */
 #include "base/registry.h"
-#include "device_arena/effects.h"
+#include "device_arena/api/call.h"
 #include "lower/backend/custom.h"
-#include "tensor/call.h"
 
 #include <string.h>
 
@@ -53,12 +52,11 @@ static smi_node *build_node(smi_call *call, use *made, size_t count, const sm_te
 
 /* An effect is listed only by a call that succeeds. */
 static sm_tensor return_node(smi_call *call, const sm_custom_op *op, smi_node *node) {
-    if (!node || op->effect == SM_EFFECT_NONE ||
-        !smi_build_try(&call->builder, smi_effects_reserve(call->device, 1)))
+    if (!node || op->effect == SM_EFFECT_NONE || !smi_call_reserve_effects(call, 1))
         return smi_call_return(call, node);
     sm_tensor result = smi_call_wrap(call, node);
     if (result.id)
-        smi_effects_add(call->device, node);
+        smi_call_add_effect(call, node);
     return smi_call_return_wrapped(call, result);
 }
 

@@ -1,5 +1,5 @@
 /* Numbers from the user, as tensors of rank 0. */
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/ops/compose.h"
 
 #include <inttypes.h>

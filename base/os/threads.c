@@ -19,8 +19,6 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { NANOSECONDS_PER_SECOND = 1000 * 1000 * 1000 };
-
 _Static_assert(SMI_OS_MAX_CPUS <= CPU_SETSIZE, "every CPU needs its bit in a mask");
 
 /* Matches libgomp, libomp and libiomp5, also under the longer names that wheels give them. */
@@ -120,7 +118,7 @@ bool smi_os_thread_start(pthread_t *thread, void *(*run)(void *), void *argument
 static int64_t read_clock(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
-    return (int64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
+    return (int64_t)now.tv_sec * SMI_NANOSECONDS_PER_SECOND + now.tv_nsec;
 }
 
 int64_t smi_os_now(void) {
@@ -128,7 +126,7 @@ int64_t smi_os_now(void) {
 }
 
 static struct timespec to_timespec(int64_t time) {
-    return (struct timespec){time / NANOSECONDS_PER_SECOND, time % NANOSECONDS_PER_SECOND};
+    return (struct timespec){time / SMI_NANOSECONDS_PER_SECOND, time % SMI_NANOSECONDS_PER_SECOND};
 }
 
 /* POSIX times semaphores and mutexes by the calendar. */

@@ -1,10 +1,9 @@
 /* The interface between the library and a back end: memory, compile, execute, destroy.
  *
- * The library calls all but `execute` and `describe` with a device lock held. A back end calls
- * nothing of the library's but the functions of this header and tracer.h, and those that read,
- * retain or release the graphs that it is given. One device's calls to `execute` come one at a time
- * and in queue order, from any thread. Its other calls may come meanwhile, but never concern the
- * memory or the program that `execute` is using.
+ * One device's calls to `execute` come one at a time and in queue order, from any thread. Its other
+ * calls come one at a time too. They may come during an `execute`, but never concern the memory or
+ * the program that it is using. A back end calls nothing of the library's but the functions of this
+ * header and tracer.h, and those that read, retain or release the graphs that it is given.
  */
 #ifndef STEPMARK_BACKEND_H
 #define STEPMARK_BACKEND_H
@@ -36,6 +35,22 @@ typedef struct {
     const uint64_t *scalars; /* host memory; each holds its element's bits, zero-extended */
     sm_buffer workspace;     /* zeroed if the program asked for none; its contents are undefined */
 } sm_bindings;
+
+/* What the library may assume of a back end. One that leaves memory to the library has the first
+ * four without saying so. */
+typedef enum {
+    /* Its `memory` is a host pointer. The library then copies without `write` and `read`, and
+     * tensors can be mapped and can borrow memory. */
+    SM_CAN_ADDRESS_MEMORY = 1 << 0,
+    /* Memory costs nothing until it is touched, so the library may ask for room to grow. */
+    SM_CAN_OVERCOMMIT = 1 << 1,
+    /* Its devices work in the child of a fork. Otherwise they are closed there. */
+    SM_CAN_SURVIVE_FORK = 1 << 2,
+    /* The process may exit during `execute`. Otherwise an exit first waits for the queued runs. */
+    SM_CAN_EXIT_WHILE_RUNNING = 1 << 3,
+    /* An input needs only the alignment of its elements, and not that of 64 bytes. */
+    SM_CAN_READ_UNALIGNED = 1 << 4
+} sm_capability;
 
 /* A callback that fails returns what sm_backend_error returned. */
 typedef struct {
@@ -76,6 +91,8 @@ typedef struct {
     /* The newest set of ops that the back end knows: 0, or 1 for those in docs/backends.md. It is
      * neither asked about nor given an op of a later set, which is decomposed instead. */
     uint32_t opset;
+
+    uint32_t capabilities; /* a set of sm_capability */
 } sm_backend;
 
 SM_BEGIN_DECLARATIONS
@@ -92,11 +109,11 @@ SM_API sm_status sm_backend_error(sm_status status, const char *message);
 /* Asks for device memory for intermediates. All of a device's programs share one such block. */
 SM_API void sm_compilation_set_workspace(sm_compilation *compilation, size_t bytes);
 
-/* Says how much a run takes from sm_execution_allocate, so that it is there before the run. */
-SM_API void sm_compilation_set_scratch(sm_compilation *compilation, size_t bytes);
-
 /* Says how much host memory the program holds, which counts against the cache's limit. */
 SM_API void sm_compilation_set_program_bytes(sm_compilation *compilation, size_t bytes);
+
+/* Says how much a run takes from sm_execution_allocate, so that it is there before the run. */
+SM_API void sm_compilation_set_scratch(sm_compilation *compilation, size_t bytes);
 
 /* Promises that the program is right whether or not this output is bound to this input's buffer,
  * whichever other allowed pairs share too. The two must be of equal size. */

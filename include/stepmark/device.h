@@ -47,7 +47,7 @@ SM_API sm_status sm_mark_step(sm_device *device);
  * is left alone. Blocks only while the run queue is full.
  *
  * After a failure the cut is still waiting, for another sync or for sm_discard. Also reports a run
- * that has failed since the last sync, wait or read. */
+ * that has failed, or has met an index out of range, since the last report. */
 SM_API sm_status sm_sync(sm_device *device);
 
 /* Blocks until the queued runs have ended; syncs nothing. Reports a run that failed, or that met an

@@ -27,6 +27,10 @@ SM_API sm_tensor sm_unwatch(sm_tensor tensor);
 /* False for an error tensor or a stale handle, and the error then becomes pending. */
 SM_API bool sm_is_watched(sm_tensor tensor);
 
+/* Whether the tensor is watched or was made from one that is, so that a gradient may flow back
+ * through it. False for an error tensor or a stale handle, as above. */
+SM_API bool sm_needs_gradient(sm_tensor tensor);
+
 /* No-gradient scopes nest, per thread. What is traced inside them is a constant to gradients, and
  * keeps no history once it is computed. */
 SM_API void sm_no_grad_begin(void);

@@ -17,7 +17,8 @@ typedef enum {
     SM_CAUSE_MARK = 1,
     SM_CAUSE_READ = 2,
     SM_CAUSE_SYNC = 3, /* sm_sync_tensors */
-    SM_CAUSE_REPLAY = 4
+    SM_CAUSE_REPLAY = 4,
+    SM_CAUSE_AUTOMATIC = 5 /* the device, in a loop that does not mark */
 } sm_cause;
 
 typedef struct {

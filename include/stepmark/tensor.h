@@ -17,6 +17,17 @@ SM_BEGIN_DECLARATIONS
 /* A tensor holding a copy of `data`, which is row-major. Any non-zero byte is a true SM_BOOL. */
 SM_API sm_tensor sm_from_host(sm_device *device, sm_dtype dtype, sm_dims shape, const void *data);
 
+/* As sm_from_host, but with no copy: the tensor borrows `data`, and the library never writes to it.
+ * The memory must stay valid until `release`, which may be NULL, is called with `user`. That comes
+ * once no tensor, pending work or run needs it, from a later call on the device and with no lock
+ * held; and not at all if this call fails. Runs read the memory as it is when they execute, so
+ * change it only after sm_wait, and with no unsynced work that should see the old contents.
+ *
+ * `data` is aligned for its dtype, and each SM_BOOL is 0 or 1. It is SM_ERROR_UNSUPPORTED where the
+ * back end cannot read such memory in place. */
+SM_API sm_tensor sm_from_memory(sm_device *device, sm_dtype dtype, sm_dims shape, const void *data,
+                                sm_destructor release, void *user);
+
 /* A tensor of rank 0. The number is an input of the graph, so changing it compiles nothing. For an
  * integer dtype it must be whole and in range. */
 SM_API sm_tensor sm_scalar(sm_device *device, sm_dtype dtype, double value);
@@ -25,17 +36,27 @@ SM_API sm_tensor sm_scalar(sm_device *device, sm_dtype dtype, double value);
 SM_API sm_tensor sm_scalar_int(sm_device *device, sm_dtype dtype, int64_t value);
 
 /* Copies a tensor out, row-major; `bytes` must be its exact size. Syncs whatever the tensor needs,
- * marked or not, and blocks until it is computed. With SM_ERROR_INDEX the data is still written. */
+ * marked or not, and blocks until it is computed.
+ *
+ * A value that was computed from an index out of range, however many steps ago, gives
+ * SM_ERROR_INDEX at every read. The data is still written. */
 SM_API sm_status sm_read(sm_tensor tensor, void *data, size_t bytes);
 
 /* As sm_read, for a tensor of one element and any dtype. */
 SM_API sm_status sm_item(sm_tensor tensor, double *value);
 
-/* As sm_read, but with no copy: `*data` is the tensor's own memory, aligned to 64 bytes, and must
- * not be written. Whatever becomes of the tensor, it stays valid and unchanged until the caller
- * gives `*mapping` to sm_unmap, and so long the device stays open. After a failure both are NULL;
- * it is SM_ERROR_UNSUPPORTED where the host cannot address the device's memory. */
+/* As sm_read, but with no copy: `*data` is the tensor's own memory, aligned to 64 bytes unless it
+ * is borrowed, and must not be written. Whatever becomes of the tensor, it stays valid and
+ * unchanged until the caller gives `*mapping` to sm_unmap, and so long the device stays open. After
+ * a failure both are NULL; it is SM_ERROR_UNSUPPORTED where the host cannot address the device's
+ * memory. */
 SM_API sm_status sm_map(sm_tensor tensor, const void **data, sm_mapping **mapping);
+
+/* As sm_map, on any device, for a caller that may write to the memory. No other value changes.
+ * If nothing but this tensor holds the value, the memory is the tensor's own, and the tensor shows
+ * what is written until an op next takes it: it then goes on with a copy. Otherwise the caller gets
+ * the copy. */
+SM_API sm_status sm_map_writable(sm_tensor tensor, void **data, sm_mapping **mapping);
 
 /* NULL is ignored. Blocks as sm_device_close does, if nothing else keeps the device open. */
 SM_API void sm_unmap(sm_mapping *mapping);

@@ -19,6 +19,9 @@ static sm_status register_backend(const sm_backend *given) {
     if (memory_calls != 0 && memory_calls != 4)
         return smi_fail(SM_ERROR_ARGUMENT,
                         "expected all of `allocate`, `release`, `write` and `read`, or none");
+    if (memory_calls == 0)
+        backend.capabilities |= SM_CAN_ADDRESS_MEMORY | SM_CAN_OVERCOMMIT | SM_CAN_SURVIVE_FORK |
+                                SM_CAN_EXIT_WHILE_RUNNING;
     return smi_registry_add(&registry, &backend);
 }
 

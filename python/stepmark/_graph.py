@@ -10,7 +10,7 @@ from ._devices import DeviceLike, handle_of
 from ._dtypes import DType
 from ._tensor import Tensor
 
-CAUSES = (None, "mark", "read", "sync", "replay")
+CAUSES = (None, "mark", "read", "sync", "replay", "automatic")
 
 _MOST_NODES_DRAWN = 2000  # Graphviz takes minutes over more, and nobody could read the drawing.
 _DRAWING_SECONDS = 20

@@ -1,6 +1,6 @@
 /* NumPy's .npy files: a magic string, a version, the header's length, the header, the elements. */
 #include "base/limits.h"
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/files/format.h"
 #include "tensor/files/message.h"
 #include "tensor/files/npy_header.h"

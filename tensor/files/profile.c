@@ -1,5 +1,5 @@
 /* Saves a profile as a Chrome trace. */
-#include "device_arena/profile/recording.h"
+#include "device_arena/runtime/profile/recording.h"
 #include "tensor/files/message.h"
 #include "tensor/files/writer.h"
 

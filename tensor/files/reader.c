@@ -2,8 +2,8 @@
  * mapped: a mapping would kill the process if another cut the file short. */
 #include "tensor/files/reader.h"
 
+#include "device_arena/api/transfer.h"
 #include "tensor/files/message.h"
-#include "tensor/transfer.h"
 
 #include <errno.h>
 #include <fcntl.h>

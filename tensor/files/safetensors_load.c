@@ -1,6 +1,6 @@
 /* Loads a safetensors file: the header's length in 8 bytes, the header, and the tensors' data. All
  * of the header is checked before any tensor is allocated. */
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/files/format.h"
 #include "tensor/files/message.h"
 #include "tensor/files/reader.h"
@@ -133,10 +133,9 @@ static sm_status read_file(sm_safetensors *file, const smi_reader *reader) {
 }
 
 static sm_status load(sm_safetensors *file, sm_device *device, const char *path) {
-    char name[sizeof device->name];
-    SMI_TRY(smi_device_lock(device));
-    memcpy(name, device->name, sizeof name);
-    smi_device_unlock(device);
+    const char *name = sm_device_name(device);
+    if (!name)
+        return smi_error_adopt(device ? SM_ERROR_DEVICE : SM_ERROR_ARGUMENT);
     sm_status opened = sm_device_open(name, &file->device);
     if (opened != SM_OK)
         return smi_error_adopt(opened);

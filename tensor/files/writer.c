@@ -5,9 +5,9 @@
 
 #include "base/file.h"
 #include "base/os.h"
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
+#include "device_arena/api/transfer.h"
 #include "tensor/files/message.h"
-#include "tensor/transfer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -124,9 +124,10 @@ sm_status smi_writer_prepare(size_t count, const sm_tensor *tensors) {
         left[index] = tensors[index];
     sm_status status = SM_OK;
     for (size_t first = 0, end = 0; status == SM_OK && first < count; first = end) {
+        const sm_device *device = sm_device_of(left[first]);
         for (size_t index = first; index < count; index++) {
             sm_tensor tensor = left[index];
-            if (smi_id_device(tensor.id) == smi_id_device(left[first].id)) {
+            if (sm_device_of(tensor) == device) {
                 left[index] = left[end];
                 left[end++] = tensor;
             }

@@ -170,9 +170,9 @@ void smi_backward_user(smi_call *call, const smi_backward *backward) {
     sm_tensor *handles = smi_build_allocate(backward->builder, 2 * count, sizeof *handles);
     if (!handles)
         return;
-    uint64_t step = call->device->step;
+    uint64_t step = smi_call_step(call);
     sm_lifetime_begin();
-    if (run_rule(call, backward, handles, handles + count) && call->device->step == step)
+    if (run_rule(call, backward, handles, handles + count) && smi_call_step(call) == step)
         collect(call, backward, handles + count);
     smi_call_suspend(call);
     sm_status ended = sm_lifetime_end(0, NULL);
@@ -180,7 +180,7 @@ void smi_backward_user(smi_call *call, const smi_backward *backward) {
     if (ended != SM_OK)
         smi_build_fail(backward->builder, ended,
                        "a custom rule ended a lifetime scope not its own");
-    if (call->device->step != step)
+    if (smi_call_step(call) != step)
         smi_build_fail(backward->builder, SM_ERROR_GRADIENT,
                        "the step was marked while a custom rule ran, which ends all history");
     smi_free(handles);

@@ -2,7 +2,7 @@
 #ifndef SMI_TENSOR_GRADIENT_CUSTOM_H
 #define SMI_TENSOR_GRADIENT_CUSTOM_H
 
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/gradient/backward.h"
 
 /* Whether the node's gradient is for a user's function to give: that of an alias or a custom op. */

@@ -44,14 +44,13 @@ static void push(reversal *pass, smi_node *node, uint32_t first_operand) {
 /* Whether a node was computed in this step, from operands that gradients may flow back to. */
 static bool has_history(const reversal *pass, const smi_node *node) {
     return !(node->flags & (SMI_NODE_BARRIER | SMI_NODE_LEAF)) && node->operand_count > 0 &&
-           node->serial > pass->call.device->mark_serial;
+           node->serial > smi_call_mark_serial(&pass->call);
 }
 
 /* The present leaf of the tensor that a leaf was made for, or NULL if that is no longer watched. */
 static smi_node *present_leaf(const reversal *pass, const smi_node *leaf) {
     uint64_t owner = (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_OWNER];
-    const smi_handle *handle = smi_handle_find(pass->call.device, owner);
-    return handle && handle->watched ? handle->node : NULL;
+    return smi_call_leaf_of(&pass->call, owner);
 }
 
 SMI_COLD static void refuse_input(reversal *pass, const smi_node *leaf, const char *what) {
@@ -77,7 +76,7 @@ static bool reach(reversal *pass, smi_node *node) {
     bool is_leaf = node->flags & SMI_NODE_LEAF;
     bool is_tracked = node->flags & SMI_NODE_TRACKED;
     /* A mark ends its own thread's temporaries and untracks every live tensor. */
-    if (!is_leaf && is_tracked && node->serial <= pass->call.device->mark_serial)
+    if (!is_leaf && is_tracked && node->serial <= smi_call_mark_serial(&pass->call))
         smi_build_fail(
             &pass->call.builder, SM_ERROR_GRADIENT,
             "another thread marked the step while %s was traced, which ended its history",
@@ -185,7 +184,7 @@ static void walk(reversal *pass, smi_node *output) {
 
 /* The serial of the node that a tensor was used as before this step's sm_watch, or 0. */
 static uint64_t covered_serial(const reversal *pass, const smi_node *leaf) {
-    if (leaf->serial <= pass->call.device->mark_serial)
+    if (leaf->serial <= smi_call_mark_serial(&pass->call))
         return 0;
     return (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_WATCHED];
 }
@@ -300,7 +299,7 @@ static void check_output(reversal *pass, const smi_node *output) {
                        smi_type_name(smi_node_type(output)).text);
     else if ((output->flags & SMI_NODE_LEAF) && present_leaf(pass, output) == output)
         return;
-    else if (output->serial <= pass->call.device->mark_serial)
+    else if (output->serial <= smi_call_mark_serial(&pass->call))
         smi_build_fail(builder, SM_ERROR_GRADIENT,
                        "%s is from an earlier step, and its history ended at the mark",
                        pass->subject);
@@ -315,7 +314,7 @@ static void request(reversal *pass, const sm_tensor *inputs) {
         return;
     for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
         smi_node *leaf = pass->leaves[index];
-        if (!smi_call_handle(&pass->call, inputs[index])->watched)
+        if (!smi_call_is_watched(&pass->call, inputs[index]))
             smi_build_fail(&pass->call.builder, SM_ERROR_GRADIENT,
                            "input %zu (%s) is not watched; call sm_watch before using it", index,
                            smi_type_name(smi_node_type(leaf)).text);

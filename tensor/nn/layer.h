@@ -2,7 +2,7 @@
 #ifndef SMI_TENSOR_NN_LAYER_H
 #define SMI_TENSOR_NN_LAYER_H
 
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/gradient/backward.h"
 #include "tensor/ops/compose.h"
 #include "tensor/options.h"

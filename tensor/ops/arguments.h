@@ -3,7 +3,7 @@
 #ifndef SMI_TENSOR_OPS_ARGUMENTS_H
 #define SMI_TENSOR_OPS_ARGUMENTS_H
 
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/ops/compose.h"
 
 /* A user's axes, resolved, both in the user's order and as a set. */

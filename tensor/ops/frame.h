@@ -3,7 +3,7 @@
 #ifndef SMI_TENSOR_OPS_FRAME_H
 #define SMI_TENSOR_OPS_FRAME_H
 
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tensor/ops/compose.h"
 
 /* How an op's operands are prepared. */

@@ -241,10 +241,10 @@ static smi_node *saved_moment(loading *load, size_t parameter, int moment) {
                                        : NULL;
     smi_node *node = saved_node(load, load->by_position ? position : name);
     smi_free(position);
-    const smi_handle *owner = smi_call_handle(&load->call, optimizer->tensors[parameter]);
+    const smi_node *owner = smi_call_peek(&load->call, optimizer->tensors[parameter]);
     if (!node || !owner)
         return NULL;
-    smi_type type = smi_node_type(owner->node);
+    smi_type type = smi_node_type(owner);
     type.dtype = smi_computed_dtype(type.dtype);
     if (!smi_same_shape(smi_node_type(node), type))
         return smi_build_fail(builder, SM_ERROR_SHAPE, "got %s for \"%s\"; expected %s",
@@ -270,12 +270,12 @@ static smi_node *saved_steps(loading *load, sm_tensor target) {
     smi_builder *builder = &load->call.builder;
     smi_node *steps =
         smi_optimizer_check_steps(builder, load->optimizer, saved_node(load, STEP_NAME));
-    const smi_handle *present = smi_call_handle(&load->call, target);
+    const smi_node *present = smi_call_peek(&load->call, target);
     if (!steps || !present)
         return NULL;
     steps = smi_convert(builder, steps, SM_I64);
     if (steps && steps->rank == 0)
-        return smi_broadcast(builder, steps, present->node->rank, smi_node_dims(present->node));
+        return smi_broadcast(builder, steps, present->rank, smi_node_dims(present));
     return load->by_position ? place_counts(builder, load->optimizer, steps) : steps;
 }
 

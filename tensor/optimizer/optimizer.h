@@ -2,7 +2,7 @@
 #ifndef SMI_TENSOR_OPTIMIZER_OPTIMIZER_H
 #define SMI_TENSOR_OPTIMIZER_OPTIMIZER_H
 
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 
 #include <stepmark/optimizer.h>
 

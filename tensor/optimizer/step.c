@@ -206,8 +206,7 @@ static sm_status list_watched(const sm_optimizer *optimizer, watched_parameters 
     watched->parameters = smi_build_allocate(builder, count, sizeof(sm_tensor));
     watched->gradients = smi_build_allocate(builder, count, sizeof(sm_tensor));
     for (size_t index = 0; index < count && builder->status == SM_OK; index++) {
-        const smi_handle *handle = smi_call_handle(&call, optimizer->tensors[index]);
-        if (handle && handle->watched) {
+        if (smi_call_is_watched(&call, optimizer->tensors[index])) {
             watched->places[watched->count] = index;
             watched->parameters[watched->count++] = optimizer->tensors[index];
         }

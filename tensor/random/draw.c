@@ -20,10 +20,10 @@ static smi_node *random_bits(smi_call *call, smi_type shape, sm_dtype dtype, wor
     smi_node *index = smi_build(builder, SMI_OP_IOTA, shape, 0, NULL, 0, NULL);
     if (which == SECOND_WORD)
         index = smi_binary_constant(builder, SMI_OP_OR, index, 0x1p63);
-    const sm_device *device = call->device;
+    sm_random_state state = smi_call_random_state(call);
     return smi_philox(builder, dtype, index,
-                      smi_scalar(builder, SM_U64, device->random_counter, SMI_ROLE_RANDOM_COUNTER),
-                      smi_scalar(builder, SM_U64, device->random_seed, SMI_ROLE_RANDOM_SEED));
+                      smi_scalar(builder, SM_U64, state.counter, SMI_ROLE_RANDOM_COUNTER),
+                      smi_scalar(builder, SM_U64, state.seed, SMI_ROLE_RANDOM_SEED));
 }
 
 /* The top bits of a word, as many as the float holds exactly, as a fraction. Setting the lowest of
@@ -49,37 +49,8 @@ smi_node *smi_draw_unit(smi_call *call, smi_type type) {
 sm_tensor smi_draw_return(smi_call *call, smi_node *result) {
     sm_tensor tensor = smi_call_wrap(call, result);
     if (call->builder.status == SM_OK)
-        call->device->random_counter++;
+        smi_call_count_draw(call);
     return smi_call_return_wrapped(call, tensor);
-}
-
-static sm_status set_state(const char *name, sm_device *device, sm_random_state state) {
-    smi_call call;
-    smi_call_begin(&call, name);
-    if (smi_call_device(&call, device)) {
-        device->random_seed = state.seed;
-        device->random_counter = state.counter;
-        device->random_resets++;
-    }
-    return smi_call_end(&call);
-}
-
-sm_status sm_random_seed(sm_device *device, uint64_t seed) {
-    return set_state("random_seed", device, (sm_random_state){.seed = seed});
-}
-
-sm_status sm_random_set_state(sm_device *device, sm_random_state state) {
-    return set_state("random_set_state", device, state);
-}
-
-sm_status sm_random_get_state(sm_device *device, sm_random_state *state) {
-    smi_call call;
-    smi_builder *builder = smi_call_begin(&call, "random_get_state");
-    if (!state)
-        smi_build_fail(builder, SM_ERROR_ARGUMENT, "state is NULL");
-    else if (smi_call_device(&call, device))
-        *state = (sm_random_state){device->random_seed, device->random_counter};
-    return smi_call_end(&call);
 }
 
 /* Begins a draw of the user's dtype and shape. `*type` is what it is computed in. */

@@ -2,7 +2,7 @@
 #ifndef SMI_TENSOR_RANDOM_DRAW_H
 #define SMI_TENSOR_RANDOM_DRAW_H
 
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 
 /* Elements of a float type of 32 or 64 bits, spread evenly over [0, 1). */
 smi_node *smi_draw_unit(smi_call *call, smi_type type);

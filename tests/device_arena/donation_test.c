@@ -1,5 +1,5 @@
 /* Donation is never observable, and memory stays flat. */
-#include "device_arena/context.h"
+#include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
 Test(donation, a_value_that_is_still_held_is_not_overwritten) {
@@ -90,9 +90,9 @@ Test(growth, writing_slices_of_an_unread_tensor_stays_flat) {
             sm_mark_step(device);
             REQUIRE_OK(sm_sync(device));
             if (step == 2)
-                nodes = device->nodes.node_count, peak = sm_counter(device, "bytes_peak");
+                nodes = device->trace.nodes.node_count, peak = sm_counter(device, "bytes_peak");
         }
-        cr_expect_eq(device->nodes.node_count, nodes);
+        cr_expect_eq(device->trace.nodes.node_count, nodes);
         EXPECT_COUNTER(device, "bytes_peak", peak);
         EXPECT_COUNTER(device, "compiles", 1);
         cr_expect_lt(sm_counter(device, "buffers_allocated"), 16);
@@ -112,9 +112,9 @@ Test(growth, training_with_reads_and_no_marks_stays_flat) {
             sm_assign(w, sm_subtract(w, sm_multiply(gradient, test_number(device, 0.25))));
             sm_lifetime_end(0, NULL);
             if (step == 3)
-                nodes = device->nodes.node_count;
+                nodes = device->trace.nodes.node_count;
         }
-        cr_expect_eq(device->nodes.node_count, nodes);
+        cr_expect_eq(device->trace.nodes.node_count, nodes);
         EXPECT_VALUES(w, 0x1p-20);
     }
 }
@@ -142,9 +142,9 @@ Test(growth, stopping_a_gradient_again_and_again_stays_flat) {
             sm_assign(x, stopped);
             sm_release(stopped);
             if (round == 0)
-                nodes = device->nodes.node_count;
+                nodes = device->trace.nodes.node_count;
         }
-        cr_expect_eq(device->nodes.node_count, nodes);
+        cr_expect_eq(device->trace.nodes.node_count, nodes);
         EXPECT_VALUES(x, 9);
     }
 }
@@ -159,9 +159,9 @@ Test(growth, an_update_from_a_stopped_parameter_with_no_marks_stays_flat) {
             sm_lifetime_end(0, NULL);
             test_item(w);
             if (step == 3)
-                nodes = device->nodes.node_count;
+                nodes = device->trace.nodes.node_count;
         }
-        cr_expect_eq(device->nodes.node_count, nodes);
+        cr_expect_eq(device->trace.nodes.node_count, nodes);
         EXPECT_VALUES(w, 0x1p20);
     }
 }

@@ -1,6 +1,6 @@
 /* Every failure has a way out. */
 #include "base/memory.h"
-#include "device_arena/context.h"
+#include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
 /* The device's own back end, but for calls that are made to fail. */
@@ -23,11 +23,11 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
 }
 
 static void inject(sm_device *device, int compiles, int runs) {
-    sound = device->backend;
+    sound = device->runtime.target.backend;
     faulty = *sound;
     faulty.compile = compile;
     faulty.execute = execute;
-    device->backend = &faulty;
+    device->runtime.target.backend = &faulty;
     compiles_to_fail = compiles;
     runs_to_fail = runs;
 }
@@ -113,9 +113,13 @@ Test(failure, an_index_out_of_range_is_reported_once_with_its_scope) {
             sm_keep(sm_take(VECTOR(device, 1, 2), TENSOR(device, SM_I32, SM_DIMS(2), 1, 5), 0));
         sm_scope_end();
         sm_mark_step(device);
-        REQUIRE_OK(sm_sync(device));
-        EXPECT_STATUS(sm_wait(device), SM_ERROR_INDEX, "in scope lookup");
-        EXPECT_VALUES(picked, 2, 0);
+        sm_status synced = sm_sync(device); /* the run may have finished by its end */
+        EXPECT_STATUS(synced == SM_OK ? sm_wait(device) : synced, SM_ERROR_INDEX,
+                      "in scope lookup");
+        REQUIRE_OK(sm_wait(device));
+        float values[2];
+        EXPECT_STATUS(sm_read(picked, values, sizeof values), SM_ERROR_INDEX, "(take)");
+        cr_expect(values[0] == 2 && values[1] == 0);
     }
 }
 

@@ -1,6 +1,6 @@
 /* A wait can be given up, and loses nothing. */
 #include "base/limits.h"
-#include "device_arena/context.h"
+#include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
 #include <semaphore.h>
@@ -19,10 +19,10 @@ static sm_status execute(void *device, void *program, const sm_bindings *binding
 static sm_device *open_gated(void) {
     sm_device *device = test_open("ref");
     sem_init(&permits, 0, 0);
-    ungated = device->backend;
+    ungated = device->runtime.target.backend;
     gated = *ungated;
     gated.execute = execute;
-    device->backend = &gated;
+    device->runtime.target.backend = &gated;
     return device;
 }
 

@@ -1,5 +1,5 @@
 /* A synced step runs, whether or not anybody waits for it. */
-#include "device_arena/queue.h"
+#include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
 #include <sched.h>
@@ -14,7 +14,7 @@ Test(queue, runs_a_step_that_breaks_a_habit_of_waiting, .timeout = 600) {
         REQUIRE_OK(sm_sync(device));
         if (step % HABIT != 0)
             REQUIRE_OK(sm_wait(device));
-        while (smi_queue_finished(device->queue) < smi_queue_pushed(device->queue))
+        while (device->runtime.queue.timeline.finished < device->runtime.queue.timeline.queued)
             sched_yield();
     }
     EXPECT_VALUES(count, STEPS);

@@ -1,5 +1,5 @@
 /* Many threads, forks, and small stacks. */
-#include "device_arena/context.h"
+#include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
 #include <pthread.h>

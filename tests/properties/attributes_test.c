@@ -1,7 +1,7 @@
 /* For every op with attributes, graphs that differ in one of them and in nothing else, not even a
  * shape, get hashes and programs of their own. */
+#include "device_arena/api/call.h"
 #include "ir/attention.h"
-#include "tensor/call.h"
 #include "tests/support/support.h"
 
 typedef struct {

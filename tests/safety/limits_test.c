@@ -5,8 +5,7 @@
 
 #include "base/disk_cache.h"
 #include "base/memory.h"
-#include "device_arena/context.h"
-#include "device_arena/growth.h"
+#include "device_arena/device.h"
 #include "lower/cpu/native/builder.h"
 #include "tensor/gradient/tape.h"
 #include "tests/device_arena/stepping.h"
@@ -78,13 +77,13 @@ Test(limits, a_tensor_that_no_memory_could_hold_fails_its_sync_and_can_be_discar
 Test(limits, on_handles) {
     sm_tensor x = VECTOR(device, 3);
     EXPECT_ERROR(sm_concat(SMI_MAX_HANDLES + 1, &x, 0), SM_ERROR_LIMIT, "67108864");
-    size_t count = device->handles.entries.count;
-    device->handles.entries.count = SMI_MAX_HANDLES;
+    size_t count = device->trace.handles.entries.count;
+    device->trace.handles.entries.count = SMI_MAX_HANDLES;
     sm_tensor refused = sm_negative(x);
-    device->handles.entries.count = count;
+    device->trace.handles.entries.count = count;
     EXPECT_ERROR(refused, SM_ERROR_LIMIT, "limit of 67108864 tensors; mark steps");
 
-    smi_handle *handle = smi_handle_find(device, sm_keep(x).id);
+    smi_handle *handle = smi_handle_find(&device->trace.handles, sm_keep(x).id);
     handle->keeps = SMI_MAX_KEEPS;
     sm_keep(x);
     EXPECT_STATUS(sm_mark_step(device), SM_ERROR_LIMIT, "kept 4294967295 times");
@@ -118,11 +117,11 @@ static void expect_too_much_data(void) {
 }
 
 Test(limits, on_the_data_of_a_loop_that_never_marks) {
-    cr_expect_eq(device->settings.max_unmarked_nodes, SMI_MAX_UNMARKED_NODES);
-    cr_expect_gt(device->settings.max_unmarked_bytes, 0);
-    cr_expect_leq(device->settings.max_unmarked_bytes,
+    cr_expect_eq(device->trace.growth.max_nodes, SMI_MAX_UNMARKED_NODES);
+    cr_expect_gt(device->trace.growth.max_bytes, 0);
+    cr_expect_leq(device->trace.growth.max_bytes,
                   sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / SMI_UNMARKED_MEMORY_DIVISOR);
-    device->settings.max_unmarked_bytes = (int64_t)ALLOWED_BATCHES * BATCH_BYTES;
+    device->trace.growth.max_bytes = (int64_t)ALLOWED_BATCHES * BATCH_BYTES;
     sm_tensor x = sm_keep(batch());
     REQUIRE_OK(sm_mark_step(device));
     int turns = 0;
@@ -148,7 +147,7 @@ Test(limits, on_the_data_of_a_loop_that_never_marks) {
 }
 
 Test(limits, on_unmarked_data_spare_a_checkpoint_and_a_data_set) {
-    device->settings.max_unmarked_bytes = 2L * BATCH_BYTES;
+    device->trace.growth.max_bytes = 2L * BATCH_BYTES;
     for (int i = 0; i < 2000; i++)
         sm_keep(i % 2 ? batch() : sm_negative(batch()));
     REQUIRE_OK(sm_mark_step(device));

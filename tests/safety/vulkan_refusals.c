@@ -1,7 +1,7 @@
 /* Replaces the entries of a device's function table that make something, and so take memory. */
 #include "tests/safety/vulkan_refusals.h"
 
-#include "device_arena/context.h"
+#include "device_arena/device.h"
 #include "lower/vulkan/runtime/device.h"
 #include "tests/safety/interposer.h"
 
@@ -55,7 +55,8 @@ static VKAPI_ATTR VkResult VKAPI_CALL map_memory(VkDevice device, VkDeviceMemory
 }
 
 void test_interpose_on_vulkan(sm_device *device) {
-    smi_vulkan_functions *table = &((smi_vulkan_device *)device->backend_device)->gpu.driver.vk;
+    smi_vulkan_functions *table =
+        &((smi_vulkan_device *)device->runtime.target.device)->gpu.driver.vk;
     real = *table;
 #define X(name, given, made) table->name = name;
     MAKERS(X)

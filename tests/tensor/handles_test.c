@@ -86,7 +86,8 @@ Test(devices, are_counted_by_name) {
     }
     cr_expect_eq(sm_counter(a, "no such counter"), -1);
     for (size_t i = 0; sm_counter_name(i); i++)
-        EXPECT_COUNTER(a, sm_counter_name(i), 0);
+        if (strcmp(sm_counter_name(i), "bytes_in_nodes") != 0) /* an empty table takes some */
+            EXPECT_COUNTER(a, sm_counter_name(i), 0);
     test_close(a), test_close(c);
 }
 

@@ -19,7 +19,7 @@ static bool is_large(const smi_plan *plan, const smi_command *command) {
     return most >= SMALL_COUNT;
 }
 
-sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const smi_plan *plan,
+sm_status smi_recipe_write(smi_recipe *recipe, const smi_spirv_target *target, const smi_plan *plan,
                            const smi_command *command) {
     static sm_status (*const by_op[SMI_OP_END])(smi_recipe *) = {
         [SMI_OP_SCATTER] = smi_recipe_scatter,

@@ -10,7 +10,7 @@
 enum { SMI_BUSY_GROUPS = 256 };
 
 typedef struct {
-    const smi_target *target;
+    const smi_spirv_target *target;
     const smi_kernel *kernel;
     bool is_large; /* some count or offset may not fit in 31 bits */
     smi_shader shader;
@@ -19,7 +19,7 @@ typedef struct {
 } smi_recipe;
 
 /* For any command but a copy. The recipe must be freed even if this fails. */
-sm_status smi_recipe_write(smi_recipe *recipe, const smi_target *target, const smi_plan *plan,
+sm_status smi_recipe_write(smi_recipe *recipe, const smi_spirv_target *target, const smi_plan *plan,
                            const smi_command *command);
 void smi_recipe_free(smi_recipe *recipe);
 

@@ -47,7 +47,7 @@ static int pitch_of(const side *own) {
 
 /* Large blocks load the least for each product. They shrink where the matrix is smaller, where
  * shared memory is, and where there would be too few tiles even with the depth split. */
-static void choose_blocks(tile *work, const smi_product_job *job, const smi_target *target) {
+static void choose_blocks(tile *work, const smi_product_job *job, const smi_spirv_target *target) {
     side *rows = &work->rows, *columns = &work->columns;
     size_t size = SMI_MAX(sm_dtype_size(job->dtype), 4);
     int most = size == 4 ? MOST_BLOCK : MOST_BLOCK / 2;

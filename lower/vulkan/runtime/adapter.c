@@ -64,7 +64,7 @@ static void read_limits(const smi_driver *driver, smi_adapter *adapter, const fe
     bool is_software = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     adapter->most_groups = limits->maxComputeWorkGroupCount[0];
     adapter->largest_allocation = SMI_MIN(v11.maxMemoryAllocationSize, v13.maxBufferSize);
-    adapter->target = (smi_target){
+    adapter->target = (smi_spirv_target){
         .group_size = group_size,
         .subgroup_size = shuffles ? (int)v11.subgroupSize : 0,
         .shared_bytes = limits->maxComputeSharedMemorySize,

@@ -69,7 +69,7 @@ typedef struct {
     uint32_t family, timestamp_bits;
     uint32_t most_groups; /* in one dispatch */
     uint64_t largest_allocation;
-    smi_target target;
+    smi_spirv_target target;
 } smi_adapter;
 
 /* Adapter number `index`, where usable ones come first, and real GPUs before software. */

@@ -17,7 +17,7 @@ static smi_term real_parameter(smi_shader *shader) {
     return AS(CAST(smi_shader_parameter(shader, (smi_parameter){0}), SM_U32), SM_F32);
 }
 
-static sm_status write_shader(const smi_target *target, smi_stage *stage) {
+static sm_status write_shader(const smi_spirv_target *target, smi_stage *stage) {
     smi_shader shader;
     smi_shader_begin(&shader, target, SM_U32);
     smi_term factor = real_parameter(&shader), addend = real_parameter(&shader);
@@ -46,7 +46,7 @@ static sm_status run(smi_vulkan_device *device, const smi_pipeline *pipeline,
 }
 
 sm_status smi_vulkan_probe(smi_vulkan_device *device) {
-    smi_target *target = &device->gpu.adapter.target;
+    smi_spirv_target *target = &device->gpu.adapter.target;
     smi_stage stage;
     SMI_TRY(write_shader(target, &stage));
     smi_pipeline *pipeline = NULL;

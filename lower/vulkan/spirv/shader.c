@@ -43,7 +43,7 @@ static smi_variable declare_push_constants(smi_shader *shader) {
     return (smi_variable){{shader, id, SM_U64}, SpvStorageClassPushConstant};
 }
 
-void smi_shader_begin(smi_shader *shader, const smi_target *target, sm_dtype index) {
+void smi_shader_begin(smi_shader *shader, const smi_spirv_target *target, sm_dtype index) {
     *shader = (smi_shader){.target = target,
                            .section = SMI_SECTION_PROLOGUE,
                            .index = index,
@@ -68,7 +68,7 @@ static void ask_for(smi_module *module, bool offered, SpvCapability capability,
 
 static void write_modes(smi_shader *shader) {
     smi_module *module = &shader->module;
-    const smi_target *target = shader->target;
+    const smi_spirv_target *target = shader->target;
     smi_module_write(
         module, SMI_SECTION_MODES, SpvOpExecutionMode,
         SMI_WORDS(module->entry, SpvExecutionModeLocalSize, (uint32_t)target->group_size, 1, 1));
@@ -85,7 +85,7 @@ static void write_modes(smi_shader *shader) {
 }
 
 static sm_status check_needs(const smi_shader *shader) {
-    const smi_target *target = shader->target;
+    const smi_spirv_target *target = shader->target;
     if (shader->uses_f64 && !target->has_f64)
         return smi_fail(SM_ERROR_UNSUPPORTED,
                         "the Vulkan device lacks shaderFloat64, which f64 needs");

@@ -25,7 +25,7 @@ typedef struct {
     int64_t groups;
 } smi_stage;
 
-void smi_shader_begin(smi_shader *shader, const smi_target *target, sm_dtype index);
+void smi_shader_begin(smi_shader *shader, const smi_spirv_target *target, sm_dtype index);
 
 /* Frees the shader either way. Fails if it needs more than the target has. */
 sm_status smi_shader_finish(smi_shader *shader, int64_t groups, smi_stage *stage);

@@ -41,7 +41,7 @@ typedef struct smi_placed_window smi_placed_window;
 
 struct smi_shader {
     smi_module module;
-    const smi_target *target;
+    const smi_spirv_target *target;
     smi_section section; /* where terms go */
     sm_dtype index;      /* u32 or u64; an offset in it is signed */
     smi_term parameter_list, group, thread;

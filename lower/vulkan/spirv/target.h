@@ -19,6 +19,6 @@ typedef struct {
     bool divides_exactly;     /* quotients and square roots are correctly rounded */
     bool unrolls;             /* short inner loops are worth the time to compile them unrolled */
     bool wide_indices;        /* index in 64 bits even where 32 would do */
-} smi_target;
+} smi_spirv_target;
 
 #endif

@@ -72,7 +72,7 @@ Test(vulkan_faults, a_missing_loader_is_named) {
 }
 
 Test(vulkan_faults, a_dtype_that_the_device_lacks_names_the_feature) {
-    smi_target *target = &device->gpu.adapter.target;
+    smi_spirv_target *target = &device->gpu.adapter.target;
     target->has_f64 = target->has_8_bit_storage = target->has_16_bit_storage = false;
     smi_vulkan_program *program;
     expect_failure(compile(SM_F64, &program), SM_ERROR_UNSUPPORTED, "shaderFloat64");

@@ -1,7 +1,7 @@
 /* The two devices, and the data that they are compared on. */
 #include "tests/lower/vulkan/pair.h"
 
-#include "device_arena/context.h"
+#include "device_arena/device.h"
 
 sm_device *pair_devices[2];
 
@@ -16,7 +16,7 @@ void pair_close(void) {
 }
 
 smi_vulkan_device *pair_inside(sm_device *device) {
-    return device->backend_device;
+    return device->runtime.target.device;
 }
 
 sm_tensor pair_data(sm_device *device, sm_dtype dtype, sm_dims shape, double low, double high) {

@@ -119,7 +119,7 @@ Test(file_writer, keeps_the_old_file_when_killed) {
         close(unnamed);
 }
 
-Test(file_writer, an_unreported_index_fault_refuses_one_save_and_keeps_the_old_file) {
+Test(file_writer, a_value_from_an_index_fault_is_never_saved) {
     FOR_EACH_DEVICE(device) {
         sm_tensor table = sm_keep(TENSOR(device, SM_F32, SM_DIMS(2), 1, 2));
         REQUIRE_OK(sm_npy_save("file", table));
@@ -127,8 +127,9 @@ Test(file_writer, an_unreported_index_fault_refuses_one_save_and_keeps_the_old_f
         REQUIRE_OK(sm_mark_step(device));
         EXPECT_STATUS(sm_npy_save("file", table), SM_ERROR_INDEX, "out of range");
         EXPECT_VALUES(sm_npy_load(device, "file"), 1, 2);
-        REQUIRE_OK(sm_npy_save("file", table));
-        EXPECT_VALUES(sm_npy_load(device, "file"), 2, 0);
+        sm_assign(table, sm_negative(table));
+        EXPECT_STATUS(sm_npy_save("file", table), SM_ERROR_INDEX, "out of range");
+        EXPECT_VALUES(sm_npy_load(device, "file"), 1, 2);
         cr_expect_eq(test_folder_count(), 1);
     }
 }

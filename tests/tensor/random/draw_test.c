@@ -1,5 +1,5 @@
 /* Random draws: their bits, their distributions and the state behind them. */
-#include "tensor/call.h"
+#include "device_arena/api/call.h"
 #include "tests/support/support.h"
 
 #include <math.h>

@@ -1,0 +1,57 @@
+/* A replay: a step's graph, where each run finds its inputs, and which tensors it then assigns.
+ *
+ * It refers to its device only through handles, so it is harmless once the device is closed.
+ */
+#ifndef SMI_DEVICE_ARENA_API_REPLAY_H
+#define SMI_DEVICE_ARENA_API_REPLAY_H
+
+#include "device_arena/device.h"
+
+typedef enum {
+    SMI_FROM_ARGUMENT, /* `which` of the run's inputs */
+    SMI_FROM_TENSOR,   /* what the live tensor with id `which` holds when the run begins */
+    SMI_FROM_CAPTURE,  /* as traced: a scalar's bits, or the id of a node that the replay owns */
+    SMI_FROM_OUTPUT,   /* `which` of the graph's outputs */
+    SMI_FROM_SEED,
+    SMI_FROM_COUNTER, /* the device's, plus `which` */
+} smi_source_kind;
+
+typedef struct {
+    smi_source_kind kind;
+    uint64_t which;
+    /* The type that the step expects of an argument or a tensor. */
+    sm_dtype dtype;
+    int rank;
+    int64_t dims[SM_MAX_RANK];
+} smi_source;
+
+typedef struct {
+    smi_source source;
+    bool is_scalar;
+    smi_origin *origin; /* to name it by */
+} smi_replay_argument;
+
+typedef struct {
+    sm_tensor target;
+    smi_source source;
+} smi_replay_update;
+
+/* Two things that the step read, which had one value and so are one input of its graph. */
+typedef struct {
+    smi_source first, second;
+} smi_replay_twins;
+
+struct sm_replay {
+    sm_device *device;
+    uint64_t opening;
+    sm_graph *trace;
+    sm_hash hash;
+    uint64_t draw_count;
+    SMI_VECTOR(smi_replay_argument) arguments;
+    SMI_VECTOR(smi_source) inputs, scalars;
+    SMI_VECTOR(smi_replay_update) updates;
+    SMI_VECTOR(smi_replay_twins) twins;
+    SMI_VECTOR(uint64_t) owned_nodes;
+};
+
+#endif

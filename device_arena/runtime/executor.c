@@ -1,0 +1,196 @@
+/* One run: the call to the back end, its profile, and what it passes on of failures and faults.
+ *
+ * A failure or an index fault goes to just those outputs that depend on it, and from them to
+ * whatever later runs compute. So a value that came from a bad label can never be taken for a good
+ * one, however many steps ago that was.
+ */
+#include "device_arena/runtime/executor.h"
+
+#include "device_arena/runtime/profile/inspection.h"
+#include "device_arena/runtime/profile/recording.h"
+#include "lower/backend/custom.h"
+
+#include <inttypes.h>
+
+void smi_executor_open(smi_executor *executor, smi_target *target) {
+    *executor = (smi_executor){.target = target, .events = {.lock = PTHREAD_MUTEX_INITIALIZER}};
+}
+
+void smi_executor_close(smi_executor *executor) {
+    smi_scratch_free(&executor->scratch);
+    smi_tracer_free(&executor->events);
+    pthread_mutex_destroy(&executor->events.lock);
+}
+
+typedef enum { FAILURES, FAULTS } trouble;
+
+static smi_failure *_Atomic *slot_of(smi_value *value, trouble kind) {
+    return kind == FAILURES ? &value->failure : &value->fault;
+}
+
+static void blame(smi_value *value, trouble kind, smi_failure *cause) {
+    if (cause && !*slot_of(value, kind))
+        *slot_of(value, kind) = smi_failure_retain(cause);
+}
+
+/* The first trouble of this kind that the run meets, or NULL. */
+static smi_failure *first_trouble(const smi_run *run, trouble kind) {
+    smi_failure *found = NULL;
+    for (uint32_t i = 0; i < run->graph->input_count && !found; i++)
+        found = *slot_of(run->inputs[i], kind);
+    return found || kind == FAILURES ? found : run->fault;
+}
+
+/* The trouble that reaches each node; NULL if memory runs out. A back end reports only its earliest
+ * index fault, at `first_fault`, so every later node that takes indices is suspect too. */
+static smi_failure **trace_trouble(smi_executor *executor, const smi_run *run, trouble kind,
+                                   uint32_t first_fault) {
+    const smi_graph *graph = run->graph;
+    smi_failure **causes = smi_scratch_allocate(
+        &executor->scratch, graph->node_count * sizeof(smi_failure *), _Alignof(smi_failure *));
+    for (uint32_t position = 0; causes && position < graph->node_count; position++) {
+        smi_graph_node node = smi_graph_at(graph, position);
+        smi_failure *cause = NULL;
+        if (node.op == SMI_OP_INPUT)
+            cause = *slot_of(run->inputs[node.attributes[0]], kind);
+        for (uint32_t i = 0; i < node.operand_count && !cause; i++)
+            cause = causes[node.operands[i]];
+        bool is_suspect = position > first_fault && smi_op_takes_indices(node.op);
+        causes[position] = !cause && (position == first_fault || is_suspect) ? run->fault : cause;
+    }
+    return causes;
+}
+
+/* Passes trouble on to the outputs that depend on it, and says if there is any. A failed input
+ * holds anything, which no effect may be given, so one that reaches an effect spoils the whole run.
+ */
+static bool spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t first_fault) {
+    smi_failure *first = first_trouble(run, kind);
+    if (!first)
+        return false;
+    const smi_graph *graph = run->graph;
+    smi_failure **causes = trace_trouble(executor, run, kind, first_fault);
+    smi_failure *of_all = causes ? NULL : first;
+    for (uint32_t i = 0; kind == FAILURES && i < graph->output_count && !of_all; i++)
+        if (smi_graph_has_effect_at(graph, graph->outputs[i]))
+            of_all = causes[graph->outputs[i]];
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        smi_failure *own = causes ? causes[graph->outputs[i]] : NULL;
+        blame(run->outputs[i], kind, own ? own : of_all);
+    }
+    return true;
+}
+
+void smi_execute_fail(smi_run *run, sm_status status) {
+    smi_failure_release(run->failure);
+    run->failure = smi_failure_capture(status);
+    for (uint32_t i = 0; i < run->graph->output_count; i++)
+        blame(run->outputs[i], FAILURES, run->failure);
+}
+
+static smi_failure *describe_fault(const smi_run *run, uint32_t position) {
+    smi_graph_node node = smi_graph_at(run->graph, position);
+    smi_type indexed =
+        node.operand_count ? smi_graph_type(run->graph, node.operands[0]) : node.type;
+    const smi_origin *origin = smi_run_origin(run, position);
+    smi_error_set("in step %" PRIu64 ", an index into %s was out of range (%s)", run->step,
+                  smi_type_name(indexed).text,
+                  origin && origin->call ? origin->call : smi_ops[node.op].name);
+    smi_origin_extend_error(origin);
+    return smi_failure_capture(SM_ERROR_INDEX);
+}
+
+static void add_to_profile(smi_executor *executor, const smi_run *run, uint64_t profile) {
+    smi_graph_record *record = run->program->record;
+    smi_tracer_finish(&executor->events, sm_tracer_now());
+    if (smi_timings_of(record, run->graph, run->synced->origins))
+        smi_timings_add_run(record, &executor->events.log);
+    smi_recording_add_run(profile, executor->target->name, run->step, record,
+                          &executor->events.log);
+}
+
+/* A finding of the NaN check becomes the run's failure, and the outputs stay as they are. */
+static sm_status call_back_end(smi_executor *executor, smi_run *run, sm_execution *execution) {
+    const smi_graph *graph = run->graph;
+    sm_bindings bindings = {.size = sizeof bindings,
+                            .input_count = graph->input_count,
+                            .inputs = run->buffers,
+                            .output_count = graph->output_count,
+                            .outputs = run->buffers + graph->input_count,
+                            .scalar_count = graph->scalar_count,
+                            .scalars = run->scalars,
+                            .workspace = run->workspace};
+    uint64_t profile = smi_recording_is_on()
+                           ? smi_recording_begin_run(&executor->events, executor->value_prefix)
+                           : 0;
+    execution->tracer = profile ? &executor->events : NULL;
+
+    /* This comes first, since the run may overwrite its inputs. */
+    sm_status found = smi_inspect(executor->target, run, &bindings, execution);
+    if (found != SM_OK)
+        run->failure = smi_failure_capture(found);
+
+    sm_event_info info = {sizeof info, .name = *run->options.name ? run->options.name : "step"};
+    sm_tracer_begin(execution->tracer, &info);
+    sm_status status = execution->status; /* an effect that failed there is not tried again */
+    if (status == SM_OK)
+        status =
+            smi_target_execute(executor->target, run->program->executable, &bindings, execution);
+    else
+        smi_failure_raise(run->failure);
+    if (profile)
+        add_to_profile(executor, run, profile);
+    return status;
+}
+
+static void count_run(smi_counters *counters, const smi_program *program) {
+    smi_counter_add(counters, SMI_COUNTER_EXECUTIONS, 1);
+    smi_counter_add(counters, SMI_COUNTER_KERNELS_RUN, (int64_t)program->record->kernel_count);
+    smi_counter_add(counters, SMI_COUNTER_MATMULS_RUN, program->matmul_count);
+    smi_graph_record_tally(program->record)->run_count++;
+}
+
+static bool has_only_failed_outputs(const smi_run *run) {
+    for (uint32_t i = 0; i < run->graph->output_count; i++)
+        if (!run->outputs[i]->failure)
+            return false;
+    return true;
+}
+
+static void execute(smi_executor *executor, smi_run *run) {
+    bool has_failed_input = spread(executor, run, FAILURES, SMI_NO_NODE);
+    if (has_only_failed_outputs(run))
+        return;
+    smi_scratch_reset(&executor->scratch);
+    sm_execution execution = {.scratch = &executor->scratch,
+                              .counters = &executor->target->counters,
+                              .step = run->step,
+                              .step_name = run->options.name,
+                              .hash = run->hash,
+                              .index_fault = SMI_NO_NODE};
+    sm_status status = call_back_end(executor, run, &execution);
+    if (status != SM_OK) {
+        smi_error_set("a run of step %" PRIu64 " failed on %s: %s", run->step,
+                      executor->target->name, smi_error_text());
+        smi_execute_fail(run, status);
+        return;
+    }
+    count_run(execution.counters, run->program);
+
+    /* A failed input holds anything, so a fault in such a run says nothing. */
+    const smi_graph *claimed = run->program->claimed->flat;
+    uint32_t fault = SMI_NO_NODE;
+    if (!has_failed_input && execution.index_fault < claimed->node_count) {
+        fault = smi_graph_source(claimed, execution.index_fault);
+        run->fault = describe_fault(run, fault);
+    }
+    spread(executor, run, FAULTS, fault);
+}
+
+void smi_execute(smi_executor *executor, smi_run *run) {
+    if (run->scratch)
+        smi_scratch_adopt(&executor->scratch, run->scratch,
+                          run->program->compilation.scratch_bytes);
+    execute(executor, run);
+    smi_scratch_reset(&executor->scratch);
+}

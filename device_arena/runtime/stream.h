@@ -1,0 +1,10 @@
+/* The two ends of a stream of a tensor's bytes. Each is called with no lock held. */
+#ifndef SMI_DEVICE_ARENA_RUNTIME_STREAM_H
+#define SMI_DEVICE_ARENA_RUNTIME_STREAM_H
+
+#include <stepmark/core.h>
+
+typedef sm_status smi_chunk_source(void *context, size_t offset, void *chunk, size_t bytes);
+typedef sm_status smi_chunk_sink(void *context, size_t offset, const void *chunk, size_t bytes);
+
+#endif
