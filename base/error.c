@@ -58,10 +58,14 @@ void smi_error_make_pending(sm_status status) {
     memcpy(errors.pending, errors.current, sizeof errors.pending);
 }
 
-void smi_error_publish(const char *function, sm_status status) {
+void smi_error_show(const char *function) {
     if (function)
         smi_error_set("%s: %s", function, errors.current);
     memcpy(errors.returned, errors.current, sizeof errors.returned);
+}
+
+void smi_error_publish(const char *function, sm_status status) {
+    smi_error_show(function);
     smi_error_make_pending(status);
 }
 

@@ -30,6 +30,9 @@ const char *smi_error_text(void);
 /* Makes the failure this thread's pending error, if it has none. */
 SMI_COLD void smi_error_make_pending(sm_status status);
 
+/* Makes the failure what sm_error_message returns, but not pending: it answers a question. */
+SMI_COLD void smi_error_show(const char *function);
+
 /* Hands a failure to the user: its message gets "function: " in front unless `function` is NULL,
  * becomes what sm_error_message returns, and becomes pending. */
 SMI_COLD void smi_error_publish(const char *function, sm_status status);

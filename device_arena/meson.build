@@ -31,6 +31,7 @@ sources += files(
   'runtime/runtime.c',
   'runtime/target.c',
   'runtime/value.c',
+  'trace/capture.c',
   'trace/cut.c',
   'trace/discard.c',
   'trace/effects.c',

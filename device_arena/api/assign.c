@@ -34,7 +34,7 @@ bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
         if (prepared == count) {
             smi_handle *target = smi_call_handle(call, targets[i]);
             smi_handle_set_node(&call->device->trace.handles, target, nodes[i]);
-            target->assigned = true;
+            smi_call_note_use(call, target, SMI_USE_ASSIGN);
         }
         smi_node_release(call->builder.pool, nodes[i]);
     }
@@ -71,6 +71,7 @@ sm_tensor sm_watch(sm_tensor tensor) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "watch");
     smi_handle *handle = smi_call_handle(&call, tensor);
+    smi_call_note_use(&call, handle, SMI_USE_WATCH);
     if (handle && !handle->watched)
         smi_build_try(builder, watch(call.device, handle));
     return smi_call_return_argument(&call, tensor);
@@ -80,6 +81,7 @@ sm_tensor sm_unwatch(sm_tensor tensor) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "unwatch");
     smi_handle *handle = smi_call_handle(&call, tensor);
+    smi_call_note_use(&call, handle, SMI_USE_WATCH);
     if (handle && handle->watched) {
         /* The node under the leaf may have a history of its own, which the leaf was hiding. */
         smi_node *node = smi_node_resolve(handle->node);

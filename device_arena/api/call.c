@@ -96,12 +96,14 @@ smi_handle *smi_call_node_handle(smi_call *call, uint64_t id) {
 }
 
 const smi_node *smi_call_peek(smi_call *call, sm_tensor tensor) {
-    const smi_handle *handle = find(call, tensor.id, true);
+    smi_handle *handle = find(call, tensor.id, true);
+    smi_call_note_use(call, handle, SMI_USE_SHAPE);
     return handle ? handle->node : NULL;
 }
 
 bool smi_call_is_watched(smi_call *call, sm_tensor tensor) {
-    const smi_handle *handle = find(call, tensor.id, true);
+    smi_handle *handle = find(call, tensor.id, true);
+    smi_call_note_use(call, handle, SMI_USE_GRADIENT);
     return handle && handle->watched;
 }
 
@@ -114,7 +116,7 @@ smi_node *smi_call_operand(smi_call *call, sm_tensor tensor) {
                   (SMI_UNLIKELY(value->writers > 0) && !smi_call_unshare(call, handle))))
         return NULL;
     handle->used_serial = handle->node->serial;
-    handle->read |= !handle->assigned;
+    smi_call_note_use(call, handle, SMI_USE_VALUE);
     return handle->node;
 }
 

@@ -10,6 +10,8 @@ sm_tensor sm_keep(sm_tensor tensor) {
     smi_builder *builder = smi_call_begin(&call, "keep");
     builder->status = SM_OK; /* making no node, it can do without an origin */
     smi_handle *handle = smi_call_handle(&call, tensor);
+    if (handle && handle->keeps == 0)
+        smi_call_note_use(&call, handle, SMI_USE_KEEP);
     if (handle && handle->keeps == SMI_MAX_KEEPS)
         smi_build_fail(builder, SM_ERROR_LIMIT, "the tensor has been kept %u times", SMI_MAX_KEEPS);
     else if (handle && handle->keeps++ == 0)

@@ -15,6 +15,12 @@ smi_handle *smi_call_handle(smi_call *call, sm_tensor tensor);
 /* The same for a node's handle. */
 smi_handle *smi_call_node_handle(smi_call *call, uint64_t id);
 
+/* Tells a capture, if one is in progress, what the call does with a tensor. NULL is ignored. */
+static inline void smi_call_note_use(const smi_call *call, smi_handle *handle, smi_use use) {
+    if (handle && SMI_UNLIKELY(call->device->trace.capture))
+        smi_capture_note_use(call->device->trace.capture, call->thread, handle, use);
+}
+
 /* As smi_handle_unshare. False after a failure. */
 bool smi_call_unshare(smi_call *call, smi_handle *handle);
 

@@ -82,6 +82,7 @@ static smi_value *hold_value(smi_call *call, sm_tensor tensor, bool is_writable)
     smi_handle *handle = smi_call_handle(call, tensor);
     if (!handle || (!is_writable && !smi_call_unshare(call, handle)))
         return NULL;
+    smi_call_note_use(call, handle, SMI_USE_VALUE);
     smi_runtime *runtime = &call->device->runtime;
     smi_node *node = smi_node_retain(handle->node);
     smi_value *value = smi_call_compute(call, node);

@@ -2,6 +2,7 @@
  * already, and from there on is a step like any other: donation and failure work the same. */
 #include "device_arena/api/replay.h"
 
+#include "base/sized.h"
 #include "device_arena/api/lookup.h"
 
 #include <stepmark/device.h>
@@ -39,13 +40,19 @@ static void check_argument(runner *state, size_t index) {
                    argument->is_scalar ? " from sm_scalar" : "");
 }
 
-/* The node of an argument, a tensor or captured data; NULL after a failure. */
-static smi_node *find_node(runner *state, const smi_source *source) {
+/* The entry of an argument, a tensor or captured data; NULL if it has been released. */
+static smi_handle *find_handle(const runner *state, const smi_source *source) {
     uint64_t id =
         source->kind == SMI_FROM_ARGUMENT ? state->arguments[source->which].id : source->which;
-    smi_handle *handle = smi_handle_find(&state->call.device->trace.handles, id);
+    return smi_handle_find(&state->call.device->trace.handles, id);
+}
+
+/* The same one's node, which must have the captured type; NULL after a failure. */
+static smi_node *find_node(runner *state, const smi_source *source) {
+    smi_builder *builder = &state->call.builder;
+    smi_handle *handle = find_handle(state, source);
     if (!handle)
-        return smi_build_fail(&state->call.builder, SM_ERROR_HANDLE,
+        return smi_build_fail(builder, SM_ERROR_HANDLE,
                               "a live %s that the step reads has been released",
                               smi_type_name(expected_type(source)).text);
     if (!smi_call_unshare(&state->call, handle))
@@ -53,20 +60,59 @@ static smi_node *find_node(runner *state, const smi_source *source) {
     smi_node *node = smi_node_resolve(handle->node);
     if (!smi_same_type(smi_node_type(node), expected_type(source)))
         return smi_build_fail(
-            &state->call.builder, SM_ERROR_SHAPE,
+            builder, SM_ERROR_SHAPE,
             "a live tensor that the step reads is now %s; expected %s, as captured",
             smi_type_name(smi_node_type(node)).text, smi_type_name(expected_type(source)).text);
-    return node;
+    return !node->value || smi_build_try(builder, smi_value_check(node->value)) ? node : NULL;
 }
 
-static void check_twins(runner *state, const smi_replay_twins *twins) {
-    const smi_node *first = find_node(state, &twins->first);
-    const smi_node *second = first ? find_node(state, &twins->second) : NULL;
-    if (second && first != second && (!first->value || first->value != second->value))
-        smi_build_fail(&state->call.builder, SM_ERROR_STATE,
-                       "two tensors that the step reads had one %s value when it was captured, and "
-                       "no longer share it; capture the step again",
-                       smi_type_name(smi_node_type(first)).text);
+/* True after a failure too, which is then the one to report. */
+static bool have_one_value(runner *state, const smi_guard *guard) {
+    const smi_node *subject = find_node(state, &guard->subject);
+    const smi_node *other = subject ? find_node(state, &guard->other) : NULL;
+    return !other || subject == other || (subject->value && subject->value == other->value);
+}
+
+/* What has become of a guard's subject, or NULL if the guard holds. A tensor that the step only
+ * asked about may have been released. */
+static const char *broken_by(runner *state, const smi_guard *guard) {
+    const smi_handle *handle = find_handle(state, &guard->subject);
+    switch (guard->kind) {
+    case SMI_GUARD_SHARED:
+        return have_one_value(state, guard)
+                   ? NULL
+                   : "had one value with another tensor, and they no longer share it";
+    case SMI_GUARD_READ:
+        return have_one_value(state, guard) ? NULL : "was read by the host, and has changed since";
+    case SMI_GUARD_SHAPE:
+        return !handle || smi_same_type(smi_node_type(handle->node), expected_type(&guard->subject))
+                   ? NULL
+                   : "has another shape now";
+    case SMI_GUARD_WATCHED: return !handle || handle->watched ? NULL : "is no longer watched";
+    case SMI_GUARD_UNWATCHED: return !handle || !handle->watched ? NULL : "is watched now";
+    case SMI_GUARD_CONSTANT:
+        return !handle || !smi_handle_has_history(handle)
+                   ? NULL
+                   : "now has a history, into which a gradient may flow";
+    }
+    return NULL;
+}
+
+static void check_guards(runner *state) {
+    smi_builder *builder = &state->call.builder;
+    const sm_replay *replay = state->replay;
+    if (replay->differentiates && replay->in_no_gradient_scope != builder->no_gradient)
+        smi_build_fail(builder, SM_ERROR_STATE,
+                       "the step takes gradients, and was captured %s a no-gradient scope",
+                       builder->no_gradient ? "outside" : "in");
+    for (size_t i = 0; i < replay->guards.count && builder->status == SM_OK; i++) {
+        const smi_guard *guard = &replay->guards.items[i];
+        const char *change = broken_by(state, guard);
+        if (change)
+            smi_build_fail(builder, SM_ERROR_STATE, "%s %s of the captured step %s",
+                           guard->subject.kind == SMI_FROM_ARGUMENT ? "an input" : "a live",
+                           smi_type_name(expected_type(&guard->subject)).text, change);
+    }
 }
 
 /* Gives the cut its inputs. Work that any of them still needs becomes a cut ahead of it. */
@@ -161,8 +207,8 @@ static void make_cut(runner *state) {
     smi_counter_add(smi_trace_counters(&device->trace), SMI_COUNTER_REPLAYS, 1);
 }
 
-static bool begin(runner *state, size_t count) {
-    smi_builder *builder = smi_call_begin(&state->call, "replay_run");
+static bool begin(runner *state, const char *name, size_t count) {
+    smi_builder *builder = smi_call_begin(&state->call, name);
     const sm_replay *replay = state->replay;
     if (!replay)
         return smi_build_fail(builder, SM_ERROR_ARGUMENT, "the replay is NULL") != NULL;
@@ -176,14 +222,33 @@ static bool begin(runner *state, size_t count) {
     else if (smi_build_try(builder, smi_require_array(state->arguments, count)))
         for (size_t i = 0; i < count; i++)
             check_argument(state, i);
-    for (size_t i = 0; i < replay->twins.count && builder->status == SM_OK; i++)
-        check_twins(state, &replay->twins.items[i]);
+    if (builder->status == SM_OK)
+        check_guards(state);
     return builder->status == SM_OK;
+}
+
+sm_status sm_replay_check(const sm_replay *replay, size_t count, const sm_tensor *inputs) {
+    runner state = {.replay = replay, .arguments = inputs};
+    const smi_builder *builder = &state.call.builder;
+    if (begin(&state, "replay_check", count)) {
+        for (size_t i = 0; i < replay->inputs.count && builder->status == SM_OK; i++)
+            find_node(&state, &replay->inputs.items[i]);
+        for (size_t i = 0; i < replay->updates.count && builder->status == SM_OK; i++) {
+            const smi_replay_update *update = &replay->updates.items[i];
+            if (update->source.kind == SMI_FROM_TENSOR &&
+                smi_handle_find(&replay->device->trace.handles, update->target.id))
+                find_node(&state, &update->source);
+        }
+    }
+    sm_status status = smi_call_end_quietly(&state.call);
+    if (status != SM_OK)
+        smi_error_show(state.call.name);
+    return status;
 }
 
 sm_status sm_replay_run(sm_replay *replay, size_t count, const sm_tensor *inputs) {
     runner state = {.replay = replay, .arguments = inputs};
-    if (begin(&state, count))
+    if (begin(&state, "replay_run", count))
         make_cut(&state);
     smi_free(state.outputs);
     smi_free(state.targets);
@@ -194,6 +259,32 @@ sm_status sm_replay_run(sm_replay *replay, size_t count, const sm_tensor *inputs
         return smi_error_take_pending();
     SMI_TRY(sm_mark_step(state.call.device));
     return sm_sync(state.call.device);
+}
+
+#define BYTES_OF(vector) ((vector).capacity * sizeof *(vector).items)
+
+static size_t bytes_of(const sm_replay *replay) {
+    const smi_graph *graph = replay->trace->flat;
+    size_t for_each_node = sizeof *graph->places + sizeof(smi_origin *);
+    return sizeof *replay + graph->encoding_bytes + graph->node_count * for_each_node +
+           BYTES_OF(replay->arguments) + BYTES_OF(replay->inputs) + BYTES_OF(replay->scalars) +
+           BYTES_OF(replay->guards) + BYTES_OF(replay->updates) + replay->owned_bytes;
+}
+
+sm_status sm_replay_describe(const sm_replay *replay, sm_replay_info *info) {
+    smi_call call;
+    if (!replay)
+        return smi_report("replay_describe", smi_fail(SM_ERROR_ARGUMENT, "the replay is NULL"));
+    if (!smi_call_begin_on(&call, "replay_describe", replay->device))
+        return smi_call_end(&call);
+    sm_replay_info found = {sizeof found, bytes_of(replay)};
+    for (size_t i = 0; i < replay->updates.count; i++) {
+        const smi_replay_update *update = &replay->updates.items[i];
+        found.result_count +=
+            update->is_new && smi_handle_find(&replay->device->trace.handles, update->target.id);
+    }
+    smi_build_try(&call.builder, smi_sized_write(info, &found, sizeof found));
+    return smi_call_end(&call);
 }
 
 sm_hash sm_replay_hash(const sm_replay *replay) {
@@ -217,7 +308,7 @@ void sm_replay_destroy(sm_replay *replay) {
     smi_vector_free(&replay->inputs);
     smi_vector_free(&replay->scalars);
     smi_vector_free(&replay->updates);
-    smi_vector_free(&replay->twins);
+    smi_vector_free(&replay->guards);
     smi_vector_free(&replay->owned_nodes);
     smi_free(replay);
 }

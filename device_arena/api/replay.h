@@ -1,4 +1,5 @@
-/* A replay: a step's graph, where each run finds its inputs, and which tensors it then assigns.
+/* A replay: a step's graph, where each run finds its inputs, what must hold for the graph to be the
+ * one that tracing would give, and which tensors a run then assigns.
  *
  * It refers to its device only through handles, so it is harmless once the device is closed.
  */
@@ -34,12 +35,22 @@ typedef struct {
 typedef struct {
     sm_tensor target;
     smi_source source;
+    bool is_new; /* the step made the target */
 } smi_replay_update;
 
-/* Two things that the step read, which had one value and so are one input of its graph. */
+typedef enum {
+    SMI_GUARD_SHAPE,     /* the step asked for the subject's shape */
+    SMI_GUARD_SHARED,    /* it had the value of `other`, so the graph has one input for both */
+    SMI_GUARD_READ,      /* the host read its value, which `other` holds */
+    SMI_GUARD_WATCHED,   /* it was watched, or the step left it so */
+    SMI_GUARD_UNWATCHED, /* the opposite */
+    SMI_GUARD_CONSTANT,  /* the step's gradients stopped at it, since it had no history */
+} smi_guard_kind;
+
 typedef struct {
-    smi_source first, second;
-} smi_replay_twins;
+    smi_guard_kind kind;
+    smi_source subject, other;
+} smi_guard;
 
 struct sm_replay {
     sm_device *device;
@@ -47,11 +58,13 @@ struct sm_replay {
     sm_graph *trace;
     sm_hash hash;
     uint64_t draw_count;
+    bool differentiates, in_no_gradient_scope;
     SMI_VECTOR(smi_replay_argument) arguments;
     SMI_VECTOR(smi_source) inputs, scalars;
+    SMI_VECTOR(smi_guard) guards;
     SMI_VECTOR(smi_replay_update) updates;
-    SMI_VECTOR(smi_replay_twins) twins;
     SMI_VECTOR(uint64_t) owned_nodes;
+    size_t owned_bytes;
 };
 
 #endif

@@ -8,6 +8,7 @@
 typedef struct smi_thread {
     uint32_t lifetime_depth, no_gradient_depth;
     bool ends_at_exit;
+    uint64_t reads; /* of tensors' elements, on any device */
 
     SMI_VECTOR(char) scope;          /* the names joined by '/', terminated */
     SMI_VECTOR(size_t) scope_starts; /* the length of `scope` before each open name */

@@ -2,6 +2,7 @@
 #include "device_arena/api/transfer.h"
 
 #include "device_arena/api/lookup.h"
+#include "device_arena/api/thread.h"
 #include "device_arena/trace/sync.h"
 
 #include <stepmark/device.h>
@@ -68,6 +69,9 @@ smi_value *smi_call_compute(smi_call *call, smi_node *node) {
         !smi_build_try(&call->builder, smi_sync_nodes(trace, SM_CAUSE_READ, 1, &node)))
         return NULL;
     smi_value *value = smi_node_resolve(node)->value;
+    call->thread->reads++;
+    if (trace->capture)
+        smi_capture_note_transfer(trace->capture, call->thread, &trace->capture->reads, node);
     return smi_build_try(&call->builder, smi_sync_await(trace, value->run)) ? value : NULL;
 }
 
@@ -89,7 +93,8 @@ static void download(smi_call *call, smi_node *node, smi_chunk_sink *sink, void 
 
 /* As smi_call_operand, but a failed run is left for the read to report. */
 static smi_node *node_to_read(smi_call *call, sm_tensor tensor) {
-    const smi_handle *handle = smi_call_handle(call, tensor);
+    smi_handle *handle = smi_call_handle(call, tensor);
+    smi_call_note_use(call, handle, SMI_USE_VALUE);
     return handle ? handle->node : NULL;
 }
 
@@ -175,6 +180,9 @@ sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
         smi_call_begin(&call, "to_device");
         if (smi_call_device(&call, device))
             node = upload(&call, type, copy_in, &(host_array){data, type.dtype});
+        smi_capture *capture = node ? device->trace.capture : NULL;
+        if (capture)
+            smi_capture_note_transfer(capture, call.thread, &capture->imports, node);
     }
     smi_free(data);
     return smi_call_return(&call, node);

@@ -39,9 +39,7 @@ typedef struct {
     uint8_t kind;
     bool watched;  /* `node` is then its gradient leaf */
     bool survives; /* working state while a lifetime scope ends */
-    /* For a capture, which resets them as it begins: the tensor was there then; it has been the
-     * target of an assignment since; and a call took it as an operand before that. */
-    bool noted : 1, assigned : 1, read : 1;
+    uint16_t uses; /* by the step that is being captured: see capture.h */
 } smi_handle;
 
 typedef struct {

@@ -46,7 +46,7 @@ void smi_trace_close(smi_trace *trace) {
         smi_cut_remove(&trace->cuts, cut);
         smi_cut_free(&trace->runtime->pool, cut);
     }
-    smi_free(trace->capture);
+    smi_capture_free(trace->capture, &trace->nodes);
     smi_effects_drop_all(&trace->effects, &trace->nodes);
     smi_handles_close(&trace->handles);
     smi_node_pool_free(&trace->nodes);

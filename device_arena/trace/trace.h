@@ -3,6 +3,7 @@
 #ifndef SMI_DEVICE_ARENA_TRACE_TRACE_H
 #define SMI_DEVICE_ARENA_TRACE_TRACE_H
 
+#include "device_arena/trace/capture.h"
 #include "device_arena/trace/cut.h"
 #include "device_arena/trace/effects.h"
 #include "device_arena/trace/growth.h"
@@ -31,7 +32,7 @@ typedef struct {
     uint64_t mark_serial; /* the last node made before this step */
     sm_random_state random;
     uint64_t discards, random_resets;
-    struct smi_capture *capture; /* the one in progress, or NULL; one allocation */
+    smi_capture *capture; /* the one in progress, or NULL */
 
     smi_trace_settings settings;
     smi_growth growth;

@@ -30,6 +30,12 @@ typedef struct {
 /* A step that was traced once and can be run again. */
 typedef struct sm_replay sm_replay;
 
+typedef struct {
+    size_t size;
+    size_t bytes;        /* that it holds: its graph, its tables, and the data that it captured */
+    size_t result_count; /* the tensors that the step made and kept, and that are still live */
+} sm_replay_info;
+
 SM_BEGIN_DECLARATIONS
 
 /* Calls back on each graph that is synced; NULL stops that. `user` must last until syncs that
@@ -57,15 +63,19 @@ SM_API int64_t sm_pending_ops(sm_tensor tensor);
 /* The name scope in which a tensor's present value was made; "" if none. */
 SM_API sm_status sm_scope_of(sm_tensor tensor, char **text);
 
-/* Starts to capture a step. No live tensor may have unmarked work. */
+/* Starts to capture a step of the calling thread. Work that is not yet marked is no part of it, and
+ * becomes a cut of its own. */
 SM_API sm_status sm_capture_begin(sm_device *device);
 
 /* Ends the step as sm_mark_step does, and gives what was traced since sm_capture_begin as a replay,
  * which the caller destroys. `inputs` are the tensors that each run will replace: computed ones,
- * such as sm_from_host gives, or those of sm_scalar. All other data and numbers stay as traced.
+ * such as sm_from_host gives, or those of sm_scalar. Other data and numbers that the step took from
+ * the caller stay as they were traced.
  *
- * Fails if the step was split by a read or a mark, or would not replay faithfully; the message says
- * why. Either way the capture is over, and the step is marked as usual. */
+ * Fails if a replay would not do what tracing does, as when the step was split by a read or a mark,
+ * or used a temporary from before it that is not listed. The status is then SM_ERROR_STATE, or
+ * SM_ERROR_ARGUMENT for an input, and the message says why. Either way the capture is over, and
+ * the step is marked as usual. */
 SM_API sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor *inputs,
                                 sm_replay **replay);
 
@@ -74,10 +84,19 @@ SM_API sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor
  * new values to those that it kept or assigned, and draws fresh random numbers. Each input has the
  * type of the captured one, and is from sm_scalar if that was. Blocks as sm_sync does.
  *
- * A run that is rejected changes no tensor and marks no step. Rejected or not, a run returns the
- * thread's pending error and clears it, as sm_mark_step does. So after an earlier call's failure a
- * sound run is marked, though not synced, and yet fails; sm_step_count tells the two apart. */
+ * A run is rejected if tracing might give another graph: if a tensor that the step used has another
+ * type, if one that it read has another value, or if its gradients would differ because of what is
+ * watched. It then changes no tensor and marks no step.
+ *
+ * Rejected or not, a run returns the thread's pending error and clears it, as sm_mark_step does. So
+ * after an earlier call's failure a sound run is marked, though not synced, and yet fails. */
 SM_API sm_status sm_replay_run(sm_replay *replay, size_t count, const sm_tensor *inputs);
+
+/* SM_OK unless sm_replay_run would be rejected, and then sm_error_message says why. It runs
+ * nothing, and leaves no error pending. */
+SM_API sm_status sm_replay_check(const sm_replay *replay, size_t count, const sm_tensor *inputs);
+
+SM_API sm_status sm_replay_describe(const sm_replay *replay, sm_replay_info *info);
 
 /* The hash of the captured graph; zero for NULL. */
 SM_API sm_hash sm_replay_hash(const sm_replay *replay);

@@ -106,9 +106,6 @@ Test(effects, a_read_syncs_the_waiting_cuts_that_have_earlier_ones) {
 Test(effects, every_replay_runs_them_after_those_traced_before_it) {
     FOR_EACH_DEVICE(device) {
         note("early", 'a', number(device, 1));
-        EXPECT_STATUS(sm_capture_begin(device), SM_ERROR_STATE, "effect");
-        cr_expect_str_eq(finish_step(device), "a");
-
         sm_replay *replay;
         REQUIRE_OK(sm_capture_begin(device));
         note("late", 'c', note("early", 'b', number(device, 1)));
@@ -116,7 +113,7 @@ Test(effects, every_replay_runs_them_after_those_traced_before_it) {
         REQUIRE_OK(sm_replay_run(replay, 0, NULL));
         note("early", 'x', number(device, 1));
         REQUIRE_OK(sm_replay_run(replay, 0, NULL));
-        cr_expect_str_eq(take_journal(device), "bcbcxbc");
+        cr_expect_str_eq(take_journal(device), "abcbcxbc");
         cr_expect_eq(last_step, sm_step_count(device) - 1);
         cr_expect_eq(last_hash.low, sm_replay_hash(replay).low);
         sm_replay_destroy(replay);

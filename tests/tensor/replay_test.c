@@ -1,6 +1,10 @@
 /* A replay does what tracing would. */
 #include "tests/device_arena/stepping.h"
 
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
 enum { STEPS = 6 };
 
 typedef struct {
@@ -168,19 +172,18 @@ static void expect_refusal(sm_device *device, size_t count, const sm_tensor *inp
 Test(replay, a_step_that_would_not_replay_faithfully_is_refused_and_still_runs) {
     sm_device *device = test_open("ref");
     sm_tensor x = sm_keep(sm_negative(VECTOR(device, 3)));
-    EXPECT_STATUS(sm_capture_begin(device), SM_ERROR_STATE, "unmarked work");
-    sm_tensor twin = sm_keep(sm_reshape(x, SM_DIMS(1)));
+    sm_tensor copy = sm_keep(sm_reshape(x, SM_DIMS(1)));
     sm_mark_step(device);
     REQUIRE_OK(sm_capture_begin(device));
     EXPECT_STATUS(sm_capture_begin(device), SM_ERROR_STATE, "in progress");
 
-    sm_assign(x, sm_add(x, twin));
+    sm_assign(x, sm_add(x, copy));
     expect_refusal(device, 0, NULL, "no longer share it");
     expect_refusal(device, 0, NULL, "no work");
     test_item(sm_negative(x));
     expect_refusal(device, 0, NULL, "split by a read");
-    sm_assign(x, sm_add(x, twin));
-    sm_release(twin);
+    sm_assign(x, sm_add(x, copy));
+    sm_release(copy);
     expect_refusal(device, 0, NULL, "then released it");
     sm_tensor pending = sm_negative(x);
     sm_assign(x, pending);
@@ -333,53 +336,263 @@ static sharers begin_with_a_temporary(void) {
     return made;
 }
 
-Test(replay, of_a_live_tensor_and_a_temporary_that_share_a_value_it_follows_the_one_that_was_read) {
-    for (int reads_live = 0; reads_live < 2; reads_live++) {
-        sharers s = begin_with_a_temporary();
-        sm_tensor source = reads_live ? s.older : s.newer;
-        sm_assign(s.older, sm_add(source, source));
-        sm_assign(s.result, sm_negative(s.older)); /* a use, but not of the shared value */
-        REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
-        for (int run = 0; run < 2; run++)
+Test(replay, a_temporary_that_the_step_does_not_use_may_share_a_value_with_a_live_tensor) {
+    sharers s = begin_with_a_temporary();
+    sm_assign(s.older, sm_add(s.older, s.older));
+    sm_assign(s.result, sm_negative(s.older));
+    REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+    for (int run = 0; run < 2; run++)
+        REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
+    EXPECT_VALUES(s.result, -24);
+    end_with_sharers(&s);
+}
+
+Test(replay, a_temporary_from_before_the_capture_must_be_listed) {
+    for (int kind = 0; kind < 4; kind++) {
+        sm_device *device = test_open("ref");
+        sm_tensor total = sm_keep(VECTOR(device, 2)), shared = VECTOR(device, 2);
+        sm_assign(total, shared);
+        sm_tensor earlier[] = {VECTOR(device, 2), test_number(device, 2), sm_abs(total), shared};
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_assign(total, sm_add(total, earlier[kind]));
+        expect_refusal(device, 0, NULL, kind < 3 ? "list it as an input" : "no longer share it");
+        EXPECT_VALUES(total, 4);
+        test_close(device);
+    }
+}
+
+Test(replay, unmarked_work_of_live_tensors_is_no_part_of_the_step_and_ends_no_step) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = sm_keep(VECTOR(device, 3));
+        sm_assign(x, sm_square(x));
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_assign(x, sm_add(x, x));
+        sm_replay *doubling;
+        REQUIRE_OK(sm_capture_end(device, 0, NULL, &doubling));
+        REQUIRE_OK(sm_replay_run(doubling, 0, NULL));
+        EXPECT_VALUES(x, 36);
+        cr_expect_eq(sm_step_count(device), 2);
+        sm_replay_destroy(doubling);
+    }
+}
+
+/* Both ways of asking give the reason, and neither changes anything. */
+static void expect_rejection(sm_device *device, sm_replay *replay, size_t count,
+                             const sm_tensor *inputs, const char *reason) {
+    uint64_t step = sm_step_count(device);
+    cr_expect_eq(sm_replay_check(replay, count, inputs), SM_ERROR_STATE);
+    cr_expect(strstr(sm_error_message(), reason), "%s", sm_error_message());
+    EXPECT_STATUS(sm_replay_run(replay, count, inputs), SM_ERROR_STATE, "replay_run");
+    cr_expect(strstr(sm_error_message(), reason), "%s", sm_error_message());
+    cr_expect_eq(sm_step_count(device), step);
+}
+
+static double read_in_way(sm_tensor tensor, int way) {
+    float element = 0;
+    const void *data;
+    sm_mapping *mapping;
+    if (way == 0)
+        return test_item(tensor);
+    if (way == 1) {
+        REQUIRE_OK(sm_read(sm_to_device(tensor, sm_device_of(tensor)), &element, sizeof element));
+    } else {
+        REQUIRE_OK(sm_map(tensor, &data, &mapping));
+        memcpy(&element, data, sizeof element);
+        sm_unmap(mapping);
+    }
+    return element;
+}
+
+Test(replay, a_run_is_rejected_once_a_tensor_that_the_host_read_has_changed) {
+    for (int way = 0; way < 6; way++) {
+        sm_device *device = test_open("ref");
+        sm_tensor c = sm_keep(VECTOR(device, 2)), x = sm_keep(VECTOR(device, 1));
+        size_t listed = way / 3;
+        sm_replay *replay;
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_assign(x, sm_multiply(x, test_number(device, read_in_way(c, way % 3))));
+        REQUIRE_OK(sm_capture_end(device, listed, &c, &replay));
+        REQUIRE_OK(sm_replay_run(replay, listed, &c));
+        sm_assign(c, VECTOR(device, 5));
+        expect_rejection(device, replay, listed, &c, "was read by the host");
+        EXPECT_VALUES(x, 4);
+        sm_replay_destroy(replay);
+        test_close(device);
+    }
+}
+
+Test(replay, a_step_that_depends_on_what_no_run_could_check_is_refused) {
+    sm_device *device = test_open("ref"), *other = test_open("ref:1");
+    sm_tensor x = sm_keep(VECTOR(device, 1)), far = sm_keep(VECTOR(other, 2));
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_assign(x, sm_add(x, test_number(device, test_item(x))));
+    expect_refusal(device, 0, NULL, "that the step then changed");
+    sm_assign(x, sm_add(x, test_number(device, test_item(far))));
+    expect_refusal(device, 0, NULL, "on another device");
+    sm_assign(x, sm_add(x, sm_to_device(far, device)));
+    expect_refusal(device, 0, NULL, "list the copy");
+
+    sm_tensor copy = sm_to_device(far, device);
+    sm_replay *replay;
+    sm_assign(x, sm_add(x, copy));
+    REQUIRE_OK(sm_capture_end(device, 1, &copy, &replay));
+    REQUIRE_OK(sm_replay_run(replay, 1, (sm_tensor[]){VECTOR(device, 10)}));
+    EXPECT_VALUES(x, 18);
+    sm_replay_destroy(replay);
+    test_close(other);
+    test_close(device);
+}
+
+Test(replay, a_run_is_rejected_once_a_shape_that_the_step_asked_for_has_changed) {
+    sm_device *device = test_open("ref");
+    sm_tensor list = sm_keep(VECTOR(device, 1, 2));
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_tensor length = sm_keep(sm_abs(test_number(device, (double)sm_length(list, 0))));
+    sm_replay *replay;
+    REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
+    sm_assign(list, VECTOR(device, 3, 4));
+    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+    sm_assign(list, VECTOR(device, 5));
+    expect_rejection(device, replay, 0, NULL, "another shape");
+    EXPECT_VALUES(length, 2);
+    sm_replay_destroy(replay);
+    test_close(device);
+}
+
+Test(replay, a_step_with_gradients_is_rejected_when_they_would_differ) {
+    sm_device *device = test_open("ref");
+    sm_tensor pair[] = {sm_watch(sm_keep(VECTOR(device, 1))), sm_keep(VECTOR(device, 1))};
+    sm_tensor x = sm_keep(VECTOR(device, 1));
+    sm_optimizer *optimizer;
+    REQUIRE_OK(sm_sgd_create(2, pair, NULL, &optimizer));
+    sm_replay *training, *forward;
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_tensor loss = sm_multiply(x, sm_add(pair[0], pair[1]));
+    REQUIRE_OK(sm_optimizer_minimize(optimizer, loss, test_number(device, 1), INFINITY));
+    REQUIRE_OK(sm_capture_end(device, 0, NULL, &training));
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_tensor sum = sm_keep(sm_add(pair[0], pair[1]));
+    REQUIRE_OK(sm_capture_end(device, 0, NULL, &forward));
+
+    sm_watch(pair[1]);
+    expect_rejection(device, training, 0, NULL, "is watched now");
+    sm_unwatch(pair[1]);
+    sm_unwatch(pair[0]);
+    expect_rejection(device, training, 0, NULL, "no longer watched");
+    REQUIRE_OK(sm_replay_run(forward, 0, NULL));
+    sm_watch(pair[0]);
+    sm_no_grad_begin();
+    expect_rejection(device, training, 0, NULL, "no-gradient scope");
+    REQUIRE_OK(sm_no_grad_end());
+    sm_assign(x, sm_exp(pair[0]));
+    expect_rejection(device, training, 0, NULL, "has a history");
+    sm_assign(x, VECTOR(device, 2));
+    REQUIRE_OK(sm_replay_run(training, 0, NULL));
+    EXPECT_VALUES(pair[0], -2);
+    EXPECT_VALUES(sum, 1);
+    sm_replay_destroy(training);
+    sm_replay_destroy(forward);
+    sm_optimizer_destroy(optimizer);
+    test_close(device);
+}
+
+Test(replay, a_gradient_that_leaves_the_step_is_whole_and_is_not_captured) {
+    sm_device *device = test_open("ref");
+    sm_tensor w = sm_watch(sm_keep(VECTOR(device, 2))), h = sm_keep(sm_square(w)), slope;
+    REQUIRE_OK(sm_capture_begin(device));
+    REQUIRE_OK(sm_grad(sm_square(h), 1, &w, &slope));
+    sm_keep(slope);
+    sm_replay *replay;
+    EXPECT_STATUS(sm_capture_end(device, 0, NULL, &replay), SM_ERROR_STATE, "before the capture");
+    EXPECT_VALUES(slope, 32);
+    test_close(device);
+}
+
+Test(replay, a_step_may_watch_what_it_has_not_used_yet) {
+    for (int uses_first = 0; uses_first < 2; uses_first++) {
+        sm_device *device = test_open("ref");
+        sm_tensor w = sm_keep(VECTOR(device, 3)), slope;
+        sm_replay *replay;
+        REQUIRE_OK(sm_capture_begin(device));
+        if (!uses_first || !sm_is_watched(w))
+            sm_watch(w);
+        REQUIRE_OK(sm_grad(sm_square(w), 1, &w, &slope));
+        sm_assign(w, slope);
+        sm_status status = sm_capture_end(device, 0, NULL, &replay);
+        if (uses_first) {
+            EXPECT_STATUS(status, SM_ERROR_STATE, "and then watched it");
+        } else {
+            REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+            EXPECT_VALUES(w, 12);
+        }
+        sm_replay_destroy(replay);
+        test_close(device);
+    }
+}
+
+Test(replay, two_inputs_that_shared_a_value_must_go_on_sharing_it) {
+    sharers s = begin_with_sharers();
+    sm_assign(s.result, sm_subtract(s.older, s.newer));
+    REQUIRE_OK(sm_capture_end(s.device, 2, (sm_tensor[]){s.older, s.newer}, &s.replay));
+    REQUIRE_OK(sm_replay_run(s.replay, 2, (sm_tensor[]){s.newer, s.older}));
+    expect_rejection(s.device, s.replay, 2, (sm_tensor[]){s.older, VECTOR(s.device, 1)}, "share");
+    end_with_sharers(&s);
+}
+
+typedef struct {
+    sm_device *device;
+    bool traces;
+    sm_tensor made;
+} loader;
+
+static void *load(void *argument) {
+    loader *job = argument;
+    sm_tensor batch = VECTOR(job->device, 7);
+    job->made = sm_keep(job->traces ? sm_abs(batch) : batch);
+    return NULL;
+}
+
+Test(replay, never_assigns_to_the_tensors_of_another_thread) {
+    for (int traces = 0; traces < 2; traces++) {
+        sharers s = begin_with_sharers();
+        loader job = {s.device, traces};
+        pthread_t thread;
+        cr_assert(pthread_create(&thread, NULL, load, &job) == 0 &&
+                  pthread_join(thread, NULL) == 0);
+        sm_assign(s.result, sm_negative(s.older));
+        if (traces) {
+            expect_refusal(s.device, 0, NULL, "another thread");
+        } else {
+            REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
+            sm_assign(job.made, VECTOR(s.device, 8));
             REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
-        EXPECT_VALUES(s.older, reads_live ? 24 : 6);
-        EXPECT_VALUES(s.result, reads_live ? -24 : -6);
+        }
+        EXPECT_VALUES(job.made, traces ? 7 : 8);
         end_with_sharers(&s);
     }
 }
 
-Test(replay, a_live_tensor_and_a_temporary_that_were_one_input_may_not_come_apart) {
-    sharers s = begin_with_a_temporary();
-    sm_assign(s.older, sm_add(s.older, s.newer));
-    expect_refusal(s.device, 0, NULL, "no longer share it");
-    end_with_sharers(&s);
-
-    s = begin_with_a_temporary();
-    sm_assign(s.result, sm_add(s.older, s.newer));
-    REQUIRE_OK(sm_capture_end(s.device, 0, NULL, &s.replay));
-    REQUIRE_OK(sm_replay_run(s.replay, 0, NULL));
-    sm_assign(s.older, VECTOR(s.device, 5));
-    EXPECT_STATUS(sm_replay_run(s.replay, 0, NULL), SM_ERROR_STATE, "no longer share it");
-    EXPECT_VALUES(s.result, 6);
-    end_with_sharers(&s);
-}
-
-Test(replay, work_from_before_the_capture_stays_as_it_was_traced) {
+Test(replay, tells_what_it_holds_and_sets_a_kept_constant_again) {
+    enum { LENGTH = 1000 };
+    static const float zeros[LENGTH];
     sm_device *device = test_open("ref");
-    sm_tensor x = sm_keep(VECTOR(device, 3)), earlier = sm_square(x);
     REQUIRE_OK(sm_capture_begin(device));
-    sm_assign(x, sm_negative(earlier));
+    sm_tensor constant = sm_keep(sm_from_host(device, SM_F32, SM_DIMS(LENGTH), zeros));
+    sm_tensor result = sm_keep(sm_exp(VECTOR(device, 0)));
     sm_replay *replay;
     REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
-    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
-    EXPECT_VALUES(x, -9);
-    sm_replay_destroy(replay);
+    sm_replay_info info = {sizeof info};
+    REQUIRE_OK(sm_replay_describe(replay, &info));
+    cr_expect(info.result_count == 2 && info.bytes > sizeof zeros && info.bytes < 2 * sizeof zeros);
 
-    earlier = sm_square(x);
-    REQUIRE_OK(sm_capture_begin(device));
-    sm_assign(x, sm_add(earlier, x));
-    expect_refusal(device, 0, NULL, "no longer share it");
-    EXPECT_VALUES(x, 72);
+    sm_release(result);
+    sm_assign(constant, VECTOR(device, 1));
+    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+    REQUIRE_OK(sm_replay_describe(replay, &info));
+    cr_expect(info.result_count == 1 && sm_size(constant) == LENGTH);
+    EXPECT_STATUS(sm_replay_describe(NULL, &info), SM_ERROR_ARGUMENT, "NULL");
+    EXPECT_STATUS(sm_replay_describe(replay, NULL), SM_ERROR_ARGUMENT, "size");
+    sm_replay_destroy(replay);
     test_close(device);
 }
 
@@ -388,6 +601,7 @@ Test(replay, a_rejected_run_leaves_no_error_for_the_next) {
     sm_tensor result;
     sm_replay *replay = capture_doubling(device, &result);
     cr_expect_eq(sm_replay_run(replay, 1, (sm_tensor[]){VECTOR(device, 1, 2)}), SM_ERROR_SHAPE);
+    cr_expect_eq(sm_replay_check(replay, 1, (sm_tensor[]){VECTOR(device, 1, 2)}), SM_ERROR_SHAPE);
     REQUIRE_OK(sm_replay_run(replay, 1, (sm_tensor[]){VECTOR(device, 3)}));
     EXPECT_VALUES(result, 6);
 
