@@ -8,7 +8,6 @@ from ._capture import (
     SyncEvent,
     explain_compile,
     live_tensor_report,
-    replayed,
     set_speculation,
     set_strict,
     set_sync_callback,
@@ -80,6 +79,7 @@ from ._reduction import (
     sum,
     tensordot,
 )
+from ._replay import explain_replay, replayed
 from ._steps import (
     counters,
     discard,
@@ -133,6 +133,7 @@ __all__ = [
     "empty_like",
     "expand_dims",
     "explain_compile",
+    "explain_replay",
     "eye",
     "finfo",
     "float16",

@@ -1,18 +1,13 @@
-"""Seeing and steering how steps are captured: reports, strict mode, callbacks and replay."""
+"""Seeing and steering how steps are captured: reports, strict mode and callbacks."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import _core
-from ._devices import Device, DeviceLike, handle_of, resolve
-from ._exchange import from_host
+from ._devices import DeviceLike, handle_of, resolve
 from ._graph import CAUSES, hash_halves
-from ._tensor import Tensor
-from ._trees import Tree, leaves_of, map_leaves
 
 
 def explain_compile(hash: str | None = None, device: DeviceLike = None) -> str:
@@ -65,71 +60,3 @@ def set_sync_callback(
     """Calls back on each graph that is synced. Its exceptions go to `sys.unraisablehook`."""
     _callbacks[resolve(device).name] = callback
     _core.listen_to_syncs(handle_of(device), callback is not None, _announce)
-
-
-def _computed(value: object, device: Device) -> Tensor:
-    """A replay's inputs must be data, so even a number is uploaded."""
-    if not isinstance(value, Tensor):
-        return _computed(from_host(value, None, device), device)
-    if value.is_pending:
-        _core.sync_tensors([value])
-    return value
-
-
-def _stand_in(x: Tensor) -> Tensor:
-    """The same data as a value of its own. A graph has one input for a value, so it could not tell
-    an argument from the same tensor passed twice, or also reached as a variable."""
-    if x.is_watched:
-        raise ValueError(
-            "replayed: an argument is watched; let the function reach it as a variable"
-        )
-    return _core.from_host(x.device._handle, x.dtype, x.shape, _core.read(x))
-
-
-def _capture(
-    function: Callable[..., Tree], arguments: list[Tensor], device: Device
-) -> tuple[_core.Capsule, Tree]:
-    """The replay, and the tensors to which each of its runs gives the results."""
-    _core.mark_step(device._handle)
-    inputs = [_stand_in(x) for x in arguments]
-    _core.capture_begin(device._handle)
-    try:
-        result = function(*inputs)
-        if any(x.is_pending for x in inputs):
-            raise ValueError("replayed: the function assigned to an argument; return the value")
-        if result is not None:
-            leaves_of(result)  # refuses anything that a replay could not renew
-            result = map_leaves(Tensor, result)
-    except BaseException:
-        with suppress(Exception):
-            _core.capture_end(device._handle, inputs)
-        raise
-    replay = _core.capture_end(device._handle, inputs)
-    _core.sync(device._handle)
-    return replay, result
-
-
-def replayed(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """Makes a function one whole step, which is traced once and then replayed, marked and synced.
-
-    The arguments are tensors, arrays or numbers, and reach the function as tensors that it may not
-    assign to, with the dtypes that `asarray` gives them: a float is a float32, whatever it meets.
-    Each new set of shapes and dtypes is traced anew. It returns a tree of tensors, or None. A
-    replay repeats the assignments and draws fresh random numbers, but runs no Python: every other
-    number is fixed.
-    """
-    replays: dict[object, tuple[_core.Capsule, Tree]] = {}
-
-    @functools.wraps(function)
-    def step(*arguments: Any) -> Tree:
-        device = resolve(next((x.device for x in arguments if isinstance(x, Tensor)), None))
-        inputs = [_computed(argument, device) for argument in arguments]
-        key = (device, *((x.dtype, x.shape) for x in inputs))
-        if key in replays:
-            _core.replay_run(replays[key][0], inputs)
-        else:
-            replays[key] = _capture(function, inputs, device)
-        result = replays[key][1]
-        return None if result is None else map_leaves(Tensor, result)
-
-    return step

@@ -72,9 +72,11 @@ explain_compile: Callable[..., str]
 set_strict: Callable[..., None]
 set_speculation: Callable[..., None]
 live_tensor_report: Callable[..., str]
-capture_begin: Callable[..., None]
+pending_ops: Callable[..., int]
+capture_begin: Callable[..., str | None]
 capture_end: Callable[..., Any]
-replay_run: Callable[..., None]
+replay_run: Callable[..., str | None]
+replay_info: Callable[..., tuple[int, int]]
 
 # dlpack.c
 to_dlpack: Callable[..., Capsule]

@@ -123,51 +123,6 @@ def test_strict_mode_refuses_an_early_read():
     assert float(sm.ones(1)) == 1
 
 
-def train(wrap):
-    sm.random.seed(3)
-    model = sm.nn.Sequential(sm.nn.Linear(4, 8), sm.nn.Dropout(0.25), sm.nn.Linear(8, 1))
-    optimizer = sm.optim.AdamW(model.parameters())
-    traces = []
-
-    @wrap
-    def update(x, rate):
-        traces.append(x.shape)
-        loss = sm.mean(sm.square(model(x) - sm.asarray([0.5])) * 2)
-        optimizer.lr = rate
-        optimizer.minimize(loss)
-        return {"loss": loss}
-
-    data = sm.random.normal((9, 4))
-    results = [update(data[: 3 + i % 2] * i, 0.1 / (i + 1)) for i in range(7)]
-    return [result["loss"].item() for result in results], len(traces)
-
-
-def test_a_replay_gives_what_tracing_gives(counted):
-    traced, _ = train(lambda function: function)
-    assert train(sm.replayed) == (traced, 2)
-
-
-def test_a_replay_tells_its_arguments_from_equal_tensors(counted):
-    x = sm.asarray([1.0])
-    combine = sm.replayed(lambda a, b: a + 10 * b + 100 * x)
-    assert [combine(x, x).item(), combine(x + 1, x + 2).item()] == [111, 132]
-    with pytest.raises(ValueError, match="assigned to an argument"):
-        sm.replayed(lambda a: a.assign(a + 1))(x)
-    with pytest.raises(ValueError, match="assigned to input 0"):
-        sm.replayed(lambda a: (a + 1, a.assign(sm.asarray([5.0])))[0])(x)
-    with pytest.raises(ValueError, match="watched"):
-        sm.replayed(sm.exp)(sm.nn.Parameter(x))
-
-
-def test_a_failed_capture_says_why_and_is_over(counted):
-    with pytest.raises(RuntimeError, match="read"):
-        sm.replayed(lambda x: x * float(x + 1))(1.0)
-    with pytest.raises(ZeroDivisionError):
-        sm.replayed(lambda x: 1 / 0)(1.0)
-    double = sm.replayed(lambda x: x * 2)
-    assert [each.item() for each in [double(1), double(2), double(3)]] == [2, 4, 6]
-
-
 def test_a_profile_names_scopes_and_logs_values(tmp_path, counted):
     with sm.profile(tmp_path / "trace.json", values="probe") as recording:
         with sm.scope("probe"):
