@@ -30,7 +30,7 @@ typedef struct {
     uint32_t *needed_by; /* for each command, the last to depend on it, plus one */
     SMI_VECTOR(entry) entries;
     smi_workspace_map map;
-    uint32_t number; /* of the command in hand */
+    uint32_t number; /* of the current command */
     uint32_t last_effect;
 } checker;
 

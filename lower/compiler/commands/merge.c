@@ -31,12 +31,13 @@ static bool can_merge(const merger *state, uint32_t number, uint32_t read, uint3
         state->homes[written] != written)
         return false;
     bool dies = state->lifetimes[read].last == number;
-    /* A copy that stays as it is can be its source for as long as both live. */
+    /* A copy that is never changed can use its source's slot, even while the source is alive. */
     const smi_command *command = &state->plan->commands[number];
     if (command->kernel->kind == SMI_KERNEL_COPY)
         return dies || !state->rewritten[written];
-    /* An output that was written sooner could share fewer inputs' buffers. That is worth it
-     * only for a running sum, which would else lie beside its output for most of the run. */
+    /* Merging into an output makes the output start earlier, so fewer inputs are dead in time to
+     * lend it a buffer. That is worth it only for a running sum, which would otherwise take
+     * memory beside its output for most of the run. */
     return dies && (slots[written].space == SMI_SPACE_WORKSPACE ||
                     (slots[read].is_running_sum && !can_overwrite_input(state, command, written)));
 }
@@ -112,7 +113,8 @@ static void merge_pairs(merger *state, uint32_t number, bool sums_only) {
 static sm_status merge_at(merger *state, uint32_t number, uint32_t *scratch) {
     smi_plan *plan = state->plan;
     smi_command *command = &plan->commands[number];
-    /* Two operands may be one buffer by now, which decides whether that can be overwritten. */
+    /* Earlier merges may have made two operands one buffer, which affects whether it can be
+     * overwritten. */
     SMI_TRY(rename_arguments(state, command, scratch, scratch + plan->slot_count));
     SMI_TRY(smi_overwrites_find(plan, command, &state->found));
     /* A sum stays in its buffer, though its latest term dies here too. */

@@ -23,9 +23,9 @@ typedef struct {
     history *histories;    /* by slot */
     uint32_t *input_slots; /* by input */
     smi_workspace_map map;
-    uint32_t number;        /* of the command in hand */
+    uint32_t number;        /* of the current command */
     uint32_t *needed_by;    /* for each command, the last to depend on it, or 0 */
-    uint32_t *dependencies; /* of the command in hand */
+    uint32_t *dependencies; /* of the current command */
     uint32_t dependency_count;
 } orderer;
 

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-/* The pairs of a kernel are quadratic in its arguments. An optimizer's update has about a dozen. */
+/* A kernel's pairs grow with the square of its arguments, so they are capped. An optimizer's
+ * update has about a dozen. */
 enum { MAX_PAIRS = 256 };
 
 /* Marks the instructions whose value is needed all along a row. */
@@ -18,8 +19,8 @@ static void find_spreading(const smi_loop *loop, bool *spreads) {
     }
 }
 
-/* Sets each argument's entry to its load, if that is the only way in which it is read and no
- * element is loaded for the sake of more than one store of it. */
+/* Finds, for each argument, the one load through which it is read; or NULL if it is read in any
+ * other way too, or if several points need the same element. */
 static void find_sole_loads(const smi_command *command, const bool *spreads,
                             const smi_instruction **loads) {
     const smi_kernel *kernel = command->kernel;

@@ -44,7 +44,7 @@ typedef struct {
     uint32_t writer;      /* the latest, while the edges are made */
     uint32_t overwriter;  /* the last reader that could overwrite it */
     uint32_t readers;     /* yet to run */
-    uint32_t readers_xor; /* of their numbers, which names the last of them */
+    uint32_t readers_xor; /* the xor of their numbers; with one reader left, it is that one */
     int64_t share;        /* of its bytes, credited to each reader */
 } value;
 
@@ -142,8 +142,9 @@ static sm_status claim_overwrites(scheduler *state, uint32_t number, smi_overwri
     return SM_OK;
 }
 
-/* Each reader of an intermediate is credited a share of it, or else two readers that both take a
- * little would each wait for the other to be the one that frees it. */
+/* Each reader of an intermediate is credited with a share of the bytes that it will free.
+ * Otherwise two readers that each take a little memory would both wait for the other to go
+ * first. */
 static void weigh(scheduler *state, uint32_t number) {
     const smi_command *command = &state->plan->commands[number];
     for (uint32_t i = 0; i < command->argument_count; i++) {

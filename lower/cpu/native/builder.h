@@ -44,7 +44,7 @@ void smi_native_builder_visit(smi_native_builder *builder, smi_native_site *site
 /* Starts, checks or ends a build. Says whether one has ended, after which sites are due a visit. */
 bool smi_native_builder_advance(smi_native_builder *builder);
 
-/* Ends the build in hand, if any, whose kernels can be chosen again. */
+/* Ends the current build, if any, whose kernels can be chosen again. */
 void smi_native_builder_cancel(smi_native_builder *builder);
 
 /* The same in the child of a fork, to which the compiler's process does not belong. */

@@ -32,7 +32,7 @@ enum {
 
 typedef struct {
     uint32_t first_stage, last_stage; /* the stage after the loop's last is the row stores */
-    uint32_t pass;                    /* the one in hand */
+    uint32_t pass;                    /* the current one */
     uint32_t costliest_pass;
     int64_t highest_cost;
 } sweep;

@@ -30,8 +30,8 @@ typedef struct {
     bool scalar;         /* an integer that is held once, and not in every lane */
     bool bounded;        /* a 64-bit integer that is known to fit in 32 bits, */
     int64_t least, most; /* and between these */
-    bool needed;         /* by the sweep in hand */
-    bool in_pass;        /* needed by the pass in hand */
+    bool needed;         /* by the current sweep */
+    bool in_pass;        /* needed by the current pass */
     uint32_t first_pass; /* that computes it */
     int kept;            /* 1 + its line in scratch, if later passes read it from there */
     uint32_t reduction;  /* its place among the tile program's */
@@ -43,7 +43,7 @@ typedef struct {
     smi_native_facts *facts;
     int lanes, axis;
     bool across, staged, epilogue, fused_multiply_add;
-    /* Of the body in hand. */
+    /* Of the current body. */
     int copies;
     bool partial;  /* only the first `count` lanes are wanted */
     bool outlines; /* math functions are called, and not inlined */

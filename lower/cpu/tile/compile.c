@@ -24,8 +24,8 @@ typedef struct {
     bool needed, kept;
     size_t kept_at;
     uint32_t value;
-    /* Its copies in the section in hand, as a group and as a tile. */
-    uint32_t widened[2], widened_in[2];
+    /* Its copies in the current section, as a group and as a tile. */
+    uint32_t broadcast[2], broadcast_in[2];
 } facts;
 
 typedef struct {
@@ -36,7 +36,7 @@ typedef struct {
     uint32_t (*walks)[2]; /* of each access, for rows and for points: its walk plus one, or 0 */
     SMI_VECTOR(smi_tile_value) values;
     uint32_t store_count;
-    level level;      /* of the section in hand */
+    level level;      /* of the current section */
     sm_status status; /* after a failure nothing more is emitted */
 } compiler;
 
@@ -211,7 +211,7 @@ static source at_own_level(const compiler *self, uint32_t index) {
     return whole(known->value, self->loop->instructions[index].dtype);
 }
 
-/* An instruction's value at the level in hand: as one group if that will do, or else as a tile. */
+/* An instruction's value at the current level: as one group if that will do, or else as a tile. */
 static source at_current_level(compiler *self, uint32_t index, bool as_tile) {
     facts *known = &self->facts[index];
     source narrow = at_own_level(self, index);
@@ -219,15 +219,15 @@ static source at_current_level(compiler *self, uint32_t index, bool as_tile) {
         return narrow;
     as_tile |= self->program->layout.band > 1;
     sm_dtype dtype = self->loop->instructions[index].dtype;
-    if (known->widened_in[as_tile] != self->program->sections.count) {
+    if (known->broadcast_in[as_tile] != self->program->sections.count) {
         smi_step step = {.kind = as_tile ? SMI_STEP_BROADCAST : SMI_STEP_SPLAT,
                          .size = size_of(dtype)};
-        known->widened_in[as_tile] = (uint32_t)self->program->sections.count;
-        known->widened[as_tile] =
+        known->broadcast_in[as_tile] = (uint32_t)self->program->sections.count;
+        known->broadcast[as_tile] =
             new_value(self, (smi_tile_value){.size = step.size, .uniform = !as_tile});
-        emit(self, step, known->widened[as_tile], 1, &narrow);
+        emit(self, step, known->broadcast[as_tile], 1, &narrow);
     }
-    return as_tile ? whole(known->widened[true], dtype) : (source){known->widened[false], 0};
+    return as_tile ? whole(known->broadcast[true], dtype) : (source){known->broadcast[false], 0};
 }
 
 /* The steps of one level that have the same access share a walk. */

@@ -66,13 +66,13 @@ void *smi_epilogue_destination(const smi_epilogue *epilogue, const smi_cpu_frame
 
 void smi_epilogue_run(const smi_epilogue *epilogue, const smi_cpu_frame *frame, char *scratch,
                       const smi_block *block) {
-    int64_t origin = -block->first_row * block->row_stride - block->first_column;
+    int64_t base_offset = -block->first_row * block->row_stride - block->first_column;
     smi_range columns = {block->first_column, block->column_count};
     smi_native_entry *entry = smi_native_site_entry(&epilogue->site);
     if (entry) {
         smi_native_call call = smi_native_call_of(&epilogue->site, frame, scratch);
         call.products = block->products;
-        call.product_offset = origin;
+        call.product_offset = base_offset;
         call.product_stride = block->row_stride;
         call.stores_rows = columns.first == 0;
         smi_native_run(entry, &call, frame, (smi_range){block->first_row, block->row_count},
@@ -80,7 +80,7 @@ void smi_epilogue_run(const smi_epilogue *epilogue, const smi_cpu_frame *frame, 
         return;
     }
     smi_walk products;
-    smi_walk_make_matrix(&products, origin, block->row_stride);
+    smi_walk_make_matrix(&products, base_offset, block->row_stride);
     smi_worker worker = smi_worker_start(&epilogue->program, frame, scratch);
     worker.product_walk = &products;
     worker.products = (char *)block->products;

@@ -9,7 +9,7 @@ typedef struct {
     const smi_cpu_frame *frame;
     char *scratch;
     char **places;
-    smi_range rows; /* the band in hand */
+    smi_range rows; /* the current band */
     smi_tile tile;
     int64_t tile_number; /* within the band, which says where kept values lie */
     smi_prefetcher prefetcher;
@@ -22,7 +22,7 @@ typedef struct {
 smi_worker smi_worker_start(const smi_tile_program *program, const smi_cpu_frame *frame,
                             char *scratch);
 
-/* Runs a section of row values, or of their stores, for the band in hand. */
+/* Runs a section of row values, or of their stores, for the current band. */
 void smi_worker_run_rows(smi_worker *worker, uint32_t section);
 
 /* Runs a stage's pass over some of the band's positions, at most `span` of them at a time. */
