@@ -2,8 +2,6 @@
 #ifndef SMI_BASE_PROCESS_H
 #define SMI_BASE_PROCESS_H
 
-#include "base/os.h"
-
 /* Marks a function that sets fork handlers as the library is loaded. On first use would be too
  * late: another thread could fork between the taking of a lock and the setting of its handler. */
 #define SMI_ON_LOAD __attribute__((constructor(1000)))
@@ -13,7 +11,5 @@
  * and calls no user, so a fork can wait for it, and the child finds that state whole. */
 void smi_process_lock(void);
 void smi_process_unlock(void);
-
-#define smi_process_before_exit_handlers smi_os_before_exit_handlers
 
 #endif

@@ -1,5 +1,4 @@
 /* Every failure has a way out. */
-#include "base/memory.h"
 #include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
@@ -140,9 +139,9 @@ Test(failure, a_sync_that_runs_out_of_memory_anywhere_can_be_retried) {
         long failures = 0;
         for (sm_status status = SM_ERROR_MEMORY; status != SM_OK; failures += status != SM_OK) {
             allocations_left = failures;
-            smi_memory_set_gate(fail_one_allocation);
+            test_set_gate(fail_one_allocation);
             status = sm_sync(device);
-            smi_memory_set_gate(NULL);
+            test_set_gate(NULL);
             if (status != SM_OK)
                 EXPECT_STATUS(status, SM_ERROR_MEMORY, "memory");
         }
@@ -162,9 +161,9 @@ Test(failure, a_mark_that_runs_out_of_memory_loses_nothing) {
         long failures = 0;
         while (sm_step_count(device) == 0) {
             allocations_left = failures++;
-            smi_memory_set_gate(fail_one_allocation);
+            test_set_gate(fail_one_allocation);
             sm_status status = sm_mark_step(device);
-            smi_memory_set_gate(NULL);
+            test_set_gate(NULL);
             cr_assert_eq(status, sm_step_count(device) ? SM_OK : SM_ERROR_MEMORY);
         }
         cr_expect_gt(failures, 1);

@@ -1,5 +1,4 @@
 /* Selective update, as a user sees it: a steady step binds again only what has moved. */
-#include "base/memory.h"
 #include "tests/device_arena/stepping.h"
 
 #include <string.h>
@@ -148,9 +147,9 @@ Test(rebinding, a_failed_update_leaves_the_old_bindings_valid) {
             sm_tensor other = sm_keep(forward(&net, sm_keep(draw(&net))));
             REQUIRE_OK(sm_mark_step(device));
             allocations_left = failures;
-            smi_memory_set_gate(allow_some);
+            test_set_gate(allow_some);
             failed = sm_sync(device) != SM_OK || sm_wait(device) != SM_OK;
-            smi_memory_set_gate(NULL);
+            test_set_gate(NULL);
             sm_clear_error();
             REQUIRE_OK(sm_discard(device));
             sm_release(other);

@@ -14,8 +14,6 @@
 #include "tests/support/generator.h"
 #include "tests/support/heap.h"
 
-#define smi_memory_set_gate test_set_gate
-
 #include <criterion/criterion.h>
 #include <stepmark/stepmark.h>
 

@@ -14,6 +14,7 @@ system_tests = {
   'hashes': 'release',
   'install': 'release',
   'layers': 'release',
+  'portability': 'release',
   'subproject': 'release',
   'limits': 'release',
   'symbols': 'release',

@@ -4,10 +4,10 @@
 
 #include "device_arena/runtime/profile/recording.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 static FILE *_Atomic file;
@@ -16,7 +16,7 @@ static pid_t owner; /* a forked child inherits the exit handler, and must leave 
 /* Processes that inherit the variable share the file, and the last to exit leaves its whole trace
  * there. Neither call means anything to a pipe, so neither has to succeed. */
 static void take_file(void) {
-    (void)flock(fileno(file), LOCK_EX);
+    (void)!lockf(fileno(file), F_LOCK, 0);
     (void)!ftruncate(fileno(file), 0);
 }
 
@@ -25,7 +25,7 @@ static sm_status write_trace(const sm_profile *profile) {
     SMI_TRY(smi_profile_chrome_trace(profile, &json));
     take_file();
     bool written = fputs(json, file) != EOF && fflush(file) == 0;
-    sm_status status = written ? SM_OK : smi_fail(SM_ERROR_IO, "%m");
+    sm_status status = written ? SM_OK : smi_fail(SM_ERROR_IO, "%s", strerror(errno));
     smi_free(json);
     return status;
 }
@@ -54,7 +54,8 @@ static sm_status open_file(const char *name) {
     SMI_TRY(smi_text_finish(&text, &path));
     file = fopen(path, "we");
     if (!file)
-        smi_error_set("STEPMARK_PROFILE is \"%s\", which cannot be written: %m", path);
+        smi_error_set("STEPMARK_PROFILE is \"%s\", which cannot be written: %s", path,
+                      strerror(errno));
     smi_free(path);
     return file ? SM_OK : SM_ERROR_IO;
 }

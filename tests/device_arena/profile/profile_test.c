@@ -1,5 +1,4 @@
 /* Profiles: the per-kernel records, the table and the trace. */
-#include "base/memory.h"
 #include "tests/device_arena/stepping.h"
 #include "tests/support/wrapped.h"
 #include "tests/tensor/files/folder.h"
@@ -299,7 +298,7 @@ Test(profile, any_allocation_may_fail) {
         char *summary = NULL;
         double value = 9;
         countdown = refused++;
-        smi_memory_set_gate(refuse_one);
+        test_set_gate(refuse_one);
         sm_status statuses[] = {SM_OK, SM_OK, SM_OK, SM_OK};
         statuses[0] = sm_profile_begin(&(sm_profile_options){sizeof(sm_profile_options), 0, ""});
         statuses[1] = test_try_read(y, 1, &value);
@@ -308,7 +307,7 @@ Test(profile, any_allocation_may_fail) {
             statuses[2] = sm_profile_summary(profile, &summary);
             statuses[3] = sm_profile_save(profile, "trace.json");
         }
-        smi_memory_set_gate(NULL);
+        test_set_gate(NULL);
         for (int i = 0; i < 4; i++)
             cr_expect(statuses[i] == SM_OK || statuses[i] == SM_ERROR_MEMORY);
         EXPECT_VALUES(y, 9);
