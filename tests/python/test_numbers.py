@@ -24,6 +24,12 @@ def test_a_number_is_not_first_rounded_to_a_half_type():
     assert small.item() == 512
 
 
+def test_a_replayed_step_does_not_round_its_number_either():
+    scale = sm.replayed(lambda x, factor: x * factor)
+    small = sm.asarray(2**-7, dtype=sm.float16)
+    assert [scale(small, factor).item() for factor in (65536, 2**17, 65536.0)] == [512, 1024, 512]
+
+
 def test_a_comparison_rounds_a_number_to_a_float_but_never_an_integer_tensor():
     assert sm.asarray(0.1, dtype=sm.float16) == 0.1
     assert sm.asarray(2**24 + 1) > 2.0**24

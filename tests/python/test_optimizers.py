@@ -156,6 +156,23 @@ def test_a_parameter_sits_steps_out_as_if_they_never_were(kind, style, why):
     assert paused.used.tolist() == train([False] * 5).used.tolist()
 
 
+@pytest.mark.parametrize("form", [dict, lambda named: list(named.values())])
+def test_a_replayed_step_skips_the_parameters_that_a_traced_one_does(form):
+    def train(wrap):
+        model = Pair()
+        optimizer = OPTIMIZERS["adamw"](form(model.parameters()))
+        update = wrap(lambda both: optimizer.minimize(model(both=both), max_norm=1))
+        for both in (False, False, False, True, True, False, True):
+            update(both)
+        optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+        for change in (sm.unwatch, sm.unwatch, sm.watch):
+            change(model.other)
+            update(True)
+        return values(model.parameters()), values(optimizer.state_dict())
+
+    assert train(sm.replayed) == train(lambda function: function)
+
+
 def test_a_step_with_an_unused_parameter_compiles_once(counted):
     model = Pair()
     optimizer = optim.AdamW(model.parameters(), eps=3e-8)
