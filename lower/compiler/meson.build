@@ -14,6 +14,8 @@ sources += files(
   'fusion/emit.c',
   'fusion/fuse.c',
   'fusion/groups.c',
+  'fusion/plan_writer.c',
+  'fusion/regions.c',
   'fusion/traits.c',
   'fusion/views.c',
   'lower.c',

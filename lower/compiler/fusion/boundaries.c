@@ -52,11 +52,6 @@ static bool is_loop_op(smi_op op) {
            op_class == SMI_CLASS_REDUCE || is_view(op) || op == SMI_OP_GATHER;
 }
 
-static bool is_update(smi_op op) {
-    return op == SMI_OP_UPDATE_SLICE || op == SMI_OP_DYNAMIC_UPDATE_SLICE || op == SMI_OP_SCATTER ||
-           op == SMI_OP_SCATTER_ADD;
-}
-
 static int64_t size_of(const analysis *state, uint32_t position) {
     return smi_type_size(smi_graph_type(state->graph, position));
 }
@@ -75,7 +70,7 @@ static void note_uses(analysis *state, uint32_t position) {
         operand->cone = stays ? own->cone : node.operands[i];
         operand->last_use = SMI_MAX(operand->last_use, fuses ? own->last_use : position);
     }
-    if (is_update(node.op))
+    if (smi_is_update(node.op))
         state->nodes[node.operands[0]].update = position;
     else if (node.op == SMI_OP_RESHAPE)
         state->nodes[node.operands[0]].update =

@@ -15,8 +15,7 @@
 #include "lower/compiler/fusion/fuse.h"
 
 #include "lower/compiler/fusion/emit.h"
-
-#include <string.h>
+#include "lower/compiler/fusion/regions.h"
 
 /* What a node's consumers need of it. */
 typedef struct {
@@ -170,139 +169,15 @@ static sm_status compute_once(smi_grouping *grouping, const demand_summary *node
     return joined ? SM_OK : root_group(grouping, node);
 }
 
-/* Adds a group that writes `value` to the region of `target` that `map` describes. */
-static sm_status add_part(smi_grouping *grouping, uint32_t target, uint32_t value,
-                          const smi_map *map, bool store_first) {
-    uint32_t number = 0;
-    SMI_TRY(
-        smi_group_add(grouping, smi_type_size(smi_graph_type(grouping->graph, value)), &number));
-    smi_group *group = &grouping->groups.items[number];
-    group->part.node = target;
-    group->buffer_count++;
-    smi_composition region;
-    if (!smi_compose(&group->box.domain, &group->box.accesses.items[0], map, &region))
-        return smi_fail(SM_ERROR_INTERNAL, "fusion found no access for a region");
-    SMI_TRY(smi_box_adopt(&group->box, &region, &group->part.access));
-    if (!store_first)
-        return smi_use_demand(grouping, value, number, 0, &group->part.use);
-    SMI_TRY(smi_use_add(grouping, value, number, 0, &group->part.use));
-    smi_use_settle(grouping, group->part.use);
-    smi_demand_buffer(grouping, value, number);
-    return SM_OK;
-}
-
-static sm_status place_concatenation(smi_grouping *grouping, uint32_t position) {
-    smi_graph_node node = smi_graph_at(grouping->graph, position);
-    int64_t axis = node.attributes[0];
-    int64_t start = node.type.dims[axis];
-    for (uint32_t i = node.operand_count; i-- > 0;) {
-        smi_map map = smi_map_into(smi_graph_type(grouping->graph, node.operands[i]), node.type);
-        start -= map.dims[axis];
-        map.offset = start * map.strides[axis];
-        SMI_TRY(add_part(grouping, position, node.operands[i], &map, false));
-    }
-    return SM_OK;
-}
-
-/* Whether a node reads the very region of the base that an update replaces. */
-static bool is_region_of(const smi_graph *graph, uint32_t position, const smi_graph_node *update) {
-    smi_graph_node slice = smi_graph_at(graph, position);
-    smi_op op = update->op == SMI_OP_UPDATE_SLICE ? SMI_OP_SLICE : SMI_OP_DYNAMIC_SLICE;
-    if (slice.op != op || slice.operands[0] != update->operands[0] ||
-        slice.operand_count + 1 != update->operand_count)
-        return false;
-    for (uint32_t i = 1; i < slice.operand_count; i++)
-        if (slice.operands[i] != update->operands[i + 1])
-            return false;
-    return memcmp(slice.attributes, update->attributes,
-                  (size_t)slice.attribute_count * sizeof *slice.attributes) == 0;
-}
-
-/* In x[i] = x[i] + t, the x[i] that nothing else reads; or SMI_NO_NODE. The kernel that writes the
- * region can load that from the result, where the base has been put by then. */
-static uint32_t find_old_region(const smi_grouping *grouping, const smi_graph_node *update) {
-    smi_graph_node value = smi_graph_at(grouping->graph, update->operands[1]);
-    if (smi_ops[value.op].op_class != SMI_CLASS_ELEMENTWISE ||
-        grouping->traits[update->operands[1]].consumers > 1)
-        return SMI_NO_NODE;
-    for (uint32_t i = 0; i < value.operand_count; i++)
-        if (grouping->traits[value.operands[i]].consumers == 1 &&
-            is_region_of(grouping->graph, value.operands[i], update))
-            return value.operands[i];
-    return SMI_NO_NODE;
-}
-
-/* An update that read its base while writing would keep the two from sharing a buffer, and so cost
- * a copy of the whole base. */
-static bool update_may_read_base(const smi_grouping *grouping, const smi_graph_node *node) {
-    const smi_traits *traits = grouping->traits;
-    uint32_t base = node->operands[0];
-    smi_graph_node view = smi_graph_at(grouping->graph, base);
-    if (traits[base].recompute_from == SMI_NO_NODE ||
-        traits[node->operands[1]].uniform != SMI_NO_NODE)
-        return false;
-    return traits[base].consumers > (find_old_region(grouping, node) == SMI_NO_NODE ? 1 : 2) ||
-           (view.op == SMI_OP_RESHAPE && traits[view.operands[0]].consumers > 1);
-}
-
-/* Settles a slice as a load from its update's result, if it is that update's old region. */
-static bool load_old_region(smi_grouping *grouping, const demand_summary *node) {
-    if (node->needs_buffer || node->shared)
-        return false;
-    smi_use *use = &grouping->uses.items[node->earliest];
-    const smi_group *group = &grouping->groups.items[use->group];
-    if (group->part.node == SMI_NO_NODE)
-        return false;
-    smi_graph_node update = smi_graph_at(grouping->graph, group->part.node);
-    if ((update.op != SMI_OP_UPDATE_SLICE && !group->part.in_window) ||
-        use->access != grouping->uses.items[group->part.use].access ||
-        grouping->uses.items[group->part.use].node != update.operands[1] ||
-        find_old_region(grouping, &update) != node->position)
-        return false;
-    use->is_old_region = true;
-    smi_use_settle(grouping, node->earliest);
-    return true;
-}
-
-static sm_status place_opaque(smi_grouping *grouping, uint32_t position, uint32_t first_operand) {
-    uint32_t group = 0;
-    SMI_TRY(smi_group_add(grouping, 0, &group));
-    smi_group_set_operation(grouping, group, position, first_operand);
-    return SM_OK;
-}
-
-/* One group puts the base into the result, and the next changes it there. */
-static sm_status place_update(smi_grouping *grouping, uint32_t position) {
-    smi_graph_node node = smi_graph_at(grouping->graph, position);
-    if (node.op == SMI_OP_UPDATE_SLICE) {
-        smi_type update = smi_graph_type(grouping->graph, node.operands[1]);
-        smi_map region = smi_map_of_slice(update, node.type, node.attributes);
-        SMI_TRY(add_part(grouping, position, node.operands[1], &region,
-                         update_may_read_base(grouping, &node)));
-    } else if (node.op == SMI_OP_DYNAMIC_UPDATE_SLICE) {
-        smi_location window;
-        smi_locate_window(grouping->graph, grouping->traits, position, &window);
-        uint32_t group = (uint32_t)grouping->groups.count;
-        SMI_TRY(add_part(grouping, position, node.operands[1], &window.map,
-                         update_may_read_base(grouping, &node)));
-        grouping->groups.items[group].part.in_window = true;
-        smi_demand_starts(grouping, &window, group);
-    } else {
-        SMI_TRY(place_opaque(grouping, position, 1));
-    }
-    smi_map whole = smi_map_into(node.type, node.type);
-    return add_part(grouping, position, node.operands[0], &whole, false);
-}
-
 /* Places a node that no loop can compute for its consumers. */
 static sm_status place_unfused(smi_grouping *grouping, uint32_t position, smi_op op) {
     load_open_uses(grouping, position);
     if (op == SMI_OP_INPUT || op == SMI_OP_RESULT)
         return SM_OK;
     if (op == SMI_OP_CONCATENATE)
-        return place_concatenation(grouping, position);
-    return smi_ops[op].op_class == SMI_CLASS_MOVE ? place_update(grouping, position)
-                                                  : place_opaque(grouping, position, 0);
+        return smi_place_concatenation(grouping, position);
+    return smi_ops[op].op_class == SMI_CLASS_MOVE ? smi_place_update(grouping, position)
+                                                  : smi_group_add_opaque(grouping, position, 0);
 }
 
 static sm_status place(smi_grouping *grouping, uint32_t position) {
@@ -312,7 +187,8 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     if (node.size == 0 || !(is_tuple || is_demanded(&node)))
         return SM_OK;
     smi_op op = (smi_op)grouping->graph->heads[position].op;
-    if ((op == SMI_OP_SLICE || op == SMI_OP_DYNAMIC_SLICE) && load_old_region(grouping, &node))
+    if ((op == SMI_OP_SLICE || op == SMI_OP_DYNAMIC_SLICE) && !node.needs_buffer && !node.shared &&
+        smi_load_old_region(grouping, node.earliest))
         return SM_OK;
     bool everywhere = false;
     switch (smi_ops[op].op_class) {

@@ -134,6 +134,13 @@ void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t no
     grouping->groups.items[group].operation = node;
 }
 
+sm_status smi_group_add_opaque(smi_grouping *grouping, uint32_t node, uint32_t first) {
+    uint32_t group = 0;
+    SMI_TRY(smi_group_add(grouping, 0, &group));
+    smi_group_set_operation(grouping, group, node, first);
+    return SM_OK;
+}
+
 bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored) {
     uint32_t position = grouping->uses.items[use].node;
     const smi_group *group = &grouping->groups.items[grouping->uses.items[use].group];

@@ -28,13 +28,14 @@ typedef struct {
 } smi_use;
 
 typedef struct {
-    smi_box box;        /* has no access if the group is an opaque kernel */
+    smi_box box;        /* has no access if the group is an opaque kernel or a copy */
     uint32_t operation; /* its contraction or opaque node, or SMI_NO_NODE */
     uint32_t first_use; /* the settled ones, operands first */
     uint32_t use_count;
     uint32_t buffer_count; /* at most, however the open uses are settled */
     uint32_t window_count; /* at most */
-    /* A group that fills part of a concatenation or an update stores `use` there. */
+    /* A group that fills part of a concatenation or an update stores `use` there. If it has no
+     * box, it copies the update's base. */
     struct {
         uint32_t node, use, access;
         bool in_window; /* the node is a dynamic update, and `access` counts in its window */
@@ -63,7 +64,7 @@ typedef struct {
 sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uint32_t max_buffers);
 void smi_grouping_free(smi_grouping *grouping);
 
-/* Adds a group over `size` points, or an opaque one if that is 0. */
+/* Adds a group over `size` points, or one with no box if that is 0. */
 sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group);
 
 /* Whether a group can take another node, and this many more buffers. */
@@ -100,5 +101,8 @@ bool smi_use_spans_rows(const smi_grouping *grouping, uint32_t use, uint32_t red
 
 /* Demands the operands of an opaque kernel or a contraction, from number `first` on. */
 void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t node, uint32_t first);
+
+/* Adds the group of an opaque kernel, likewise. */
+sm_status smi_group_add_opaque(smi_grouping *grouping, uint32_t node, uint32_t first);
 
 #endif

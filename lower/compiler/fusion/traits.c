@@ -8,6 +8,11 @@ enum {
     MAX_RECOMPUTED_OPS = 6,
 };
 
+bool smi_is_update(smi_op op) {
+    return op == SMI_OP_UPDATE_SLICE || op == SMI_OP_DYNAMIC_UPDATE_SLICE || op == SMI_OP_SCATTER ||
+           op == SMI_OP_SCATTER_ADD;
+}
+
 bool smi_is_contraction(smi_op op) {
     return op == SMI_OP_MATMUL || op == SMI_OP_CONVOLUTION ||
            op == SMI_OP_CONVOLUTION_INPUT_GRADIENT || op == SMI_OP_CONVOLUTION_FILTER_GRADIENT;

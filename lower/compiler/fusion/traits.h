@@ -39,4 +39,7 @@ smi_traits *smi_traits_find(const smi_graph *graph);
 /* Whether an op is a matmul or a convolution, which can take an epilogue. */
 bool smi_is_contraction(smi_op op);
 
+/* Whether an op gives its first operand with some of the elements changed. */
+bool smi_is_update(smi_op op);
+
 #endif

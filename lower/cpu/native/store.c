@@ -51,6 +51,7 @@ static smi_native_library *load_library(smi_native_store *store, sm_hash key, co
 }
 
 static void unload_library(smi_native_store *store, smi_native_library *library) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the list holds the library. */
     DL_DELETE(store->libraries, library);
     store->library_bytes -= library->bytes;
     dlclose(library->handle);
