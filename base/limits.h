@@ -30,6 +30,14 @@ enum {
     SMI_MAX_VULKAN_WAIT_SECONDS = 600,     /* for one run, unless STEPMARK_VULKAN_TIMEOUT is set */
 };
 
+/* Nested graphs. */
+enum {
+    SMI_MAX_NESTING = 16, /* bodies within bodies */
+    /* The nodes and operands that inlining may add to a graph. A few lines of text, with bodies
+     * that each call the one before twice, could otherwise ask for any amount. */
+    SMI_MAX_INLINED_SIZE = 1 << 24,
+};
+
 /* Extensions. */
 enum {
     SMI_MAX_BACKENDS = 64,

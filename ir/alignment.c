@@ -69,7 +69,9 @@ uint64_t smi_node_fingerprint(const smi_graph_node *node) {
     uint64_t hash = mix(mix(mix(0, node->op), node->type.dtype), (uint64_t)node->type.rank);
     for (int axis = 0; axis < node->type.rank; axis++)
         hash = mix(hash, (uint64_t)node->type.dims[axis]);
-    for (int i = 0; i < node->attribute_count && !smi_op_is_argument(node->op); i++)
+    int count =
+        smi_op_is_argument(node->op) ? 0 : node->attribute_count - smi_op_body_count(node->op);
+    for (int i = 0; i < count; i++)
         hash = mix(hash, (uint64_t)node->attributes[i]);
     return hash;
 }
@@ -90,6 +92,9 @@ static sm_status gather_facts(aligner *work, smi_side side) {
             own.exact = mix(own.exact, facts[node.operands[i]].exact);
             own.outline = mix(own.outline, facts[node.operands[i]].outline);
         }
+        for (int i = 0; i < smi_op_body_count(node.op); i++)
+            own.exact =
+                mix(own.exact, smi_graph_body(work->graphs[side].graph, &node, i)->hash.low);
         if (is_adapter(node.op))
             own.outline = facts[node.operands[0]].outline;
         if (smi_op_is_argument(node.op))
@@ -236,6 +241,24 @@ static finding_rank rank_setting(const aligner *work, const smi_graph_node *befo
     return RANK_SETTING;
 }
 
+/* Records the first body of two partners that differs, if one does. Their operands include what the
+ * bodies close over, so another number of those follows from such a change. */
+static bool compare_bodies(aligner *work, pair at, const smi_graph_node *before,
+                           const smi_graph_node *after) {
+    for (int i = 0; before->op == after->op && i < smi_op_body_count(after->op); i++) {
+        if (smi_graph_equal(smi_graph_body(work->graphs[SMI_BEFORE].graph, before, i)->graph,
+                            smi_graph_body(work->graphs[SMI_AFTER].graph, after, i)->graph))
+            continue;
+        at.slot = (uint32_t)i;
+        record(work,
+               before->operand_count == after->operand_count ? rank_setting(work, before, after)
+                                                             : RANK_STRUCTURE,
+               SMI_CHANGE_BODY, at, SMI_AFTER);
+        return true;
+    }
+    return false;
+}
+
 static void compare_partners(aligner *work, pair at, const smi_graph_node *before,
                              const smi_graph_node *after) {
     if (strcmp(smi_op_label(before->op, before->attributes),
@@ -271,8 +294,10 @@ static sm_status visit(aligner *work, pair at) {
     *backward = at.nodes[SMI_BEFORE];
     smi_graph_node before = node_at(work, SMI_BEFORE, at.nodes[SMI_BEFORE]);
     smi_graph_node after = node_at(work, SMI_AFTER, at.nodes[SMI_AFTER]);
-    compare_partners(work, at, &before, &after);
-    if (before.op != after.op && before.operand_count != after.operand_count)
+    bool has_other_body = compare_bodies(work, at, &before, &after);
+    if (!has_other_body)
+        compare_partners(work, at, &before, &after);
+    if ((before.op != after.op || has_other_body) && before.operand_count != after.operand_count)
         return SM_OK;
     for (uint32_t i = SMI_MIN(before.operand_count, after.operand_count); i-- > 0;)
         if (!smi_vector_push(

@@ -15,6 +15,7 @@ typedef enum {
     SMI_CHANGE_WIRING, /* operand `slot` of `user`, or output `slot` if there is no user */
     SMI_CHANGE_ATTRIBUTES,
     SMI_CHANGE_TYPE,
+    SMI_CHANGE_BODY, /* body `slot` of the two nodes */
 } smi_change_kind;
 
 typedef struct {
@@ -27,7 +28,8 @@ typedef struct {
 /* `graphs` is indexed by side. Fails only for want of memory. */
 sm_status smi_graphs_align(const smi_annotated_graph graphs[2], smi_change *change);
 
-/* A hash of a node's op, type and attributes, but not of the number of an input or a scalar. */
+/* A hash of a node's op, type and attributes, but not of the number of an input, a scalar or a
+ * body. */
 uint64_t smi_node_fingerprint(const smi_graph_node *node);
 
 #endif

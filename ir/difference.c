@@ -133,27 +133,44 @@ static void say_node_change(smi_text *text, const smi_annotated_graph graphs[2],
         smi_text_format(text, " was %s, now %s", smi_type_name(before.node.type).text,
                         smi_type_name(after.node.type).text);
         break;
+    case SMI_CHANGE_BODY:
+        say_name(text, "in the body of ", both);
+        smi_text_append(text, ": ");
+        break;
     case SMI_CHANGE_ORDER:
     case SMI_CHANGE_OUTPUTS: break;
     }
 }
 
-bool smi_graph_difference(smi_text *text, const smi_graph *before,
-                          smi_origin *const *before_origins, const smi_graph *after,
-                          smi_origin *const *after_origins) {
-    if (smi_graph_equal(before, after))
-        return false;
-    const smi_annotated_graph graphs[] = {{before, before_origins}, {after, after_origins}};
+/* Says what differs at this level. If that is a body, it moves `graphs` there and returns true. */
+static bool say_difference(smi_text *text, smi_annotated_graph graphs[2]) {
     smi_change change;
-    if (smi_graphs_align(graphs, &change) != SM_OK)
+    if (smi_graphs_align(graphs, &change) != SM_OK) {
         text->failed = true;
-    else if (change.kind == SMI_CHANGE_ORDER)
+        return false;
+    }
+    if (change.kind == SMI_CHANGE_ORDER)
         smi_text_append(text, "the work is the same, but its nodes or arguments are in another "
                               "order, or some are unused");
     else if (change.kind == SMI_CHANGE_OUTPUTS)
         say_outputs(text, graphs, &change);
     else
         say_node_change(text, graphs, &change);
+    if (change.kind != SMI_CHANGE_BODY)
+        return false;
+    for (smi_side side = SMI_BEFORE; side <= SMI_AFTER; side++) {
+        const smi_overlay_link *link = smi_annotated_link(&graphs[side], change.nodes[side]);
+        graphs[side] = smi_annotated(&link->bodies[change.slot]->traced);
+    }
+    return true;
+}
+
+bool smi_graph_difference(smi_text *text, smi_annotated_graph before, smi_annotated_graph after) {
+    if (smi_graph_equal(before.graph, after.graph))
+        return false;
+    smi_annotated_graph graphs[] = {before, after};
+    while (say_difference(text, graphs))
+        continue;
     return true;
 }
 
@@ -162,7 +179,10 @@ typedef struct {
     int32_t by_op[SMI_OP_END], by_fingerprint[DISTANCE_BUCKETS];
 } census;
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies may nest. */
 static void count_nodes(census *counts, const smi_graph *graph, int32_t sign) {
+    for (uint32_t i = 0; i < graph->child_count; i++)
+        count_nodes(counts, graph->children[i].graph, sign);
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         counts->by_op[node.op] += sign;

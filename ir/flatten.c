@@ -24,7 +24,7 @@ static uint32_t add_detour(smi_flattener *flattener, uint32_t user, uint32_t slo
     smi_detour detour = {user, slot, alias->position & ~SMI_EXTRA_NODE};
     if (!smi_vector_push(&flattener->overlay.detours, detour))
         out_of_memory(flattener);
-    return smi_node_resolve(alias)->position;
+    return smi_flatten_value_of(alias)->position;
 }
 
 static uint32_t write_node(smi_flattener *flattener, smi_node *node, smi_op op, int attribute_count,
@@ -64,9 +64,34 @@ static uint32_t write_input(smi_flattener *flattener, smi_node *node) {
     return position;
 }
 
+void smi_flatten_as_input(smi_flattener *flattener, smi_node *node) {
+    int64_t number = flattener->writer.input_count++;
+    smi_graph_node input = {SMI_OP_INPUT, smi_node_type(node), 0, NULL, 1, &number};
+    node->position = smi_graph_write(&flattener->writer, &input, SMI_NO_NODE);
+    node->visit = flattener->visit;
+    if (!smi_vector_push(&flattener->nodes, node) || !smi_vector_push(&flattener->inputs, node))
+        out_of_memory(flattener);
+}
+
+void smi_flatten_bodies(smi_flattener *flattener, smi_graph_writer *graph, uint32_t number,
+                        const smi_node *node, int64_t attributes[SMI_MAX_ATTRIBUTES]) {
+    smi_copy_words(attributes, smi_node_attributes(node), node->attribute_count);
+    if (node->attachment_count == 0)
+        return;
+    smi_overlay_link link = {number};
+    for (int i = 0; i < node->attachment_count; i++)
+        link.bodies[i] = smi_node_body(node, i);
+    smi_link_children(graph, &link, (smi_op)node->op, node->attribute_count, attributes);
+    if (graph->status == SM_OK && !smi_vector_push(&flattener->overlay.links, link))
+        graph->status = SM_ERROR_MEMORY;
+}
+
 static uint32_t write_tuple(smi_flattener *flattener, smi_node *tuple) {
-    uint32_t position = write_node(flattener, tuple, (smi_op)tuple->op, tuple->attribute_count,
-                                   smi_node_attributes(tuple));
+    int64_t attributes[SMI_MAX_ATTRIBUTES];
+    smi_flatten_bodies(flattener, &flattener->writer, (uint32_t)flattener->nodes.count, tuple,
+                       attributes);
+    uint32_t position =
+        write_node(flattener, tuple, (smi_op)tuple->op, tuple->attribute_count, attributes);
     for (uint32_t index = 0; index < smi_node_result_count(tuple); index++) {
         smi_graph_node written = {
             SMI_OP_RESULT, smi_node_result_type(tuple, index), 1, &position, 1, &(int64_t){index}};
@@ -123,7 +148,7 @@ uint32_t smi_flatten(smi_flattener *flattener, smi_node *root) {
                        (smi_node_walk_steps){smi_flatten_needed_operands, finish}, flattener) &&
         flattener->writer.status == SM_OK)
         flattener->writer.status = SM_ERROR_MEMORY;
-    return flattener->writer.status == SM_OK ? smi_node_resolve(root)->position : SMI_NO_NODE;
+    return flattener->writer.status == SM_OK ? smi_flatten_value_of(root)->position : SMI_NO_NODE;
 }
 
 void smi_flatten_output_alias(smi_flattener *flattener, uint32_t output, smi_node *alias) {
@@ -132,18 +157,6 @@ void smi_flatten_output_alias(smi_flattener *flattener, uint32_t output, smi_nod
         return;
     if (smi_flatten(flattener, alias) != SMI_NO_NODE && alias->position & SMI_EXTRA_NODE)
         add_detour(flattener, SMI_NO_NODE, output, alias);
-}
-
-sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***origins) {
-    *origins = NULL;
-    if (!flattener->has_origins)
-        return SM_OK;
-    *origins = smi_allocate(flattener->nodes.count, sizeof(smi_origin *));
-    if (!*origins)
-        return SM_ERROR_MEMORY;
-    for (size_t i = 0; i < flattener->nodes.count; i++)
-        (*origins)[i] = smi_origin_retain(flattener->nodes.items[i]->origin);
-    return SM_OK;
 }
 
 #define CAPACITY(vector) ((vector).capacity * sizeof((vector).items[0]))

@@ -41,20 +41,35 @@ uint32_t smi_flatten(smi_flattener *flattener, smi_node *root);
 /* Notes that an output was asked for through `alias`, which stands for that output's node. */
 void smi_flatten_output_alias(smi_flattener *flattener, uint32_t output, smi_node *alias);
 
-/* The origin of each node so far, retained; NULL if none has one. */
-sm_status smi_flatten_origins(const smi_flattener *flattener, smi_origin ***origins);
+/* Makes any node the graph's next input, so that the walk stops there. */
+void smi_flatten_as_input(smi_flattener *flattener, smi_node *node);
 
-/* The graph's overlay, or NULL if it needs none. No more nodes can be added afterwards. */
-sm_status smi_flatten_overlay(smi_flattener *flattener, smi_overlay **overlay);
+/* The graph, with its origins and its overlay. No more nodes can be added afterwards. */
+sm_status smi_flatten_finish(smi_flattener *flattener, smi_traced_graph *traced);
 
-/* For a cut, between giving its outputs values and dropping their history: the library's rules on
- * untracked values let go of their inputs too, or they would keep that history alive. */
+/* For a cut. The library's rule on an untracked value that gets computed can never run, and lets go
+ * of its inputs, or it would keep their history alive. The first does that for the outputs that
+ * were asked for. The second is for all, between giving the outputs values and dropping their
+ * history. */
+void smi_flatten_drop_idle_output_rules(const smi_flattener *flattener, smi_node_pool *pool);
 void smi_flatten_drop_idle_rules(const smi_flattener *flattener, smi_node_pool *pool);
 
 /* The memory that it keeps for its largest lists. */
 size_t smi_flattener_bytes(const smi_flattener *flattener);
 
 void smi_flattener_free(smi_flattener *flattener);
+
+/* For a traced node with bodies that gets this number: links it to them, and gives the attributes
+ * with which it is to be written to `graph`. A failure is kept by that writer. */
+void smi_flatten_bodies(smi_flattener *flattener, smi_graph_writer *graph, uint32_t number,
+                        const smi_node *node, int64_t attributes[SMI_MAX_ATTRIBUTES]);
+
+/* The node whose position stands for the value of a node that has been walked. */
+static inline const smi_node *smi_flatten_value_of(const smi_node *node) {
+    while (node->op == SMI_OP_ALIAS && node->position & SMI_EXTRA_NODE)
+        node = smi_node_operands(node)[0];
+    return node;
+}
 
 /* How many of a node's operands, from the first, its value needs. */
 static inline uint32_t smi_flatten_needed_operands(const smi_node *node) {

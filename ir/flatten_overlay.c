@@ -1,4 +1,4 @@
-/* Writes the overlay of a flattened graph.
+/* Finishes a flattened graph, with its origins and its overlay.
  *
  * The walk has listed the aliases that matter. A rule's inputs may lie outside the graph, as the
  * smooth function does in `custom_gradient(step(x), sigmoid(x))`, so a second walk adds that work
@@ -96,7 +96,7 @@ static bool write_alias(smi_flattener *flattener, smi_node *alias) {
         return false;
     for (uint32_t i = 0; i < count + is_lost; i++)
         operands[i] =
-            number_of(flattener, i % count == SMI_RULE_VALUE ? smi_node_resolve(alias)
+            number_of(flattener, i % count == SMI_RULE_VALUE ? smi_flatten_value_of(alias)
                                                              : smi_node_operands(alias)[i]);
     smi_user_rule *rule = count > 1 && !is_lost ? smi_user_rule_of(alias) : NULL;
     return !rule || smi_vector_push(&flattener->overlay.links,
@@ -111,10 +111,11 @@ static bool write_work(smi_flattener *flattener, const smi_node *node) {
                            (smi_graph_node){SMI_OP_CONSTANT, type, 0, NULL, 1, &bits});
     }
     uint32_t number = number_of(flattener, node);
-    uint32_t *operands =
-        write_extra(flattener, node,
-                    (smi_graph_node){(smi_op)node->op, type, node->operand_count, NULL,
-                                     node->attribute_count, smi_node_attributes(node)});
+    int64_t attributes[SMI_MAX_ATTRIBUTES];
+    smi_flatten_bodies(flattener, &flattener->overlay.extras, number, node, attributes);
+    uint32_t *operands = write_extra(flattener, node,
+                                     (smi_graph_node){(smi_op)node->op, type, node->operand_count,
+                                                      NULL, node->attribute_count, attributes});
     for (uint32_t i = 0; operands && i < node->operand_count; i++)
         operands[i] = number_of(flattener, smi_node_operands(node)[i]);
     for (uint32_t i = 0; operands && i < smi_node_result_count(node); i++) {
@@ -128,9 +129,7 @@ static bool write_work(smi_flattener *flattener, const smi_node *node) {
                         smi_vector_push(&flattener->overlay.barriers, number));
 }
 
-sm_status smi_flatten_overlay(smi_flattener *flattener, smi_overlay **overlay) {
-    *overlay = NULL;
-    SMI_TRY(flattener->writer.status);
+static sm_status finish_overlay(smi_flattener *flattener, smi_overlay **overlay) {
     size_t alias_count = flattener->extras.count;
     bool is_sound = place_inputs_of_rules(flattener);
     for (size_t index = 0; is_sound && index < flattener->extras.count; index++) {
@@ -144,10 +143,42 @@ sm_status smi_flatten_overlay(smi_flattener *flattener, smi_overlay **overlay) {
     return is_sound ? smi_overlay_create(&flattener->overlay, overlay) : SM_ERROR_MEMORY;
 }
 
+static sm_status finish_origins(const smi_flattener *flattener, smi_origin ***origins) {
+    if (!flattener->has_origins)
+        return SM_OK;
+    *origins = smi_allocate(flattener->nodes.count, sizeof(smi_origin *));
+    if (!*origins)
+        return SM_ERROR_MEMORY;
+    for (size_t i = 0; i < flattener->nodes.count; i++)
+        (*origins)[i] = smi_origin_retain(flattener->nodes.items[i]->origin);
+    return SM_OK;
+}
+
+sm_status smi_flatten_finish(smi_flattener *flattener, smi_traced_graph *traced) {
+    *traced = (smi_traced_graph){0};
+    SMI_TRY(smi_graph_snapshot(&flattener->writer, &traced->flat));
+    sm_status status = finish_origins(flattener, &traced->origins);
+    if (status == SM_OK)
+        status = finish_overlay(flattener, &traced->overlay);
+    if (status != SM_OK)
+        smi_traced_graph_free(traced);
+    return status;
+}
+
+static void drop_if_idle(smi_node_pool *pool, smi_node *alias) {
+    if (!(alias->flags & SMI_NODE_TRACKED) && smi_gradient_is_named(smi_gradient_kind_of(alias)))
+        smi_node_drop_rule(pool, alias);
+}
+
+void smi_flatten_drop_idle_output_rules(const smi_flattener *flattener, smi_node_pool *pool) {
+    for (size_t index = 0; index < flattener->overlay.detours.count; index++)
+        if (flattener->overlay.detours.items[index].user == SMI_NO_NODE)
+            drop_if_idle(pool,
+                         flattener->extras.items[flattener->overlay.detours.items[index].via]);
+}
+
 void smi_flatten_drop_idle_rules(const smi_flattener *flattener, smi_node_pool *pool) {
-    for (size_t index = 0; index < flattener->extras.count; index++) {
-        smi_node *alias = flattener->extras.items[index];
-        if (!(alias->flags & SMI_NODE_TRACKED) && !smi_flatten_keeps_alias(alias))
-            smi_node_drop_rule(pool, alias);
-    }
+    for (size_t index = 0; index < flattener->extras.count; index++)
+        if (smi_node_resolve(flattener->extras.items[index])->value)
+            drop_if_idle(pool, flattener->extras.items[index]);
 }

@@ -13,14 +13,25 @@ smi_graph *smi_graph_retain(smi_graph *graph) {
     return graph;
 }
 
+/* These two recurse as deep as bodies may nest. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
 void smi_graph_release(smi_graph *graph) {
-    if (graph && atomic_fetch_sub(&graph->references, 1) == 1)
-        smi_free(graph);
+    if (!graph || atomic_fetch_sub(&graph->references, 1) != 1)
+        return;
+    for (uint32_t i = 0; i < graph->child_count; i++)
+        smi_graph_release(graph->children[i].graph);
+    smi_free(graph);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion) */
 bool smi_graph_equal(const smi_graph *a, const smi_graph *b) {
-    return a->encoding_bytes == b->encoding_bytes &&
-           memcmp(a->encoding, b->encoding, a->encoding_bytes) == 0;
+    if (a == b)
+        return true;
+    bool equal = a->encoding_bytes == b->encoding_bytes &&
+                 memcmp(a->encoding, b->encoding, a->encoding_bytes) == 0;
+    for (uint32_t i = 0; equal && i < a->child_count; i++)
+        equal = smi_graph_equal(a->children[i].graph, b->children[i].graph);
+    return equal;
 }
 
 sm_hash smi_graph_hash(const smi_graph *graph) {
@@ -83,6 +94,34 @@ void smi_graph_write_output(smi_graph_writer *writer, uint32_t position) {
         writer->status = SM_ERROR_MEMORY;
 }
 
+sm_status smi_graph_check_inlined_size(uint64_t size) {
+    if (size > SMI_MAX_INLINED_SIZE)
+        return smi_fail(SM_ERROR_LIMIT,
+                        "inlined, the bodies would be over the limit of %d nodes and operands",
+                        SMI_MAX_INLINED_SIZE);
+    return SM_OK;
+}
+
+static sm_status find_child(smi_graph_writer *writer, smi_graph_child child, uint32_t *number) {
+    SMI_TRY(smi_graph_check_inlined_size(writer->inlined_size + smi_graph_size(child.graph)));
+    writer->inlined_size += (uint32_t)smi_graph_size(child.graph);
+    uint32_t hash = (uint32_t)child.hash.low;
+    for (size_t probes = 0; smi_index_table_next(&writer->child_numbers, hash, &probes, number);)
+        if (smi_graph_equal(writer->children.items[*number].graph, child.graph))
+            return SM_OK;
+    *number = (uint32_t)writer->children.count;
+    if (!smi_vector_push(&writer->children, child))
+        return SM_ERROR_MEMORY;
+    return smi_index_table_add(&writer->child_numbers, hash, *number);
+}
+
+uint32_t smi_graph_write_child(smi_graph_writer *writer, smi_graph_child child) {
+    uint32_t number = 0;
+    if (writer->status == SM_OK)
+        writer->status = find_child(writer, child, &number);
+    return number;
+}
+
 smi_graph smi_graph_written(const smi_graph_writer *writer) {
     return (smi_graph){.node_count = (uint32_t)writer->heads.count,
                        .operand_count = (uint32_t)writer->operands.count,
@@ -95,7 +134,10 @@ smi_graph smi_graph_written(const smi_graph_writer *writer) {
                        .operands = writer->operands.items,
                        .words = writer->words.items,
                        .outputs = writer->outputs.items,
-                       .sources = writer->sources.count ? writer->sources.items : NULL};
+                       .sources = writer->sources.count ? writer->sources.items : NULL,
+                       .children = writer->children.items,
+                       .child_count = (uint32_t)writer->children.count,
+                       .inlined_size = writer->inlined_size};
 }
 
 static const void *append(char **end, const void *items, size_t bytes) {
@@ -115,18 +157,30 @@ static smi_graph *pack(const smi_graph_writer *writer) {
                                written.output_count, written.input_count,   written.scalar_count};
     written.encoding_bytes = sizeof counts + BYTES(writer->heads) + BYTES(writer->words) +
                              BYTES(writer->operands) + BYTES(writer->outputs);
-    smi_graph *graph = smi_allocate(
-        sizeof *graph + written.encoding_bytes + BYTES(writer->places) + BYTES(writer->sources), 1);
+    if (written.child_count > 0)
+        written.encoding_bytes +=
+            sizeof written.child_count + written.child_count * sizeof(sm_hash);
+    smi_graph *graph =
+        smi_allocate(sizeof *graph + BYTES(writer->children) + written.encoding_bytes +
+                         BYTES(writer->places) + BYTES(writer->sources),
+                     1);
     if (!graph)
         return NULL;
     *graph = written;
     atomic_init(&graph->references, 1);
     char *end = (char *)(graph + 1);
+    graph->children = APPEND(&end, writer->children);
     graph->encoding = append(&end, counts, sizeof counts);
     graph->heads = APPEND(&end, writer->heads);
     graph->words = APPEND(&end, writer->words);
     graph->operands = APPEND(&end, writer->operands);
     graph->outputs = APPEND(&end, writer->outputs);
+    if (graph->child_count > 0)
+        append(&end, &graph->child_count, sizeof graph->child_count);
+    for (uint32_t i = 0; i < graph->child_count; i++) {
+        append(&end, &graph->children[i].hash, sizeof(sm_hash));
+        smi_graph_retain(graph->children[i].graph);
+    }
     graph->places = APPEND(&end, writer->places);
     if (graph->sources)
         graph->sources = APPEND(&end, writer->sources);
@@ -136,7 +190,10 @@ static smi_graph *pack(const smi_graph_writer *writer) {
 void smi_graph_writer_clear(smi_graph_writer *writer) {
     writer->heads.count = writer->places.count = writer->words.count = 0;
     writer->operands.count = writer->outputs.count = writer->sources.count = 0;
-    writer->input_count = writer->scalar_count = 0;
+    if (writer->child_numbers.entries)
+        smi_index_table_free(&writer->child_numbers);
+    writer->children.count = 0;
+    writer->input_count = writer->scalar_count = writer->inlined_size = 0;
     writer->status = SM_OK;
 }
 
@@ -160,5 +217,6 @@ void smi_graph_writer_free(smi_graph_writer *writer) {
     smi_vector_free(&writer->outputs);
     smi_vector_free(&writer->sources);
     smi_vector_free(&writer->words);
+    smi_vector_free(&writer->children);
     smi_graph_writer_clear(writer);
 }

@@ -1,8 +1,10 @@
 /* The flat graph: immutable arrays of nodes in which operands are positions of earlier nodes. It is
- * what gets hashed, cached, printed and compiled, and it holds no pointer to anything else. */
+ * what gets hashed, cached, printed and compiled, and it points at nothing but its children: the
+ * graphs that its nodes take as bodies. */
 #ifndef SMI_IR_GRAPH_H
 #define SMI_IR_GRAPH_H
 
+#include "base/index_table.h"
 #include "base/vector.h"
 #include "ir/op.h"
 #include "ir/type.h"
@@ -22,6 +24,11 @@ typedef struct {
 } smi_graph_place;
 
 typedef struct {
+    struct smi_graph *graph;
+    sm_hash hash;
+} smi_graph_child;
+
+typedef struct smi_graph {
     atomic_size_t references;
     uint32_t node_count, operand_count, word_count, output_count;
     /* What a run binds. A rewritten graph keeps both counts, even where it has lost the nodes. */
@@ -33,8 +40,13 @@ typedef struct {
     const uint32_t *outputs; /* any nodes, and one may be there twice */
     /* In a rewritten graph, the node of the original that each one stands for; otherwise NULL. */
     const uint32_t *sources;
+    /* No two are equal, and they are in the order of their first use. */
+    const smi_graph_child *children;
+    uint32_t child_count;
+    uint32_t inlined_size; /* the nodes and operands that inlining all of its bodies would add */
     /* The canonical encoding, little-endian: the six counts above, heads, words, operands and
-     * outputs. Stored hashes depend on it, so it never changes. */
+     * outputs, and then, only if there are children, their count and their hashes. Stored hashes
+     * depend on it, so it never changes. */
     const void *encoding;
     size_t encoding_bytes;
 } smi_graph;
@@ -90,6 +102,18 @@ static inline size_t smi_graph_argument_number(const smi_graph *graph, const smi
     return (size_t)node->attributes[0] + (node->op == SMI_OP_SCALAR ? graph->input_count : 0);
 }
 
+/* Body number `index` of a node, whose last attributes number its bodies among the children. */
+static inline const smi_graph_child *smi_graph_body(const smi_graph *graph,
+                                                    const smi_graph_node *node, int index) {
+    int first = node->attribute_count - smi_op_body_count(node->op);
+    return &graph->children[node->attributes[first + index]];
+}
+
+/* Its nodes and operands, with its bodies inlined. */
+static inline uint64_t smi_graph_size(const smi_graph *graph) {
+    return (uint64_t)graph->node_count + graph->operand_count + graph->inlined_size;
+}
+
 static inline uint32_t smi_graph_source(const smi_graph *graph, uint32_t position) {
     return graph->sources ? graph->sources[position] : position;
 }
@@ -97,19 +121,20 @@ static inline uint32_t smi_graph_source(const smi_graph *graph, uint32_t positio
 smi_graph *smi_graph_retain(smi_graph *graph);
 void smi_graph_release(smi_graph *graph); /* ignores NULL */
 
-/* Whether two graphs have the same canonical encoding. */
+/* Whether two graphs have the same canonical encoding, and equal children. */
 bool smi_graph_equal(const smi_graph *a, const smi_graph *b);
 
 /* XXH3-128 of the canonical encoding. */
 sm_hash smi_graph_hash(const smi_graph *graph);
 
-/* Checks the order of nodes, every op's rule, and the numbers of inputs, scalars and outputs. */
+/* Checks the order of nodes, every op's rule, the numbers of inputs, scalars and outputs, and the
+ * children. */
 sm_status smi_graph_verify(const smi_graph *graph);
 
 /* Only a graph that is merged with its overlay has aliases. */
 typedef enum { SMI_WITHOUT_ALIASES, SMI_WITH_ALIASES } smi_graph_form;
 
-/* The same, and gives the node at fault, or SMI_NO_NODE if it is none. */
+/* The same but for the children, and gives the node at fault, or SMI_NO_NODE if it is none. */
 sm_status smi_graph_find_fault(const smi_graph *graph, smi_graph_form form, uint32_t *faulty);
 
 /* Writes a graph, node by node. A zeroed writer is empty. A failure is kept until the finish. */
@@ -118,6 +143,9 @@ typedef struct {
     SMI_VECTOR(smi_graph_place) places;
     SMI_VECTOR(uint32_t) operands, outputs, sources;
     SMI_VECTOR(int64_t) words;
+    SMI_VECTOR(smi_graph_child) children; /* borrowed */
+    smi_index_table child_numbers;
+    uint32_t inlined_size;
     uint32_t input_count, scalar_count; /* for the caller to set */
     sm_status status;
 } smi_graph_writer;
@@ -126,6 +154,13 @@ typedef struct {
  * a graph's nodes or for none. `node` must not borrow from the writer. */
 uint32_t smi_graph_write(smi_graph_writer *writer, const smi_graph_node *node, uint32_t source);
 void smi_graph_write_output(smi_graph_writer *writer, uint32_t position);
+
+/* For each use of a body: gives its number among the children, which it joins unless an equal graph
+ * is there. This is where a graph is refused that would be too large to inline. */
+uint32_t smi_graph_write_child(smi_graph_writer *writer, smi_graph_child child);
+
+/* Fails if a graph of this size, as smi_graph_size gives it, is too much to inline. */
+sm_status smi_graph_check_inlined_size(uint64_t size);
 
 /* As smi_graph_write, but gives room for the operands, for the caller to fill in; or NULL. */
 uint32_t *smi_graph_write_open(smi_graph_writer *writer, const smi_graph_node *node);

@@ -27,6 +27,10 @@ enum {
     SMI_LEAF_ATTRIBUTES
 };
 
+/* A placeholder is an alias that a body is traced on. The attribute is the serial of the last node
+ * before that body's placeholders. No other alias has just one. */
+enum { SMI_PLACEHOLDER_AFTER, SMI_PLACEHOLDER_ATTRIBUTES };
+
 /* A traced scalar's attributes, which stay out of the flat graph. */
 enum { SMI_SCALAR_BITS, SMI_SCALAR_ROLE, SMI_SCALAR_ATTRIBUTES };
 typedef enum { SMI_ROLE_USER, SMI_ROLE_RANDOM_SEED, SMI_ROLE_RANDOM_COUNTER } smi_scalar_role;
@@ -142,10 +146,16 @@ static inline smi_node *smi_node_resolve(smi_node *node) {
     return node;
 }
 
+static inline bool smi_node_is_placeholder(const smi_node *node) {
+    return node->op == SMI_OP_ALIAS && node->attribute_count == SMI_PLACEHOLDER_ATTRIBUTES;
+}
+
 /* What a new alias that hides the history of `node` should stand on, so that aliases never pile up
- * and resolving one stays cheap. A leaf is kept, as the sole holder of the history under it. */
+ * and resolving one stays cheap. A leaf is kept, as the sole holder of the history under it,
+ * and a placeholder, as the edge of its body. */
 static inline smi_node *smi_node_skip_aliases(smi_node *node) {
-    while (node->op == SMI_OP_ALIAS && !(node->flags & SMI_NODE_LEAF))
+    while (node->op == SMI_OP_ALIAS && !(node->flags & SMI_NODE_LEAF) &&
+           !smi_node_is_placeholder(node))
         node = smi_node_operands(node)[0];
     return node;
 }

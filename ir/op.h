@@ -141,6 +141,8 @@
     /* [axis, descending, k] to a tuple: the first k elements in argsort's order, and their i64    \
      * positions. */                                                                               \
     X(TOP_K, 92, "top_k", COMPOSITE, SMI_ANY_DTYPE)                                                \
+    /* (the body's inputs and then its scalars) [the body] to a tuple of the body's outputs. */    \
+    X(CALL, 95, "call", NESTED, SMI_ANY_DTYPE)                                                     \
     /* (source, a start for each of the axes) [axes]: the window of `source` that has the result's \
      * shape. A start is an integer of rank 0, and a negative one counts from the end. A window is \
      * no longer than its axis. Elements that lie outside `source` read 0 and are reported. */     \
@@ -182,6 +184,7 @@ typedef enum {
     SMI_CLASS_COMPOSITE, /* has a decomposition, for back ends that do not claim it */
     SMI_CLASS_CUSTOM,
     SMI_CLASS_RESULT, /* names a value that its tuple has computed */
+    SMI_CLASS_NESTED, /* takes graphs as bodies, and gives a tuple */
     SMI_CLASS_TRACE_ONLY,
 } smi_op_class;
 
@@ -228,6 +231,14 @@ static inline const char *smi_custom_name(const int64_t *attributes) {
 /* What reports call a node: its op's name, or for a custom op the user's. */
 static inline const char *smi_op_label(smi_op op, const int64_t *attributes) {
     return op == SMI_OP_CUSTOM ? smi_custom_name(attributes) : smi_ops[op].name;
+}
+
+/* How many bodies an op takes. They are its last attributes: in a flat graph their numbers among
+ * its children, and in a traced node attachments. */
+enum { SMI_MAX_OP_BODIES = 2 };
+
+static inline int smi_op_body_count(smi_op op) {
+    return op == SMI_OP_CALL;
 }
 
 /* Whether a run binds the op's value. */

@@ -10,6 +10,9 @@
  *
  * Extra nodes are the aliases, and any work that only a rule's inputs need. They may refer to nodes
  * with higher numbers, but never in a circle. An overlay is immutable and holds no tensor data.
+ *
+ * Calls that share a child of the flat graph may differ in their gradients, so the overlay also
+ * links each to its body as that was traced, with an overlay of its own.
  */
 #ifndef SMI_IR_OVERLAY_H
 #define SMI_IR_OVERLAY_H
@@ -24,10 +27,13 @@ typedef struct {
     uint32_t via;  /* the alias, counted from the first extra node */
 } smi_detour;
 
-/* What a node was traced with that is no number. */
+typedef struct smi_body smi_body;
+
+/* What a node was traced with that is no number. Those that it lacks are NULL. */
 typedef struct {
     uint32_t node;
     smi_user_rule *rule;
+    smi_body *bodies[SMI_MAX_OP_BODIES];
 } smi_overlay_link;
 
 typedef struct smi_overlay {
@@ -38,6 +44,7 @@ typedef struct smi_overlay {
     const smi_overlay_link *links; /* in the order of their nodes */
     const smi_detour *detours;
     const uint32_t *barriers; /* the nodes from no-gradient scopes, in order */
+    bool has_rules;           /* of users, here or in a body */
 } smi_overlay;
 
 /* A flat graph with what its trace knew. It borrows all three, and the last two may be NULL. */
@@ -47,6 +54,41 @@ typedef struct smi_annotated_graph {
     const smi_overlay *overlay;
 } smi_annotated_graph;
 
+/* The same, owning all three. */
+typedef struct smi_traced_graph {
+    smi_graph *flat;
+    smi_origin **origins;
+    smi_overlay *overlay;
+} smi_traced_graph;
+
+static inline smi_annotated_graph smi_annotated(const smi_traced_graph *traced) {
+    return (smi_annotated_graph){traced->flat, traced->origins, traced->overlay};
+}
+
+/* Leaves it zeroed, and ignores one that is. */
+void smi_traced_graph_free(smi_traced_graph *traced);
+
+/* A graph for nodes to take as a body. It is immutable. */
+struct smi_body {
+    smi_attachment attachment; /* stands for one reference, and a hold on its users' rules */
+    atomic_size_t references;
+    smi_traced_graph traced;
+    sm_hash hash;     /* of the flat graph */
+    sm_hash identity; /* of that and of what its text says about gradients */
+    int depth;        /* 1 if it has no bodies of its own */
+    uint64_t size;    /* as smi_graph_size, but with the extra nodes too */
+};
+
+/* Takes over `traced`, even if it fails. No body can be made that nests too deeply or is too large,
+ * so whatever visits bodies may recurse, and may visit one at each of its uses. */
+sm_status smi_body_create(smi_traced_graph traced, smi_body **body);
+smi_body *smi_body_retain(smi_body *body);
+void smi_body_release(smi_body *body); /* ignores NULL */
+
+static inline smi_body *smi_node_body(const smi_node *node, int index) {
+    return (smi_body *)smi_node_attachment(node, index);
+}
+
 /* A zeroed writer is empty. It borrows what it is given, and keeps its memory when cleared. */
 typedef struct {
     smi_graph_writer extras;
@@ -55,6 +97,11 @@ typedef struct {
     SMI_VECTOR(smi_detour) detours;
     SMI_VECTOR(uint32_t) barriers;
 } smi_overlay_writer;
+
+/* For a node that is about to be written to `graph` and takes the bodies of `link`: adds them to
+ * that graph's children, and puts their numbers at the end of `attributes`. */
+void smi_link_children(smi_graph_writer *graph, const smi_overlay_link *link, smi_op op,
+                       int attribute_count, int64_t *attributes);
 
 /* `*overlay` is NULL if there is nothing to say. */
 sm_status smi_overlay_create(const smi_overlay_writer *writer, smi_overlay **overlay);
@@ -69,7 +116,7 @@ void smi_overlay_release(smi_overlay *overlay);
 void smi_overlay_hold_rules(const smi_overlay *overlay);
 void smi_overlay_let_go_of_rules(const smi_overlay *overlay);
 
-/* The graph's nodes and the extra ones. The next four take a number below this. */
+/* The graph's nodes and the extra ones. The next ones take a number below this. */
 uint32_t smi_annotated_count(const smi_annotated_graph *whole);
 smi_graph_node smi_annotated_node(const smi_annotated_graph *whole, uint32_t number);
 smi_origin *smi_annotated_origin(const smi_annotated_graph *whole, uint32_t number);

@@ -1,5 +1,5 @@
 /* The text form of a flat graph: a header, a line for each node, the overlay if there is one, and
- * the outputs.
+ * the outputs. Its bodies come before it, each in the same form.
  *
  *     stepmark graph 1
  *     hash 0123456789abcdef0123456789abcdef
@@ -9,6 +9,8 @@
  *     outputs %2
  */
 #include "ir/print.h"
+
+#include "ir/body_list.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -117,7 +119,8 @@ static void print_origin(smi_text *text, const smi_origin *origin) {
     }
 }
 
-static void print_node(smi_text *text, const smi_annotated_graph *whole, uint32_t number) {
+static void print_node(smi_text *text, const smi_body_list *bodies,
+                       const smi_annotated_graph *whole, uint32_t number) {
     smi_graph_node node = smi_annotated_node(whole, number);
     smi_text_format(text, "%%%u = %s", number, smi_ops[node.op].name);
     if (node.op == SMI_OP_CUSTOM)
@@ -125,6 +128,8 @@ static void print_node(smi_text *text, const smi_annotated_graph *whole, uint32_
     if (node.op == SMI_OP_ALIAS)
         smi_text_format(text, " \"%s\"",
                         smi_gradient_name((smi_gradient_kind)node.attributes[SMI_RULE_KIND]));
+    smi_body_list_name(bodies, text, whole, number);
+    node.attribute_count -= smi_op_body_count(node.op);
     for (uint32_t i = 0; i < node.operand_count; i++)
         smi_text_format(text, " %%%u", node.operands[i]);
     print_attributes(text, &node);
@@ -141,12 +146,13 @@ static void print_node(smi_text *text, const smi_annotated_graph *whole, uint32_
     smi_text_append(text, "\n");
 }
 
-static void print_graph(smi_text *text, const smi_annotated_graph *whole) {
+static void print_graph(smi_text *text, const smi_body_list *bodies,
+                        const smi_annotated_graph *whole) {
     const smi_graph *graph = whole->graph;
     for (uint32_t number = 0; number < smi_annotated_count(whole); number++) {
         if (number == graph->node_count)
             smi_text_append(text, "gradients\n");
-        print_node(text, whole, number);
+        print_node(text, bodies, whole, number);
     }
     for (size_t i = 0; whole->overlay && i < whole->overlay->detour_count; i++) {
         smi_detour detour = whole->overlay->detours[i];
@@ -173,5 +179,17 @@ void smi_graph_print(smi_text *text, smi_annotated_graph whole) {
     sm_hash hash = smi_graph_hash(whole.graph);
     smi_text_format(text, "stepmark graph %d\nhash %016" PRIx64 "%016" PRIx64 "\n",
                     needs_version_2(&whole) ? 2 : 1, hash.high, hash.low);
-    print_graph(text, &whole);
+    smi_body_list bodies;
+    if (smi_body_list_collect(&bodies, &whole) != SM_OK) {
+        text->failed = true;
+        return;
+    }
+    for (size_t i = 0; i < bodies.in_order.count; i++) {
+        smi_annotated_graph body = smi_annotated(&bodies.in_order.items[i]->traced);
+        smi_text_format(text, "body @%zu\n", i);
+        print_graph(text, &bodies, &body);
+        smi_text_append(text, "\n");
+    }
+    print_graph(text, &bodies, &whole);
+    smi_body_list_free(&bodies);
 }

@@ -52,6 +52,13 @@ static sm_status write_node(merger *work, uint32_t number) {
         if (!smi_vector_push(&work->operands, work->places[node.operands[i]]))
             return SM_ERROR_MEMORY;
     node.operands = work->operands.items;
+    int64_t attributes[SMI_MAX_ATTRIBUTES];
+    if (smi_op_body_count(node.op) > 0) {
+        smi_copy_words(attributes, node.attributes, node.attribute_count);
+        smi_link_children(&work->writer, smi_annotated_link(work->whole, number), node.op,
+                          node.attribute_count, attributes);
+        node.attributes = attributes;
+    }
     work->places[number] = smi_graph_write(&work->writer, &node, number);
     return work->writer.status;
 }
@@ -154,11 +161,61 @@ smi_node *smi_build_rule(smi_builder *builder, smi_gradient_kind kind, smi_axes 
     return alias;
 }
 
+static sm_status check_bodies(const smi_node *tuple, const smi_graph *const *bodies) {
+    uint32_t result_count = smi_node_result_count(tuple);
+    smi_type *types = smi_allocate((size_t)tuple->operand_count + result_count, sizeof *types);
+    if (!types)
+        return SM_ERROR_MEMORY;
+    for (uint32_t i = 0; i < tuple->operand_count; i++)
+        types[i] = smi_node_type(smi_node_operands(tuple)[i]);
+    for (uint32_t i = 0; i < result_count; i++)
+        types[tuple->operand_count + i] = smi_node_result_type(tuple, i);
+    sm_status status = smi_rules_check_bodies(
+        &(smi_signature){(smi_op)tuple->op, smi_node_type(tuple), tuple->operand_count, types,
+                         tuple->attribute_count, smi_node_attributes(tuple),
+                         types + tuple->operand_count},
+        bodies);
+    smi_free(types);
+    return status;
+}
+
+/* Gives its bodies to a tuple that has just been built with attributes in their place. */
+static smi_node *attach_bodies(smi_builder *builder, smi_node *tuple, smi_body *const *bodies) {
+    if (!tuple)
+        return NULL;
+    const smi_graph *graphs[SMI_MAX_OP_BODIES];
+    int count = smi_op_body_count((smi_op)tuple->op);
+    for (int i = 0; i < count; i++) {
+        smi_overlay_hold_rules(bodies[i]->traced.overlay);
+        tuple->words[tuple->rank + tuple->attribute_count - count + i] =
+            smi_attachment_word(&smi_body_retain(bodies[i])->attachment);
+        graphs[i] = bodies[i]->traced.flat;
+    }
+    tuple->attachment_count = (uint8_t)count;
+    return smi_build_try(builder, check_bodies(tuple, graphs)) ? tuple : NULL;
+}
+
+smi_node *smi_build_call(smi_builder *builder, smi_body *body, size_t count,
+                         smi_node *const *arguments) {
+    const smi_graph *graph = body->traced.flat;
+    smi_type *results = smi_build_allocate(builder, graph->output_count, sizeof *results);
+    if (!results)
+        return NULL;
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        results[i] = smi_graph_type(graph, graph->outputs[i]);
+    smi_node *tuple = smi_build_tuple(builder, SMI_OP_CALL, graph->output_count, results, count,
+                                      arguments, 1, &(int64_t){0});
+    smi_free(results);
+    return attach_bodies(builder, tuple, &body);
+}
+
 static smi_node *build_node(smi_builder *builder, const smi_graph *merged, uint32_t position,
                             const smi_overlay_link *link, smi_node **operands) {
     smi_graph_node node = smi_graph_at(merged, position);
-    if (node.op != SMI_OP_ALIAS)
-        return smi_build_from_graph(builder, merged, position, operands);
+    if (node.op != SMI_OP_ALIAS) {
+        smi_node *built = smi_build_from_graph(builder, merged, position, operands);
+        return link ? attach_bodies(builder, built, link->bodies) : built;
+    }
     smi_gradient_kind kind = (smi_gradient_kind)node.attributes[SMI_RULE_KIND];
     if (kind == SMI_GRADIENT_STOP || builder->no_gradient)
         return smi_stop_gradient(builder, operands[SMI_RULE_VALUE]);

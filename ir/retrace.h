@@ -9,6 +9,10 @@
 smi_node *smi_build_rule(smi_builder *builder, smi_gradient_kind kind, smi_axes axes,
                          smi_user_rule *rule, size_t operand_count, smi_node *const *operands);
 
+/* A call of a body on its arguments. Gives the tuple. */
+smi_node *smi_build_call(smi_builder *builder, smi_body *body, size_t count,
+                         smi_node *const *arguments);
+
 /* Traces a graph on `arguments`: its inputs and then its scalars, each of the right type. Returns
  * its outputs, followed by its nodes by position, for the caller to free; NULL after a failure. */
 smi_node **smi_retrace(smi_builder *builder, const smi_annotated_graph *whole,

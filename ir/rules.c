@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/registry.h"
+#include "ir/graph.h"
 
 #include <inttypes.h>
 #include <stepmark/custom.h>
@@ -366,7 +367,8 @@ static sm_status check_custom(const smi_signature *use) {
 }
 
 static bool gives_tuple(smi_op op) {
-    return op == SMI_OP_TOP_K || op == SMI_OP_ATTENTION_FORWARD || op == SMI_OP_ATTENTION_BACKWARD;
+    return smi_ops[op].op_class == SMI_CLASS_NESTED || op == SMI_OP_TOP_K ||
+           op == SMI_OP_ATTENTION_FORWARD || op == SMI_OP_ATTENTION_BACKWARD;
 }
 
 /* What holds of the types of every op's results and operands. */
@@ -436,9 +438,42 @@ sm_status smi_rules_check(const smi_signature *use) {
     case SMI_OP_CUSTOM: return check_custom(use);
     case SMI_OP_RESULT: return check_result(use);
     case SMI_OP_TOP_K: return check_top_k(use);
+    case SMI_OP_CALL: return expect_counts(use, use->operand_count, 1);
     case SMI_OP_ALIAS:
         SMI_TRY(expect_counts(use, SMI_MAX(use->operand_count, 1), use->attribute_count));
         return expect_type("the result", use->result, use->operands[0]);
     }
     return SM_OK;
+}
+
+/* Checks that a body takes arguments of these types, and gives results of those. */
+static sm_status check_body(const smi_graph *body, size_t argument_count, const smi_type *arguments,
+                            size_t result_count, const smi_type *results) {
+    size_t takes = (size_t)body->input_count + body->scalar_count;
+    if (argument_count != takes || result_count != body->output_count)
+        return smi_fail(SM_ERROR_ARGUMENT,
+                        "got %zu arguments and %zu results; the body has %zu and %u",
+                        argument_count, result_count, takes, body->output_count);
+    /* An outlined body has its inputs first, and the search ends with the last argument. */
+    for (uint32_t position = 0, found = 0; found < takes && position < body->node_count;
+         position++) {
+        smi_graph_node node = smi_graph_at(body, position);
+        if (!smi_op_is_argument(node.op))
+            continue;
+        found++;
+        size_t number = smi_graph_argument_number(body, &node);
+        smi_type expected = node.type;
+        if (!smi_same_type(arguments[number], expected))
+            return smi_fail(
+                arguments[number].dtype == expected.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
+                "argument %zu is %s; expected %s", number, NAME(arguments[number]), NAME(expected));
+    }
+    for (size_t i = 0; i < result_count; i++)
+        SMI_TRY(expect_type("a result", results[i], smi_graph_type(body, body->outputs[i])));
+    return SM_OK;
+}
+
+sm_status smi_rules_check_bodies(const smi_signature *use, const smi_graph *const *bodies) {
+    return check_body(bodies[0], use->operand_count, use->operands, smi_tuple_length(use->result),
+                      use->results);
 }

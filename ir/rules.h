@@ -19,4 +19,9 @@ typedef struct {
 /* Checks everything but the operands' own types, which must be valid. */
 sm_status smi_rules_check(const smi_signature *use);
 
+struct smi_graph;
+
+/* The rest of the rule of an op that takes bodies. They must be sound themselves. */
+sm_status smi_rules_check_bodies(const smi_signature *use, const struct smi_graph *const *bodies);
+
 #endif

@@ -46,6 +46,17 @@ static sm_status find_results(verifier *state, uint32_t position, smi_type tuple
     return SM_OK;
 }
 
+static sm_status verify_bodies(const smi_graph *graph, const smi_graph_node *node,
+                               const smi_signature *use) {
+    const smi_graph *bodies[SMI_MAX_OP_BODIES];
+    for (int i = 0, count = smi_op_body_count(node->op); i < count; i++) {
+        if ((uint64_t)node->attributes[node->attribute_count - count + i] >= graph->child_count)
+            return smi_fail(SM_ERROR_ARGUMENT, "body %d is not a child of the graph", i);
+        bodies[i] = smi_graph_body(graph, node, i)->graph;
+    }
+    return smi_rules_check_bodies(use, bodies);
+}
+
 static sm_status verify_node(verifier *state, uint32_t position) {
     const smi_graph *graph = state->graph;
     smi_graph_node node = smi_graph_at(graph, position);
@@ -70,6 +81,8 @@ static sm_status verify_node(verifier *state, uint32_t position) {
     SMI_TRY(smi_rules_check(&use));
     if (node.op == SMI_OP_ALIAS)
         return smi_gradient_check(&use);
+    if (smi_op_body_count(node.op) > 0)
+        return verify_bodies(graph, &node, &use);
     if (node.op == SMI_OP_RESULT &&
         position != smi_graph_result(node.operands[0], (uint32_t)node.attributes[0]))
         return smi_fail(SM_ERROR_ARGUMENT, "it repeats a result that follows node %u",
@@ -119,7 +132,10 @@ sm_status smi_graph_find_fault(const smi_graph *graph, smi_graph_form form, uint
     return status;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies may nest. */
 sm_status smi_graph_verify(const smi_graph *graph) {
+    for (uint32_t i = 0; i < graph->child_count; i++)
+        SMI_TRY(smi_graph_verify(graph->children[i].graph));
     uint32_t faulty;
     return smi_graph_find_fault(graph, SMI_WITHOUT_ALIASES, &faulty);
 }

@@ -1,6 +1,7 @@
 sources += files(
   'apply.c',
   'custom_op.c',
+  'nested.c',
   'options.c',
   'scalar.c',
 )

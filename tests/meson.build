@@ -72,6 +72,7 @@ test_sources = files(
   'tensor/handles_test.c',
   'tensor/mapping_test.c',
   'tensor/nn/attention_test.c',
+  'tensor/nested_test.c',
   'tensor/nn/derivatives_test.c',
   'tensor/nn/empty_test.c',
   'tensor/nn/structure_test.c',

@@ -41,11 +41,12 @@ static smi_failure *first_trouble(const smi_run *run, trouble kind) {
     return found || kind == FAILURES ? found : run->fault;
 }
 
-/* The trouble that reaches each node; NULL if memory runs out. A back end reports only its earliest
- * index fault, at `first_fault`, so every later node that takes indices is suspect too. */
+/* The trouble that reaches each node of the graph that the back end was given, in which calls are
+ * inlined; NULL if memory runs out. A back end reports only its earliest index fault, at
+ * `first_fault`, so every later node that takes indices is suspect too. */
 static smi_failure **trace_trouble(smi_executor *executor, const smi_run *run, trouble kind,
                                    uint32_t first_fault) {
-    const smi_graph *graph = run->graph;
+    const smi_graph *graph = run->program->claimed->flat;
     smi_failure **causes = smi_scratch_allocate(
         &executor->scratch, graph->node_count * sizeof(smi_failure *), _Alignof(smi_failure *));
     for (uint32_t position = 0; causes && position < graph->node_count; position++) {
@@ -68,7 +69,7 @@ static bool spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t 
     smi_failure *first = first_trouble(run, kind);
     if (!first)
         return false;
-    const smi_graph *graph = run->graph;
+    const smi_graph *graph = run->program->claimed->flat;
     smi_failure **causes = trace_trouble(executor, run, kind, first_fault);
     smi_failure *of_all = causes ? NULL : first;
     for (uint32_t i = 0; kind == FAILURES && i < graph->output_count && !of_all; i++)
@@ -88,14 +89,19 @@ void smi_execute_fail(smi_run *run, sm_status status) {
         blame(run->outputs[i], FAILURES, run->failure);
 }
 
-static smi_failure *describe_fault(const smi_run *run, uint32_t position) {
-    smi_graph_node node = smi_graph_at(run->graph, position);
-    smi_type indexed =
-        node.operand_count ? smi_graph_type(run->graph, node.operands[0]) : node.type;
+/* `fault` is a node of the graph that the back end was given. */
+static smi_failure *describe_fault(const smi_run *run, uint32_t fault) {
+    const smi_graph *claimed = run->program->claimed->flat;
+    uint32_t position = smi_graph_source(claimed, fault);
+    bool is_inside = run->graph->heads[position].op == SMI_OP_CALL;
+    const smi_graph *graph = is_inside ? claimed : run->graph;
+    smi_graph_node node = smi_graph_at(graph, is_inside ? fault : position);
+    smi_type indexed = node.operand_count ? smi_graph_type(graph, node.operands[0]) : node.type;
     const smi_origin *origin = smi_run_origin(run, position);
-    smi_error_set("in step %" PRIu64 ", an index into %s was out of range (%s)", run->step,
+    smi_error_set("in step %" PRIu64 ", an index into %s was out of range (%s%s)", run->step,
                   smi_type_name(indexed).text,
-                  origin && origin->call ? origin->call : smi_ops[node.op].name);
+                  origin && origin->call ? origin->call : smi_ops[node.op].name,
+                  is_inside ? " inside a call" : "");
     smi_origin_extend_error(origin);
     return smi_failure_capture(SM_ERROR_INDEX);
 }
@@ -181,7 +187,7 @@ static void execute(smi_executor *executor, smi_run *run) {
     const smi_graph *claimed = run->program->claimed->flat;
     uint32_t fault = SMI_NO_NODE;
     if (!has_failed_input && execution.index_fault < claimed->node_count) {
-        fault = smi_graph_source(claimed, execution.index_fault);
+        fault = execution.index_fault;
         run->fault = describe_fault(run, fault);
     }
     spread(executor, run, FAULTS, fault);

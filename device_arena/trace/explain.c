@@ -36,8 +36,7 @@ void smi_explain_difference(const smi_cache *cache, smi_text *text, sm_hash hash
         smi_text_append(text, "there is no earlier graph in the cache");
         return;
     }
-    smi_graph_difference(text, nearest->synced->flat, nearest->synced->origins, graph->flat,
-                         graph->origins);
+    smi_graph_difference(text, smi_graph_annotated(nearest->synced), smi_graph_annotated(graph));
     smi_text_append(text, "; the nearest earlier one is ");
     append_hash(text, nearest->hash);
     smi_text_format(text, " of step %" PRIu64, nearest->compile.step);

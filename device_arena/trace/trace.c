@@ -193,8 +193,10 @@ static void attach_to_nodes(smi_trace *trace, smi_cut *cut) {
 static sm_status cut_graph(smi_trace *trace, sm_cause cause, sm_graph *synced) {
     smi_flattener *flattener = &trace->flattener;
     bool is_early = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
-    if (is_early)
+    if (is_early) {
         SMI_TRY(smi_growth_admit_read(&trace->growth));
+        smi_flatten_drop_idle_output_rules(flattener, &trace->nodes);
+    }
     smi_speculation_learn(&trace->speculation, flattener, smi_trace_counters(trace));
     if (is_early && smi_trace_speculates(trace))
         smi_speculation_extend(&trace->speculation, flattener, smi_trace_counters(trace));

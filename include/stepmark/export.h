@@ -38,8 +38,9 @@ SM_API sm_status sm_graph_to_dot(const sm_graph *graph, sm_grouping grouping, ch
 SM_API sm_status sm_graph_to_stablehlo(const sm_graph *graph, char **text);
 
 /* Traces a graph's nodes on `device`, as one op with several results: they are temporaries, nothing
- * runs until they are synced, and gradients flow through. Each argument must have exactly the type
- * that the graph has for it. After a failure each of `outputs` is an error tensor. */
+ * runs until they are synced, and gradients flow as they did in the graph's first trace. Each
+ * argument must have exactly the type that the graph has for it. After a failure each of `outputs`
+ * is an error tensor. */
 SM_API sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t argument_count,
                                 const sm_tensor *arguments, size_t output_count,
                                 sm_tensor *outputs);

@@ -27,6 +27,7 @@
 #include <stepmark/gradient.h>
 #include <stepmark/graph.h>
 #include <stepmark/native.h>
+#include <stepmark/nested.h>
 #include <stepmark/nn.h>
 #include <stepmark/node.h>
 #include <stepmark/ops.h>

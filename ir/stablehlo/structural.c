@@ -383,6 +383,7 @@ smi_hlo_value smi_hlo_structural(smi_hlo *out, const smi_graph_node *node,
     case SMI_OP_CUSTOM:
     case SMI_OP_RESULT:
     case SMI_OP_TOP_K:
+    case SMI_OP_CALL:
     case SMI_OP_ALIAS: SMI_ELEMENTWISE_CASES break;
     }
     return type;

@@ -1,9 +1,12 @@
 /* Writing DOT: the nodes inside their boxes, and then the edges. */
 #include "ir/text/dot.h"
 
+#include "base/error.h"
+#include "ir/body_list.h"
 #include "ir/print.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,8 +17,9 @@ enum {
 
 typedef struct {
     smi_text *text;
-    const smi_graph *graph;
-    smi_origin *const *origins;
+    smi_annotated_graph whole; /* the graph in hand */
+    char prefix[16];           /* of its nodes' names */
+    smi_body_list bodies;
     bool shows_scopes; /* in the nodes, since the boxes do not */
     size_t box_count;
 } drawing;
@@ -45,7 +49,7 @@ static void write_name(smi_text *text, const char *name, size_t bytes) {
 }
 
 static void begin_drawing(const drawing *work) {
-    sm_hash hash = smi_graph_hash(work->graph);
+    sm_hash hash = smi_graph_hash(work->whole.graph);
     smi_text_format(work->text,
                     "digraph stepmark {\n"
                     "  graph [label=\"%016" PRIx64 "%016" PRIx64 "\", labelloc=t, "
@@ -72,15 +76,16 @@ static void end_box(const drawing *work) {
 
 static void write_node(const drawing *work, uint32_t position) {
     smi_text *text = work->text;
-    smi_graph_node node = smi_graph_at(work->graph, position);
-    smi_text_format(text, "  n%u [label=\"%%%u ", position, position);
+    smi_graph_node node = smi_graph_at(work->whole.graph, position);
+    smi_text_format(text, "  %sn%u [label=\"%%%u ", work->prefix, position, position);
     smi_print_title(text, &node);
-    if (node.attribute_count > 0 && !smi_op_is_argument(node.op)) {
+    smi_body_list_name(&work->bodies, text, &work->whole, position);
+    if (node.attribute_count > smi_op_body_count(node.op) && !smi_op_is_argument(node.op)) {
         smi_text_append(text, node.op == SMI_OP_CONSTANT ? " " : "\\n");
         smi_print_settings(text, &node);
     }
     smi_text_format(text, "\\n%s", smi_type_name(node.type).text);
-    const smi_origin *origin = work->origins ? work->origins[position] : NULL;
+    const smi_origin *origin = smi_annotated_origin(&work->whole, position);
     if (origin && *origin->scope && work->shows_scopes) {
         smi_text_append(text, "\\n");
         write_name(text, origin->scope, strlen(origin->scope));
@@ -93,22 +98,24 @@ static void write_node(const drawing *work, uint32_t position) {
     smi_text_format(text, "\"%s];\n", smi_op_is_argument(node.op) ? ", fillcolor=\"#dbeafe\"" : "");
 }
 
-static void end_drawing(const drawing *work) {
-    const smi_graph *graph = work->graph;
+static void write_edges(const drawing *work) {
+    const smi_graph *graph = work->whole.graph;
+    const char *prefix = work->prefix;
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         for (uint32_t i = 0; i < node.operand_count; i++) {
-            smi_text_format(work->text, "  n%u -> n%u", node.operands[i], position);
+            smi_text_format(work->text, "  %sn%u -> %sn%u", prefix, node.operands[i], prefix,
+                            position);
             if (node.operand_count > 1)
                 smi_text_format(work->text, " [label=\" %u\"]", i);
             smi_text_append(work->text, ";\n");
         }
     }
     for (uint32_t i = 0; i < graph->output_count; i++)
-        smi_text_format(work->text,
-                        "  o%u [label=\"output %u\", fillcolor=\"#dcfce7\"];\n  n%u -> o%u;\n", i,
-                        i, graph->outputs[i], i);
-    smi_text_append(work->text, "}\n");
+        smi_text_format(
+            work->text,
+            "  %so%u [label=\"output %u\", fillcolor=\"#dcfce7\"];\n  %sn%u -> %so%u;\n", prefix, i,
+            i, prefix, graph->outputs[i], prefix, i);
 }
 
 typedef struct {
@@ -159,36 +166,60 @@ static int change_scope(drawing *work, const char *from, int open, const char *t
     return depth;
 }
 
-sm_status smi_dot_by_scope(smi_text *text, const smi_graph *graph, smi_origin *const *origins) {
-    scoped_node *nodes = smi_allocate(graph->node_count, sizeof *nodes);
+static sm_status write_by_scope(drawing *work) {
+    uint32_t count = work->whole.graph->node_count;
+    scoped_node *nodes = smi_allocate(count, sizeof *nodes);
     if (!nodes)
         return SM_ERROR_MEMORY;
-    for (uint32_t position = 0; position < graph->node_count; position++)
-        nodes[position] =
-            (scoped_node){origins && origins[position] ? origins[position]->scope : "", position};
-    qsort(nodes, graph->node_count, sizeof *nodes, compare_scopes);
-
-    drawing work = {text, graph, origins};
-    begin_drawing(&work);
+    for (uint32_t position = 0; position < count; position++) {
+        const smi_origin *origin = smi_annotated_origin(&work->whole, position);
+        nodes[position] = (scoped_node){origin ? origin->scope : "", position};
+    }
+    qsort(nodes, count, sizeof *nodes, compare_scopes);
     const char *scope = "";
     int open = 0;
-    for (uint32_t i = 0; i < graph->node_count; i++) {
-        open = change_scope(&work, scope, open, nodes[i].scope);
+    for (uint32_t i = 0; i < count; i++) {
+        open = change_scope(work, scope, open, nodes[i].scope);
         scope = nodes[i].scope;
-        write_node(&work, nodes[i].position);
+        write_node(work, nodes[i].position);
     }
-    change_scope(&work, scope, open, "");
-    end_drawing(&work);
+    change_scope(work, scope, open, "");
+    write_edges(work);
     smi_free(nodes);
     return SM_OK;
 }
 
-sm_status smi_dot_by_kernel(smi_text *text, const smi_graph *graph, smi_origin *const *origins,
-                            size_t kernel_count, const sm_kernel_info *kernels) {
+/* Draws each body once, in a box beside the graph, and ends the drawing. */
+static sm_status end_drawing(drawing *work, sm_status status) {
+    work->shows_scopes = false;
+    for (size_t i = 0; status == SM_OK && i < work->bodies.in_order.count; i++) {
+        char name[32];
+        begin_box(work, name, (size_t)snprintf(name, sizeof name, "body @%zu", i));
+        (void)snprintf(work->prefix, sizeof work->prefix, "b%u", (unsigned)i);
+        work->whole = smi_annotated(&work->bodies.in_order.items[i]->traced);
+        status = write_by_scope(work);
+        end_box(work);
+    }
+    smi_text_append(work->text, "}\n");
+    smi_body_list_free(&work->bodies);
+    return status;
+}
+
+sm_status smi_dot_by_scope(smi_text *text, smi_annotated_graph whole) {
+    drawing work = {text, whole};
+    SMI_TRY(smi_body_list_collect(&work.bodies, &whole));
+    begin_drawing(&work);
+    return end_drawing(&work, write_by_scope(&work));
+}
+
+sm_status smi_dot_by_kernel(smi_text *text, smi_annotated_graph whole, size_t kernel_count,
+                            const sm_kernel_info *kernels) {
+    const smi_graph *graph = whole.graph;
+    drawing work = {text, whole, .shows_scopes = true};
+    SMI_TRY(smi_body_list_collect(&work.bodies, &whole));
     bool *is_drawn = smi_allocate_zeroed(graph->node_count, sizeof *is_drawn);
     if (!is_drawn)
-        return SM_ERROR_MEMORY;
-    drawing work = {text, graph, origins, .shows_scopes = true};
+        return end_drawing(&work, SM_ERROR_MEMORY);
     begin_drawing(&work);
     for (size_t kernel = 0; kernel < kernel_count; kernel++) {
         begin_box(&work, kernels[kernel].name, strlen(kernels[kernel].name));
@@ -203,7 +234,7 @@ sm_status smi_dot_by_kernel(smi_text *text, const smi_graph *graph, smi_origin *
     for (uint32_t position = 0; position < graph->node_count; position++)
         if (!is_drawn[position])
             write_node(&work, position);
-    end_drawing(&work);
+    write_edges(&work);
     smi_free(is_drawn);
-    return SM_OK;
+    return end_drawing(&work, SM_OK);
 }

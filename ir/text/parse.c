@@ -15,6 +15,9 @@
 
 typedef struct {
     smi_scanner scanner;
+    SMI_VECTOR(smi_body *) bodies; /* so far */
+
+    /* Of the graph in hand, which is a body or the main one. */
     smi_graph_writer writer;
     smi_overlay_writer overlay;
     bool in_overlay;                    /* past the line "gradients" */
@@ -117,6 +120,22 @@ static sm_status parse_gradient_kind(parser *work, int64_t *attributes) {
                          "this release has no gradient rule of that name");
 }
 
+static sm_status parse_body_references(parser *work, smi_op op, smi_overlay_link *link) {
+    smi_scanner *scanner = &work->scanner;
+    for (int i = 0; i < smi_op_body_count(op); i++) {
+        int64_t number;
+        SMI_TRY(expect_mark(scanner, '@', "'@' and a body's number"));
+        const char *place = scanner->token;
+        SMI_TRY(smi_scan_integer(scanner, "a body's number", &number));
+        if ((uint64_t)number >= work->bodies.count)
+            return smi_scan_fail(scanner, place, SM_ERROR_FORMAT,
+                                 "@%" PRId64 " is not an earlier body", number);
+        link->bodies[i] = work->bodies.items[number];
+    }
+    return !link->bodies[0] || smi_vector_push(&work->overlay.links, *link) ? SM_OK
+                                                                            : SM_ERROR_MEMORY;
+}
+
 static sm_status parse_type(smi_scanner *scanner, int64_t dims[SM_MAX_RANK], smi_type *type) {
     smi_word word = smi_scan_word(scanner);
     *type = (smi_type){SM_BOOL, 0, dims};
@@ -191,11 +210,15 @@ static sm_status parse_node(parser *work) {
         SMI_TRY(parse_gradient_kind(work, attributes));
         node.attribute_count = SMI_RULE_AXES;
     }
+    smi_overlay_link link = {(uint32_t)number};
+    SMI_TRY(parse_body_references(work, node.op, &link));
     SMI_TRY(parse_references(work, work->in_overlay ? SMI_MAX_GRAPH_NODES : work->origins.count));
     node.operand_count = (uint32_t)work->operands.count;
     node.operands = work->operands.items;
     if (smi_scan_mark(scanner, '{'))
-        SMI_TRY(parse_list(scanner, '}', is_alias ? SMI_RULE_ATTRIBUTES : SMI_MAX_ATTRIBUTES,
+        SMI_TRY(parse_list(scanner, '}',
+                           is_alias ? SMI_RULE_ATTRIBUTES
+                                    : SMI_MAX_ATTRIBUTES - smi_op_body_count(node.op),
                            attributes, &node.attribute_count));
     if (is_alias)
         node.attribute_count = SMI_RULE_ATTRIBUTES;
@@ -209,6 +232,8 @@ static sm_status parse_node(parser *work) {
         return SM_ERROR_MEMORY;
 
     smi_graph_writer *writer = work->in_overlay ? &work->overlay.extras : &work->writer;
+    node.attribute_count += smi_op_body_count(node.op);
+    smi_link_children(writer, &link, node.op, node.attribute_count, attributes);
     writer->input_count += node.op == SMI_OP_INPUT;
     writer->scalar_count += node.op == SMI_OP_SCALAR;
     if (smi_graph_write(writer, &node, SMI_NO_NODE) == SMI_NO_NODE) {
@@ -271,9 +296,7 @@ static sm_status parse_outputs(parser *work) {
     SMI_TRY(parse_references(work, work->writer.heads.count));
     for (size_t i = 0; i < work->operands.count; i++)
         smi_graph_write_output(&work->writer, work->operands.items[i]);
-    SMI_TRY(smi_scan_end_of_line(scanner));
-    return scanner->at == scanner->end ? SM_OK
-                                       : smi_scan_expected(scanner, "nothing after the outputs");
+    return smi_scan_end_of_line(scanner);
 }
 
 /* Points a verifier's complaint at the line of the node at fault. */
@@ -318,43 +341,74 @@ static sm_status check_hash(const parser *work, const smi_graph *graph) {
     return SM_OK;
 }
 
-static sm_status parse(parser *work, const char *text, size_t bytes, smi_graph **graph,
-                       smi_overlay **overlay) {
-    if (bytes > SM_MAX_GRAPH_TEXT_BYTES)
-        return smi_fail(SM_ERROR_LIMIT, "the text is over the limit of %d bytes",
-                        SM_MAX_GRAPH_TEXT_BYTES);
-    SMI_TRY(smi_scan_begin(&work->scanner, text, bytes));
-    SMI_TRY(parse_header(work));
+/* From a graph's first node to its outputs. The caller frees `*traced`, even after a failure. */
+static sm_status parse_graph(parser *work, smi_traced_graph *traced) {
+    smi_overlay_writer_clear(&work->overlay);
+    work->op_places.count = work->detour_places.count = 0;
     while (smi_scan_mark(&work->scanner, '%'))
         SMI_TRY(parse_node(work));
     if (smi_scan_keyword(&work->scanner, "gradients"))
         SMI_TRY(parse_overlay(work));
     SMI_TRY(parse_outputs(work));
-    SMI_TRY(smi_graph_finish(&work->writer, graph));
-    SMI_TRY(smi_overlay_create(&work->overlay, overlay));
-    SMI_TRY(check(work, &(smi_annotated_graph){*graph, NULL, *overlay}));
-    SMI_TRY(check_hash(work, *graph));
-    /* The overlay has its own hold on the origins of the extra nodes. */
-    while (work->origins.count > (*graph)->node_count)
+    SMI_TRY(smi_graph_finish(&work->writer, &traced->flat));
+    SMI_TRY(smi_overlay_create(&work->overlay, &traced->overlay));
+    SMI_TRY(smi_origins_copy(work->origins.items, traced->flat->node_count, &traced->origins));
+    while (work->origins.count > 0)
         smi_origin_release(work->origins.items[--work->origins.count]);
-    return SM_OK;
+    smi_annotated_graph whole = smi_annotated(traced);
+    return check(work, &whole);
 }
 
-sm_status smi_graph_parse(const char *text, size_t bytes, smi_graph **graph, smi_origin ***origins,
-                          smi_overlay **overlay) {
-    parser work = {0};
-    *graph = NULL;
-    *overlay = NULL;
-    sm_status status = parse(&work, text, bytes, graph, overlay);
-    *origins = work.origins.items;
+/* A body, after the word that starts it. */
+static sm_status parse_body(parser *work) {
+    smi_scanner *scanner = &work->scanner;
+    const char *place = scanner->token;
+    int64_t number;
+    SMI_TRY(expect_mark(scanner, '@', "'@' and the body's number"));
+    SMI_TRY(smi_scan_integer(scanner, "the body's number", &number));
+    if ((uint64_t)number != work->bodies.count)
+        return smi_scan_fail(scanner, place, SM_ERROR_FORMAT,
+                             "got @%" PRId64 "; expected @%zu, as bodies are numbered in order",
+                             number, work->bodies.count);
+    SMI_TRY(smi_scan_end_of_line(scanner));
+    smi_traced_graph traced = {0};
+    sm_status status =
+        smi_vector_reserve(&work->bodies, 1) ? parse_graph(work, &traced) : SM_ERROR_MEMORY;
     if (status != SM_OK) {
-        smi_graph_release(*graph);
-        smi_origins_free(*origins, work.origins.count);
-        smi_overlay_release(*overlay);
-        *graph = NULL;
-        *overlay = NULL;
-        *origins = NULL;
+        smi_traced_graph_free(&traced);
+        return status;
     }
+    status = smi_body_create(traced, &work->bodies.items[work->bodies.count++]);
+    if (status == SM_ERROR_LIMIT)
+        smi_scan_locate(scanner, place);
+    return status;
+}
+
+static sm_status parse(parser *work, const char *text, size_t bytes, smi_traced_graph *traced) {
+    smi_scanner *scanner = &work->scanner;
+    if (bytes > SM_MAX_GRAPH_TEXT_BYTES)
+        return smi_fail(SM_ERROR_LIMIT, "the text is over the limit of %d bytes",
+                        SM_MAX_GRAPH_TEXT_BYTES);
+    SMI_TRY(smi_scan_begin(scanner, text, bytes));
+    SMI_TRY(parse_header(work));
+    while (smi_scan_keyword(scanner, "body"))
+        SMI_TRY(parse_body(work));
+    SMI_TRY(parse_graph(work, traced));
+    if (scanner->at != scanner->end)
+        return smi_scan_expected(scanner, "nothing after the outputs");
+    return check_hash(work, traced->flat);
+}
+
+sm_status smi_graph_parse(const char *text, size_t bytes, smi_traced_graph *traced) {
+    parser work = {0};
+    *traced = (smi_traced_graph){0};
+    sm_status status = parse(&work, text, bytes, traced);
+    if (status != SM_OK)
+        smi_traced_graph_free(traced);
+    for (size_t i = 0; i < work.bodies.count; i++)
+        smi_body_release(work.bodies.items[i]);
+    smi_vector_free(&work.bodies);
+    smi_origins_free(work.origins.items, work.origins.count);
     smi_graph_writer_free(&work.writer);
     smi_overlay_writer_free(&work.overlay);
     smi_vector_free(&work.op_places);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/registry.h"
 #include "base/sized.h"
+#include "ir/node.h"
 
 #include <string.h>
 
@@ -40,6 +41,28 @@ sm_effect smi_effect_of(smi_op op, const int64_t *attributes) {
         op == SMI_OP_CUSTOM ? smi_custom_find(smi_custom_name(attributes)) : NULL;
     return custom ? custom->effect : SM_EFFECT_NONE;
 }
+
+bool smi_node_has_effect(const smi_node *node) {
+    return smi_effect_of((smi_op)node->op, smi_node_attributes(node)) != SM_EFFECT_NONE;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): as deep as bodies may nest. */
+sm_status smi_refuse_effects(const smi_graph *body) {
+    for (uint32_t position = 0; position < body->node_count; position++)
+        if (smi_graph_has_effect_at(body, position))
+            return smi_fail(SM_ERROR_UNSUPPORTED,
+                            "the custom op %s has an effect, and so cannot be inside a body; apply "
+                            "its graph instead of calling it",
+                            smi_custom_name(smi_graph_at(body, position).attributes));
+    return smi_refuse_effects_in_bodies(body);
+}
+
+sm_status smi_refuse_effects_in_bodies(const smi_graph *graph) {
+    for (uint32_t i = 0; i < graph->child_count; i++)
+        SMI_TRY(smi_refuse_effects(graph->children[i].graph));
+    return SM_OK;
+}
+/* NOLINTEND(misc-no-recursion) */
 
 sm_custom_call smi_custom_call(const sm_custom_op *op, int attribute_count,
                                const int64_t *attributes) {

@@ -20,6 +20,14 @@ static inline bool smi_graph_has_effect_at(const smi_graph *graph, uint32_t posi
            smi_effect_of(SMI_OP_CUSTOM, smi_graph_at(graph, position).attributes) != SM_EFFECT_NONE;
 }
 
+struct smi_node;
+bool smi_node_has_effect(const struct smi_node *node);
+
+/* An effect runs exactly once and is an output of its step, which a node in a body cannot be. These
+ * fail if a graph that is to be a body has one, and if any of a graph's bodies has one. */
+sm_status smi_refuse_effects(const smi_graph *body);
+sm_status smi_refuse_effects_in_bodies(const smi_graph *graph);
+
 /* A use of `op` with no inputs yet, and the parameters among a node's attributes. */
 sm_custom_call smi_custom_call(const sm_custom_op *op, int attribute_count,
                                const int64_t *attributes);

@@ -5,6 +5,7 @@
 
 #include "ir/decompose.h"
 #include "ir/flatten.h"
+#include "ir/inline.h"
 #include "ir/prune.h"
 #include "lower/backend/custom.h"
 
@@ -164,9 +165,11 @@ static sm_status advance(rewriter *work, smi_graph *graph, smi_graph **next) {
 sm_status smi_graph_decompose(const sm_backend *backend, void *device, smi_graph *graph,
                               smi_graph **result) {
     rewriter work = {.backend = backend, .device = device};
-    sm_status status = SM_OK;
+    smi_graph *next;
     *result = NULL;
-    for (smi_graph *next = smi_graph_retain(graph); next;) {
+    SMI_TRY(smi_refuse_effects_in_bodies(graph));
+    sm_status status = smi_graph_inline(graph, &next);
+    while (next) {
         smi_graph_release(*result);
         *result = next;
         next = NULL;

@@ -7,40 +7,67 @@
 #include "lower/graph/timings.h"
 
 #include <stdlib.h>
+#include <stepmark/nested.h>
 #include <string.h>
 
-sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, sm_graph **handle) {
-    smi_origin **copy = NULL;
+sm_status smi_graph_handle_adopt(smi_traced_graph *traced, sm_graph **handle) {
     *handle = smi_allocate(1, sizeof **handle);
-    if (!*handle || (origins && smi_origins_copy(origins, flat->node_count, &copy) != SM_OK)) {
-        smi_free(*handle);
-        *handle = NULL;
+    if (!*handle) {
+        smi_traced_graph_free(traced);
         return SM_ERROR_MEMORY;
     }
-    **handle = (sm_graph){.flat = smi_graph_retain(flat), .origins = copy, .references = 1};
+    **handle = (sm_graph){.flat = traced->flat,
+                          .origins = traced->origins,
+                          .overlay = traced->overlay,
+                          .references = 1};
     return SM_OK;
+}
+
+static sm_status copy_parts(smi_graph *flat, smi_origin *const *origins, smi_overlay *overlay,
+                            smi_traced_graph *copy) {
+    *copy = (smi_traced_graph){0};
+    if (origins)
+        SMI_TRY(smi_origins_copy(origins, flat->node_count, &copy->origins));
+    copy->flat = smi_graph_retain(flat);
+    copy->overlay = smi_overlay_retain(overlay);
+    return SM_OK;
+}
+
+static sm_status create(smi_graph *flat, smi_origin *const *origins, smi_overlay *overlay,
+                        sm_graph **handle) {
+    smi_traced_graph copy;
+    *handle = NULL;
+    SMI_TRY(copy_parts(flat, origins, overlay, &copy));
+    return smi_graph_handle_adopt(&copy, handle);
+}
+
+sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, sm_graph **handle) {
+    return create(flat, origins, NULL, handle);
 }
 
 sm_status smi_graph_handle_copy(const sm_graph *original, sm_graph **handle) {
-    SMI_TRY(smi_graph_handle_create(original->flat, original->origins, handle));
-    (*handle)->overlay = smi_overlay_retain(original->overlay);
-    return SM_OK;
+    return create(original->flat, original->origins, original->overlay, handle);
 }
 
 sm_status smi_graph_handle_flattened(smi_flattener *flattener, sm_graph **handle) {
-    smi_graph *flat;
-    SMI_TRY(smi_graph_snapshot(&flattener->writer, &flat));
-    sm_status status = smi_graph_handle_create(flat, NULL, handle);
-    smi_graph_release(flat);
-    if (status == SM_OK)
-        status = smi_flatten_origins(flattener, &(*handle)->origins);
-    if (status == SM_OK)
-        status = smi_flatten_overlay(flattener, &(*handle)->overlay);
-    if (status != SM_OK) {
-        smi_graph_handle_release(*handle);
-        *handle = NULL;
-    }
-    return status;
+    smi_traced_graph traced;
+    SMI_TRY(smi_flatten_finish(flattener, &traced));
+    return smi_graph_handle_adopt(&traced, handle);
+}
+
+sm_status smi_graph_handle_body(const sm_graph *handle, smi_body **body) {
+    *body = handle->body;
+    if (*body)
+        return SM_OK;
+    smi_traced_graph copy;
+    smi_body *made;
+    SMI_TRY(copy_parts(handle->flat, handle->origins, handle->overlay, &copy));
+    SMI_TRY(smi_body_create(copy, &made));
+    if (atomic_compare_exchange_strong(&((sm_graph *)handle)->body, body, made))
+        *body = made;
+    else
+        smi_body_release(made); /* another thread was first */
+    return SM_OK;
 }
 
 void smi_graph_handle_hold_rules(sm_graph *handle) {
@@ -64,6 +91,7 @@ void smi_graph_handle_release(sm_graph *handle) {
     smi_origins_free(handle->origins, handle->flat->node_count);
     if (handle->holds_rules)
         smi_overlay_let_go_of_rules(handle->overlay);
+    smi_body_release(handle->body);
     smi_overlay_release(handle->overlay);
     smi_graph_record_release(handle->record);
     smi_graph_release(handle->flat);
@@ -182,6 +210,27 @@ sm_status sm_graph_kernel(const sm_graph *graph, size_t kernel, sm_kernel_info *
     SMI_TRY(smi_report("graph_kernel", check_index(graph, "kernel", kernel, count)));
     return smi_report("graph_kernel",
                       smi_sized_write(info, &graph->record->kernels[kernel], sizeof *info));
+}
+
+static sm_status find_body(const sm_graph *graph, size_t node, size_t index, sm_graph **body) {
+    if (!body)
+        return smi_fail(SM_ERROR_ARGUMENT, "the result pointer is NULL");
+    *body = NULL;
+    SMI_TRY(check_index(graph, "node", node, graph ? graph->flat->node_count : 0));
+    smi_op op = (smi_op)graph->flat->heads[node].op;
+    if (index >= (size_t)smi_op_body_count(op))
+        return smi_fail(SM_ERROR_ARGUMENT, "node %zu (%s) has no body number %zu", node,
+                        smi_ops[op].name, index);
+    smi_annotated_graph whole = smi_graph_annotated(graph);
+    const smi_traced_graph *found =
+        &smi_annotated_link(&whole, (uint32_t)node)->bodies[index]->traced;
+    SMI_TRY(create(found->flat, found->origins, found->overlay, body));
+    smi_graph_handle_hold_rules(*body);
+    return SM_OK;
+}
+
+sm_status sm_graph_body(const sm_graph *graph, size_t node, size_t index, sm_graph **body) {
+    return smi_report("graph_body", find_body(graph, node, index, body));
 }
 
 static size_t find_leaf(const sm_graph *graph, smi_op op, size_t index) {

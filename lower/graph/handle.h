@@ -27,8 +27,9 @@ struct sm_graph {
     smi_origin **origins;     /* of each node, or NULL */
     smi_graph_record *record; /* or NULL */
     atomic_size_t references;
-    struct smi_overlay *overlay; /* or NULL */
-    bool holds_rules;            /* those of the overlay */
+    struct smi_overlay *overlay;   /* or NULL */
+    struct smi_body *_Atomic body; /* NULL until the graph is called */
+    bool holds_rules;              /* those of the overlay */
 };
 
 /* Retains `flat` and each of `origins`, which may be NULL. */
@@ -38,9 +39,16 @@ sm_status smi_graph_handle_create(smi_graph *flat, smi_origin *const *origins, s
 sm_status smi_graph_handle_copy(const sm_graph *original, sm_graph **handle);
 
 struct smi_flattener;
+struct smi_traced_graph;
+
+/* Takes over `traced`, even if it fails. */
+sm_status smi_graph_handle_adopt(struct smi_traced_graph *traced, sm_graph **handle);
 
 /* A handle on what a flattener holds, to which no nodes can be added afterwards. */
 sm_status smi_graph_handle_flattened(struct smi_flattener *flattener, sm_graph **handle);
+
+/* The handle's graph as a body, which is made at the first call, and borrowed. */
+sm_status smi_graph_handle_body(const sm_graph *handle, struct smi_body **body);
 
 /* For a new handle that goes to the user: keeps the users' rules in it from ending. */
 void smi_graph_handle_hold_rules(sm_graph *handle);

@@ -93,6 +93,7 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     case SMI_OP_SCALAR: fill(&run->result, run->bindings->scalars[attributes[0]], 0); break;
     case SMI_OP_CONSTANT: fill(&run->result, (uint64_t)attributes[0], 0); break;
     case SMI_OP_IOTA: fill(&run->result, 0, 1); break;
+    case SMI_OP_CALL:
     case SMI_OP_ALIAS:
     case SMI_OP_RESHAPE: reshape(run); break;
     case SMI_OP_BROADCAST: smi_ref_broadcast(run); break;

@@ -88,6 +88,7 @@ static uint64_t count_flops(const smi_graph *graph, const smi_graph_node *node) 
     case SMI_CLASS_MOVE:
     case SMI_CLASS_CUSTOM:
     case SMI_CLASS_RESULT:
+    case SMI_CLASS_NESTED:
     case SMI_CLASS_TRACE_ONLY: return 0;
     }
     if (node->op == SMI_OP_TOP_K)

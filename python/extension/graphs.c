@@ -76,6 +76,10 @@ static PyObject *describe_kernel(const sm_graph *graph, size_t kernel) {
       TEXT(sm_graph_to_dot(P(0), B(1) ? SM_GROUP_BY_KERNEL : SM_GROUP_BY_SCOPE, &call.text)))      \
     X(graph_to_stablehlo, "g", TEXT(sm_graph_to_stablehlo(P(0), &call.text)))                      \
     X(graph_diff, "gg", TEXT(sm_graph_diff(P(0), P(1), &call.text)))                               \
-    X(graph_apply, "gvTu", RESULTS(sm_graph_apply(P(0), P(1), COUNT(2), TS(2), U(3), ROOM(U(3)))))
+    X(graph_apply, "gvTu", RESULTS(sm_graph_apply(P(0), P(1), COUNT(2), TS(2), U(3), ROOM(U(3))))) \
+    X(graph_call, "gvTu", RESULTS(sm_graph_call(P(0), P(1), COUNT(2), TS(2), U(3), ROOM(U(3)))))   \
+    X(graph_body, "guu", GRAPH(sm_graph_body(P(0), U(1), U(2), &call.graph)))                      \
+    X(body_begin, "T", RESULTS(sm_body_begin(COUNT(0), TS(0), ROOM(COUNT(0)))))                    \
+    X(body_end, "TT", RESULTS(sm_body_end(COUNT(0), TS(0), COUNT(1), TS(1), ROOM(COUNT(1)))))
 
 SMI_PY_TABLE(smi_py_graph_functions, FUNCTIONS);

@@ -29,8 +29,11 @@ static sm_status call_rule(void *rule, sm_tensor output, sm_tensor output_gradie
     return PyErr_Occurred() ? SM_ERROR_GRADIENT : SM_OK;
 }
 
+/* A rule that is lasting is one that the package never lets go of. */
 static PyObject *custom_gradient(sm_tensor value, size_t count, const sm_tensor *inputs,
-                                 PyObject *rule) {
+                                 PyObject *rule, bool is_lasting) {
+    if (is_lasting)
+        return smi_py_wrap(sm_custom_gradient(value, count, inputs, call_rule, rule, NULL));
     sm_tensor result =
         sm_custom_gradient(value, count, inputs, call_rule, Py_NewRef(rule), smi_py_drop);
     if (sm_check(result) != SM_OK)
@@ -107,7 +110,7 @@ static PyObject *clip_grad_norm(size_t count, sm_tensor *gradients, double max_n
     X(vjp, "TTT",                                                                                  \
       RESULTS(sm_vjp(COUNT(0), TS(0), COUNT(1) == COUNT(0) ? TS(1) : NULL, COUNT(2), TS(2),        \
                      ROOM(COUNT(2)))))                                                             \
-    X(custom_gradient, "tTO", custom_gradient(T(0), COUNT(1), TS(1), OBJECT(2)))                   \
+    X(custom_gradient, "tTOb", custom_gradient(T(0), COUNT(1), TS(1), OBJECT(2), B(3)))            \
     X(sgd_create, "TSrrb",                                                                         \
       create_sgd(COUNT(0), TS(0), OPTIONS(sm_sgd_options, R(2), R(3), B(4), NAMES)))               \
     X(adamw_create, "TSrrrr",                                                                      \

@@ -69,6 +69,7 @@ from ._manipulation import (
     where,
 )
 from ._module import watch
+from ._nested import outlined
 from ._ops import *  # noqa: F403
 from ._profile import Profile, profile, set_nan_check, set_step_name
 from ._reduction import (
@@ -166,6 +167,7 @@ __all__ = [
     "no_grad",
     "ones_like",
     "optim",
+    "outlined",
     "pad",
     "pi",
     "prod",

@@ -102,6 +102,10 @@ graph_to_dot: Callable[..., str]
 graph_to_stablehlo: Callable[..., str]
 graph_diff: Callable[..., str | None]
 graph_apply: Callable[..., list[Tensor]]
+graph_call: Callable[..., list[Tensor]]
+graph_body: Callable[..., Capsule]
+body_begin: Callable[..., list[Tensor]]
+body_end: Callable[..., list[Tensor]]
 
 # indexing.c: NotImplemented unless the key is basic
 basic_index: Callable[..., Tensor]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import CodeType, FunctionType
 from typing import Any
 
 from . import _core
@@ -11,6 +12,10 @@ from ._creation import zeros_like
 from ._module import Module, watch
 from ._tensor import Tensor
 from ._trees import Tree, leaves_of, with_leaves
+
+# A function that closes over nothing cannot keep a step's tensors alive. One copy of each is kept,
+# so that the graphs in a device's cache can go on calling it.
+_LASTING_RULES: dict[tuple[CodeType, int], Callable[..., list[Tensor | None]]] = {}
 
 
 def unwatch(x: Tensor, /) -> Tensor:
@@ -56,7 +61,13 @@ def custom_gradient(
             raise TypeError(f"a gradient rule must return a list or tuple of {len(operands)}")
         return list(results)
 
-    return _core.custom_gradient(value, inputs, call_rule)
+    plain = isinstance(rule, FunctionType) and not (
+        rule.__closure__ or rule.__defaults__ or rule.__kwdefaults__ or rule.__dict__
+    )
+    if not plain:
+        return _core.custom_gradient(value, inputs, call_rule, False)
+    lasting = _LASTING_RULES.setdefault((rule.__code__, id(rule.__globals__)), call_rule)
+    return _core.custom_gradient(value, inputs, lasting, True)
 
 
 def _to_both(outputs: list[Tensor], operands: list[Tensor]) -> list[Tensor | None]:
@@ -75,7 +86,7 @@ def _tap(argument: Tree | Module) -> tuple[Tree | Module, Tree]:
     originals = leaves_of(argument)
     taps = [watch(zeros_like(x)) for x in originals]
     pairs = zip(originals, taps, strict=True)
-    stand_ins = [_core.custom_gradient(x, (x, tap), _to_both) for x, tap in pairs]
+    stand_ins = [_core.custom_gradient(x, (x, tap), _to_both, True) for x, tap in pairs]
     return with_leaves(argument, stand_ins), with_leaves(argument, taps)
 
 

@@ -94,6 +94,15 @@ class Graph:
         device = handle_of(arguments[0].device if arguments else None)
         return _core.graph_apply(self._handle, device, arguments, len(self.info.outputs))
 
+    def call(self, *arguments: Tensor) -> list[Tensor]:
+        """The same, as one `call` node. All calls of a graph share one copy of it."""
+        device = handle_of(arguments[0].device if arguments else None)
+        return _core.graph_call(self._handle, device, arguments, len(self.info.outputs))
+
+    def body(self, node: int, index: int = 0, /) -> Graph:
+        """The graph that a `call` node runs."""
+        return Graph(_core.graph_body(self._handle, node, index))
+
     def diff(self, later: Graph, /) -> str | None:
         """Why the other graph has another hash, in one line; None if it has the same."""
         return _core.graph_diff(self._handle, later._handle)

@@ -18,6 +18,7 @@ package_files = [
   '_manipulation.py',
   '_module.py',
   '_mpi.pyi',
+  '_nested.py',
   '_nn_ops.pyi',
   '_ops.pyi',
   '_profile.py',

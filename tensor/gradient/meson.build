@@ -3,6 +3,7 @@ sources += files(
   'custom.c',
   'elementwise.c',
   'masks.c',
+  'nested.c',
   'parts.c',
   'reverse.c',
   'structural.c',

@@ -11,6 +11,7 @@
 #include "base/limits.h"
 #include "ir/decompose.h"
 #include "tensor/gradient/custom.h"
+#include "tensor/gradient/nested.h"
 #include "tensor/gradient/tape.h"
 
 #include <stdlib.h>
@@ -28,12 +29,19 @@ typedef struct {
     const char *subject; /* what messages call an output */
     size_t output_count, input_count;
     smi_node **outputs, **seeds, **leaves, **results; /* one allocation */
+    uint64_t outside_serial; /* for a body: nodes up to this one are its edge, or lie beyond */
     SMI_VECTOR(walk_frame) stack;
     SMI_VECTOR(uint32_t) order; /* entries of the tape */
 } reversal;
 
 static bool is_sound(const reversal *pass) {
     return pass->call.builder.status == SM_OK;
+}
+
+static void free_pass(reversal *pass) {
+    smi_tape_free(&pass->tape);
+    smi_vector_free(&pass->stack);
+    smi_vector_free(&pass->order);
 }
 
 static void push(reversal *pass, smi_node *node, uint32_t first_operand) {
@@ -73,6 +81,8 @@ static void check_leaf(reversal *pass, const smi_node *leaf) {
 /* Meets a node. Returns whether it is wanted, which a node that is pushed here tells its user
  * later. */
 static bool reach(reversal *pass, smi_node *node) {
+    if (node->serial <= pass->outside_serial)
+        return smi_tape_find(&pass->tape, node) != NULL;
     bool is_leaf = node->flags & SMI_NODE_LEAF;
     bool is_tracked = node->flags & SMI_NODE_TRACKED;
     /* A mark ends its own thread's temporaries and untracks every live tensor. */
@@ -263,6 +273,14 @@ static void add_if_wanted(reversal *pass, const smi_node *node, smi_node *gradie
         smi_tape_add(&pass->tape, entry, gradient);
 }
 
+static smi_region_reversal reverse_region;
+
+static void apply_call_rule(reversal *pass, const smi_backward *backward) {
+    origin_change change = enter_origin(backward->builder, backward->node);
+    smi_backward_call(&pass->call, backward, reverse_region);
+    leave_origin(backward->builder, change);
+}
+
 static void propagate(reversal *pass) {
     smi_builder *builder = &pass->call.builder;
     for (size_t index = 0; index < pass->output_count; index++)
@@ -279,9 +297,42 @@ static void propagate(reversal *pass) {
             add_if_wanted(pass, entry->decomposition, backward.gradient);
         else if (smi_has_user_rule(entry->node))
             smi_backward_user(&pass->call, &backward);
+        else if (entry->node->op == SMI_OP_CALL)
+            apply_call_rule(pass, &backward);
         else
             apply_rule(&backward);
     }
+}
+
+/* A pass of its own, inside the pass whose call it borrows. */
+static void reverse_region(smi_call *call, const smi_region *region, smi_node *const *seeds,
+                           size_t count, smi_node **gradients) {
+    reversal pass = {.call = *call,
+                     .output_count = region->result_count,
+                     .outputs = (smi_node **)region->results,
+                     .seeds = (smi_node **)seeds,
+                     .outside_serial = region->outside_serial};
+    pass.tape.builder = &pass.call.builder;
+    for (size_t index = 0; index < count; index++) {
+        smi_tape_entry *entry =
+            gradients[index] ? smi_tape_enter(&pass.tape, gradients[index]) : NULL;
+        if (entry)
+            entry->wanted = true;
+    }
+    for (size_t index = 0; index < pass.output_count && is_sound(&pass); index++)
+        walk(&pass, pass.outputs[index]);
+    if (is_sound(&pass))
+        propagate(&pass);
+    for (size_t index = 0; index < count && is_sound(&pass); index++)
+        if (gradients[index])
+            gradients[index] =
+                smi_tape_total(&pass.tape, smi_tape_find(&pass.tape, gradients[index]));
+    free_pass(&pass);
+    *call = pass.call;
+}
+
+static void collect_results(reversal *pass) {
+    smi_builder *builder = &pass->call.builder;
     for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
         smi_tape_entry *entry = smi_tape_find(&pass->tape, pass->leaves[index]);
         smi_node *total = smi_tape_total(&pass->tape, entry);
@@ -356,12 +407,11 @@ static void differentiate(reversal *pass, const sm_tensor *inputs) {
         check_late_watches(pass);
     if (is_sound(pass))
         propagate(pass);
+    collect_results(pass);
 }
 
 static sm_status end(reversal *pass, sm_tensor *gradients) {
-    smi_tape_free(&pass->tape);
-    smi_vector_free(&pass->stack);
-    smi_vector_free(&pass->order);
+    free_pass(pass);
     size_t count = pass->input_count <= SMI_MAX_HANDLES ? pass->input_count : 0;
     sm_status status = smi_call_return_all(&pass->call, count, pass->results, gradients);
     smi_free(pass->outputs);

@@ -285,6 +285,7 @@ void smi_backward_primitive(const smi_backward *backward) {
     case SMI_OP_INPUT:
     case SMI_OP_SCALAR:
     case SMI_OP_CONSTANT:
-    case SMI_OP_IOTA: break;
+    case SMI_OP_IOTA:
+    case SMI_OP_CALL: break; /* its rule differentiates a body, and so is in nested.c */
     }
 }

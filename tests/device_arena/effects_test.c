@@ -60,6 +60,42 @@ static const char *finish_step(sm_device *device) {
     return take_journal(device);
 }
 
+Test(effects, that_are_traced_in_a_body_stay_outside_it_and_in_their_order) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = note("late", 'a', number(device, 2));
+        for (int letter = 'b'; letter <= 'c'; letter++) {
+            sm_tensor parameter;
+            REQUIRE_OK(sm_body_begin(1, &x, &parameter));
+            note("early", '-', parameter);
+            x = sm_square(note("late", (char)letter, sm_abs(parameter)));
+            REQUIRE_OK(sm_body_end(1, &parameter, 1, &x, &x));
+        }
+        sm_keep(x);
+        cr_expect_str_eq(finish_step(device), "a-b-c");
+        EXPECT_VALUES(x, 16);
+    }
+}
+
+Test(effects, are_refused_in_a_graph_that_is_called_or_in_a_body_from_text) {
+    static const char text[] = "stepmark graph 2\nbody @0\n%0 = input {0} : f32[1]\n"
+                               "%1 = custom \"late\" %0 {97} : f32[1]\noutputs %0\n"
+                               "%0 = input {0} : f32[1]\n%1 = call @0 %0 : tuple[1]\n"
+                               "%2 = result %1 {0} : f32[1]\noutputs %2";
+    sm_device *device = test_open("ref");
+    sm_graph *graph, *body;
+    sm_tensor x = number(device, 1), y;
+    REQUIRE_OK(sm_graph_from_text(text, strlen(text), &graph));
+    REQUIRE_OK(sm_graph_body(graph, 1, 0, &body));
+    EXPECT_STATUS(sm_graph_call(body, device, 1, &x, 1, &y), SM_ERROR_UNSUPPORTED, "has an effect");
+    EXPECT_STATUS(sm_graph_apply(graph, device, 1, &x, 1, &y), SM_ERROR_UNSUPPORTED,
+                  "has an effect");
+    EXPECT_STATUS(sm_compile(device, graph), SM_ERROR_UNSUPPORTED, "has an effect");
+    cr_expect_str_eq(finish_step(device), "");
+    sm_graph_release(body);
+    sm_graph_release(graph);
+    test_close(device);
+}
+
 Test(effects, run_unused_unmerged_and_in_call_order) {
     FOR_EACH_DEVICE(device) {
         sm_tensor x = number(device, 1);

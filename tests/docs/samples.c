@@ -103,6 +103,12 @@ static void graph_text(void) {
     CHECK(sums_to(sums, 3));
 }
 
+static void nested_graph(void) {
+    sm_tensor x = ones(SM_DIMS(2));
+#include "nested.nested-graphs.sample"
+    CHECK(sums_to(y, 2 * tanh(1)));
+}
+
 static void layers(void) {
     sm_tensor x = ones(SM_DIMS(1, 1, 4, 4)), weight = ones(SM_DIMS(1, 1, 3, 3));
     sm_tensor bias = ones(SM_DIMS(1));
@@ -161,14 +167,11 @@ static void native_kernels(void) {
 }
 
 int main(void) {
-    void (*const samples[])(void) = {steps,         strict_mode,
-                                     replay,        files,
-                                     backend,       custom_op,
-                                     gradient,      custom_gradient,
-                                     graph_text,    layers,
-                                     optimizer,     moving_window,
-                                     profile,       logged_values_and_kernel_records,
-                                     native_kernels};
+    void (*const samples[])(void) = {
+        steps,         strict_mode, replay,          files,      backend,
+        custom_op,     gradient,    custom_gradient, graph_text, nested_graph,
+        layers,        optimizer,   moving_window,   profile,    logged_values_and_kernel_records,
+        native_kernels};
     for (size_t i = 0; i < sizeof samples / sizeof *samples; i++) {
         CHECK(sm_device_open("cpu", &device) == SM_OK);
         samples[i]();

@@ -1,7 +1,7 @@
 /* Mutates graph text a word at a time. Nearly every edit of single bytes breaks a shape rule, and
  * so ends in the verifier; a length or a dtype that changes everywhere at once mostly does not. */
 #include "base/text.h"
-#include "ir/op.h"
+#include "ir/gradient_rule.h"
 #include "tests/support/generator.h"
 
 #include <ctype.h>
@@ -14,7 +14,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
 enum { NUMBER_BYTES = 32 };
 
 static bool is_word_byte(uint8_t byte) {
-    return isalnum(byte) || byte == '_' || byte == '%' || byte == '-';
+    return isalnum(byte) || byte == '_' || byte == '%' || byte == '@' || byte == '-';
 }
 
 /* The end of the word that starts here, or of the one byte that is here in its place. */
@@ -26,12 +26,16 @@ static size_t end_of_word(const uint8_t *data, size_t size, size_t at) {
     return at;
 }
 
-/* A word of the same kind as `word`: a node, a number, a dtype or an op. */
-static const char *draw_word(test_generator *generator, const uint8_t *word, bool is_dtype,
+/* A word of the same kind as `word`: a node, a body, a number, a dtype, a rule or an op. */
+static const char *draw_word(test_generator *generator, const uint8_t *word, uint8_t next,
                              char number[NUMBER_BYTES]) {
     if (word[0] == '%') {
         snprintf(number, NUMBER_BYTES, "%%%d",
                  (int)test_below(generator, 2 << test_below(generator, 6)));
+        return number;
+    }
+    if (word[0] == '@') {
+        snprintf(number, NUMBER_BYTES, "@%d", (int)test_below(generator, 4));
         return number;
     }
     if (!isalpha(word[0])) {
@@ -40,7 +44,9 @@ static const char *draw_word(test_generator *generator, const uint8_t *word, boo
                  (long long)(power + test_below(generator, 3) - 1));
         return number;
     }
-    if (is_dtype)
+    if (next == '"')
+        return smi_gradient_name((smi_gradient_kind)test_below(generator, SMI_GRADIENT_END));
+    if (next == '[')
         return sm_dtype_name((sm_dtype)(SM_BOOL + test_below(generator, SM_F64)));
     const char *op = NULL;
     while (!op)
@@ -57,8 +63,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
         start--;
     size_t end = end_of_word(data, size, start), header = strlen("stepmark graph 1");
     char number[NUMBER_BYTES];
-    const char *other = draw_word(&generator, data + start, end < size && data[end] == '[', number);
-    bool everywhere = data[start] != '%' && test_below(&generator, 4) != 0;
+    const char *other = draw_word(&generator, data + start, end < size ? data[end] : 0, number);
+    bool everywhere = data[start] != '%' && data[start] != '@' && test_below(&generator, 4) != 0;
 
     smi_text text = {0};
     for (size_t at = 0, next; at < size; at = next) {

@@ -2,7 +2,7 @@
  *
  * A text is refused with its line and column, or else its graph prints and reads back to the same
  * hash, exports, and compiles. A small one also runs, and on `cpu` gives what it gives on `ref`
- * unless one of its ops may round differently there.
+ * unless one of its ops may round differently there. Its gradient is then traced, by its rules.
  */
 #include "base/compiler.h"
 #include "ir/dtype.h"
@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ELEMENTS = 1024, MOST_NODES = 256 };
+enum { MOST_ELEMENTS = 1024, MOST_NODES = 256, MOST_COMPILED_NODES = 1 << 14 };
 
 static sm_graph_info info_of(const sm_graph *graph) {
     sm_graph_info info = {sizeof info};
@@ -77,34 +77,46 @@ static bool compiles(sm_device *device, const sm_graph *graph) {
     return true;
 }
 
-static bool is_small(const sm_graph *graph) {
-    size_t count = info_of(graph).node_count;
-    for (size_t position = 0; position < count; position++) {
-        sm_dims shape = node_of(graph, position).shape;
-        int64_t size = 1;
-        for (size_t axis = 0; axis < shape.count; axis++)
-            size *= shape.values[axis];
-        if (size > MOST_ELEMENTS)
-            return false;
-    }
-    return count <= MOST_NODES;
-}
+/* What decides which checks a graph gets, with its bodies counted at each call. */
+typedef struct {
+    size_t node_count; /* up to MOST_COMPILED_NODES, and a little more */
+    bool has_large_value, has_custom_op, is_inexact;
+} survey;
 
 /* A bitcast can show the bits of a NaN, which are left open. */
-static bool is_exact(const sm_graph *graph) {
+static bool is_inexact(const sm_graph *graph, sm_node_info node) {
     static const char *const inexact[] = {
         "exp",         "log",         "sin",        "cos",    "tanh",           "erf",
         "pow",         "atan2",       "reduce_sum", "scan_",  "reduce_product", "matmul",
         "scatter_add", "convolution", "attention",  "bitcast"};
-    for (size_t position = 0; position < info_of(graph).node_count; position++) {
+    if (!node.operand_count || !smi_dtype_in(node_of(graph, node.operands[0]).dtype, SMI_FLOAT))
+        return false;
+    for (size_t i = 0; i < SMI_COUNT(inexact); i++)
+        if (strncmp(node.op, inexact[i], strlen(inexact[i])) == 0)
+            return true;
+    return false;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies may nest. */
+static void look_over(const sm_graph *graph, survey *found) {
+    size_t count = info_of(graph).node_count;
+    found->node_count += count;
+    for (size_t position = 0; position < count && found->node_count <= MOST_COMPILED_NODES;
+         position++) {
         sm_node_info node = node_of(graph, position);
-        if (!node.operand_count || !smi_dtype_in(node_of(graph, node.operands[0]).dtype, SMI_FLOAT))
-            continue;
-        for (size_t i = 0; i < SMI_COUNT(inexact); i++)
-            if (strncmp(node.op, inexact[i], strlen(inexact[i])) == 0)
-                return false;
+        int64_t size = 1;
+        for (size_t axis = 0; axis < node.shape.count; axis++)
+            size *= node.shape.values[axis];
+        found->has_large_value |= size > MOST_ELEMENTS;
+        found->has_custom_op |= strcmp(node.op, "custom") == 0;
+        found->is_inexact |= is_inexact(graph, node);
+        if (strcmp(node.op, "call") == 0) {
+            sm_graph *body;
+            FUZZ_REQUIRE(sm_graph_body(graph, position, 0, &body) == SM_OK);
+            look_over(body, found);
+            sm_graph_release(body);
+        }
     }
-    return true;
 }
 
 /* Small numbers of both signs, so that some indices are in range. */
@@ -115,6 +127,24 @@ static sm_tensor make_argument(sm_device *device, sm_node_info node, size_t numb
                        smi_bits_from_integer(node.dtype, (int64_t)((at * 5 + number) % 7) - 1));
     return strcmp(node.op, "scalar") == 0 ? sm_scalar(device, node.dtype, (double)(number % 2))
                                           : sm_from_host(device, node.dtype, node.shape, data);
+}
+
+/* A rule may be missing, or need more axes than there are, but what it builds must be sound. */
+static void differentiate(size_t output_count, const sm_tensor *outputs, size_t count,
+                          const sm_tensor *watched) {
+    sm_tensor gradients[MOST_NODES];
+    for (size_t index = 0; index < output_count && count > 0; index++) {
+        if (!smi_dtype_in(sm_dtype_of(outputs[index]), SMI_FLOAT))
+            continue;
+        sm_status status = sm_vjp(1, &outputs[index], &outputs[index], count, watched, gradients);
+        FUZZ_REQUIRE(status == SM_OK || status == SM_ERROR_GRADIENT || status == SM_ERROR_LIMIT);
+        sm_clear_error();
+        sm_graph *traced;
+        if (status == SM_OK && sm_graph_of(count, gradients, &traced) == SM_OK) {
+            require_round_trip(traced);
+            sm_graph_release(traced);
+        }
+    }
 }
 
 /* Returns a digest of the outputs. */
@@ -129,8 +159,14 @@ static uint64_t run(sm_device *device, const sm_graph *graph) {
         arguments[count] =
             make_argument(device, node_of(graph, sm_graph_scalar(graph, index)), count);
     FUZZ_REQUIRE(outputs);
+    sm_tensor watched[MOST_NODES];
+    size_t watched_count = 0;
+    for (size_t index = 0; index < count; index++)
+        if (smi_dtype_in(sm_dtype_of(arguments[index]), SMI_FLOAT))
+            watched[watched_count++] = sm_watch(arguments[index]);
     FUZZ_REQUIRE(sm_graph_apply(graph, device, count, arguments, info.output_count, outputs) ==
                  SM_OK);
+    differentiate(SMI_MIN(info.output_count, 4), outputs, watched_count, watched);
     FUZZ_REQUIRE(sm_sync_tensors(info.output_count, outputs) == SM_OK);
     uint64_t digest = 0;
     for (size_t index = 0; index < info.output_count; index++) {
@@ -142,13 +178,6 @@ static uint64_t run(sm_device *device, const sm_graph *graph) {
     free(outputs);
     FUZZ_REQUIRE(sm_mark_step(device) == SM_OK);
     return digest;
-}
-
-static bool has_custom_op(const sm_graph *graph) {
-    for (size_t position = 0; position < info_of(graph).node_count; position++)
-        if (strcmp(node_of(graph, position).op, "custom") == 0)
-            return true;
-    return false;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -166,14 +195,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     require_round_trip(graph);
     require_difference(graph);
     require_text(sm_graph_to_dot(graph, SM_GROUP_BY_SCOPE, &text), &text);
-    require_text(sm_graph_to_stablehlo(graph, &text), &text);
-    bool may_run = is_small(graph) && !has_custom_op(graph);
-    bool on_both = compiles(cpu, graph);
-    on_both = compiles(ref, graph) && on_both;
-    FUZZ_REQUIRE(on_both || !may_run);
-    if (may_run) {
-        uint64_t on_cpu = run(cpu, graph), on_ref = run(ref, graph);
-        FUZZ_REQUIRE(on_cpu == on_ref || !is_exact(graph));
+    survey found = {0};
+    look_over(graph, &found);
+    if (found.node_count <= MOST_COMPILED_NODES) {
+        require_text(sm_graph_to_stablehlo(graph, &text), &text);
+        bool on_both = compiles(cpu, graph);
+        on_both = compiles(ref, graph) && on_both;
+        if (found.node_count <= MOST_NODES && !found.has_large_value && !found.has_custom_op) {
+            FUZZ_REQUIRE(on_both);
+            uint64_t on_cpu = run(cpu, graph), on_ref = run(ref, graph);
+            FUZZ_REQUIRE(on_cpu == on_ref || found.is_inexact);
+        }
     }
     sm_graph_release(graph);
     return 0;

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { SEEDS = 200, LONGEST_GRAPH_TEXT = 3000, SCRIPT_BYTES = 160 };
+enum { SEEDS = 200, NESTED_SEEDS = 5, LONGEST_GRAPH_TEXT = 3000, SCRIPT_BYTES = 160 };
 
 static void require(bool succeeded) {
     if (succeeded)
@@ -72,6 +72,28 @@ static void write_annotated_graph(void) {
     write_file(path_of("graph_text", 0), text, sizeof text - 1);
 }
 
+/* One of the library's rules and a stop, in a body that another body calls twice. */
+static void write_nested_graph(sm_device *device, int seed) {
+    sm_tensor x = sm_from_host(device, SM_F32, SM_DIMS(1, 2, 2), (float[4]){0}), outer, inner, y;
+    require(sm_body_begin(1, &x, &outer) == SM_OK);
+    y = outer;
+    for (int use = 0; use < 2; use++) {
+        require(sm_body_begin(1, &y, &inner) == SM_OK);
+        sm_tensor ruled[] = {sm_relu(inner), sm_silu(inner), sm_softmax(inner, 1),
+                             sm_rms_norm(inner, SM_NO_TENSOR, NULL), sm_max_pool1d(inner, 2, NULL)};
+        y = sm_multiply(ruled[seed], sm_stop_gradient(x));
+        require(sm_body_end(1, &inner, 1, &y, &y) == SM_OK);
+    }
+    sm_graph *graph;
+    char *text;
+    require(sm_body_end(1, &outer, 1, &y, &y) == SM_OK && sm_graph_of(1, &y, &graph) == SM_OK &&
+            sm_graph_to_text(graph, &text) == SM_OK);
+    *strstr(text, "hash") = '#';
+    write_file(path_of("graph_text", SEEDS + 1 + seed), text, strlen(text));
+    sm_text_free(text);
+    sm_graph_release(graph);
+}
+
 /* Zeros choose the plainest arguments, so calls succeed more often than on even noise. */
 static void write_script(int seed) {
     test_generator generator = {(uint64_t)seed};
@@ -88,6 +110,8 @@ int main(void) {
     require(sm_device_open("ref", &device) == SM_OK);
     for (sm_dtype dtype = SM_BOOL; dtype <= SM_F64; dtype++)
         write_weights(device, dtype);
+    for (int seed = 0; seed < NESTED_SEEDS; seed++)
+        write_nested_graph(device, seed);
     sm_device_close(device);
     write_foreign_array();
     write_annotated_graph();

@@ -285,7 +285,7 @@ def structural_uses():
 STRUCTURAL = [
     name
     for name in OPS
-    if name not in {*ELEMENTWISE, "input", "scalar", "custom", "alias", "result"}
+    if name not in {*ELEMENTWISE, "input", "scalar", "custom", "alias", "result", "call"}
 ]
 
 
@@ -330,6 +330,19 @@ def test_attention_keeps_a_hidden_nan_out_of_its_result_and_gradients(causal, bi
     gradients = tuple(map(type_name, (q, k, v)))
     backward = ("attention_backward", [*operands, incoming, logsumexp, *bias], mask, gradients)
     check_cases([forward, backward])
+
+
+def test_nested_calls_agree_with_ref():
+    generator = np.random.default_rng(0)
+    with parsed((SOURCE / "tests/ir/nested.graph").read_text()) as graph, opened("ref") as device:
+        arrays = [generator.uniform(-1, 1, shape).astype(np.float32) for shape in [(2, 4), (4, 4)]]
+        arrays += [np.asarray(np.float32(0.5))]
+        found = run_in_xla(graph, arrays)
+        count, outputs = listed([Tensor()] * len(found))
+        arguments = listed([upload(device, array) for array in arrays])
+        call("graph_apply", graph, device, *arguments, count, outputs)
+        for value, output in zip(found, outputs, strict=True):
+            np.testing.assert_allclose(value, download(output), rtol=1e-5, atol=1e-6)
 
 
 def test_names_reach_xla_as_text():

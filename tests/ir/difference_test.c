@@ -193,7 +193,8 @@ Test(difference, is_one_line_for_any_two_graphs) {
             test_trace_graph(&random.trace, 1, &random.values[random.value_count - 1]);
         test_trace_end(&random.trace);
         smi_text text = {0};
-        if (before && smi_graph_difference(&text, before, NULL, after, NULL))
+        if (before && smi_graph_difference(&text, (smi_annotated_graph){before},
+                                           (smi_annotated_graph){after}))
             cr_assert(text.bytes.count > 0 && !strchr(text.bytes.items, '\n') &&
                           !strstr(text.bytes.items, "the work is the same"),
                       "seed %d: %s", (int)seed, text.bytes.items);

@@ -169,7 +169,7 @@ Test(cache_key, cases_cover_every_op_with_attributes) {
         /* Numbered by the flattening; no attributes; never in a graph. */
         [SMI_OP_INPUT] = true,   [SMI_OP_SCALAR] = true,    [SMI_OP_IOTA] = true,
         [SMI_OP_RESHAPE] = true, [SMI_OP_BROADCAST] = true, [SMI_OP_MATMUL] = true,
-        [SMI_OP_ALIAS] = true};
+        [SMI_OP_CALL] = true,    [SMI_OP_ALIAS] = true};
     covered[SMI_OP_CUSTOM] = true; /* by the tests of custom ops */
     covered[SMI_OP_RESULT] = true; /* numbered by its place after its tuple */
     /* Their axes change a value only out of range, unless they change a shape too. */

@@ -359,7 +359,7 @@ Test(random_graphs, agree_with_ref_whichever_values_are_kept) {
 }
 
 Test(random_graphs, cover_every_op_dtype_and_rank) {
-    bool ops[SMI_OP_END] = {[SMI_OP_ALIAS] = true, [SMI_OP_CUSTOM] = true};
+    bool ops[SMI_OP_END] = {[SMI_OP_ALIAS] = true, [SMI_OP_CALL] = true, [SMI_OP_CUSTOM] = true};
     bool dtypes[SMI_DTYPE_END] = {[SM_NO_DTYPE] = true};
     bool ranks[SM_MAX_RANK + 1] = {0}, empty = false, large = false;
     for (uint64_t seed = 1; seed <= SEEDS; seed++) {

@@ -275,6 +275,45 @@ Test(allocation, reports_and_export) {
                              read_graph_back, compile_ahead, apply_graph, read_result, explain));
 }
 
+/* ---- Nested graphs ---- */
+
+static sm_status pass_on(void *user, sm_tensor output, sm_tensor output_gradient, size_t count,
+                         const sm_tensor *inputs, sm_tensor *gradients) {
+    (void)user, (void)output, (void)count, (void)inputs;
+    gradients[0] = output_gradient;
+    return SM_OK;
+}
+
+/* A body in a body, with a stop, a draw, a rule of the library's and one of the user's. */
+static sm_status trace_calls(test_scene *scene) {
+    sm_tensor weight = scene->tensors[WEIGHT], x = matrix(scene, 5), outer, inner, gradient;
+    SMI_TRY(sm_random_seed(scene->device, 1));
+    SMI_TRY(sm_body_begin(1, &x, &outer));
+    SMI_TRY(sm_body_begin(1, &outer, &inner));
+    sm_tensor y = sm_relu(sm_multiply(sm_matmul(inner, weight), sm_stop_gradient(weight)));
+    SMI_TRY(sm_body_end(1, &inner, 1, &y, &y));
+    y = sm_dropout(sm_dropout(y, 0.25, true), 0.25, true);
+    y = sm_custom_gradient(sm_round(y), 1, (sm_tensor[]){sm_sin(y)}, pass_on, NULL, NULL);
+    SMI_TRY(sm_body_end(1, &outer, 1, &y, &y));
+    SMI_TRY(sm_vjp(1, &y, &y, 1, &weight, &gradient));
+    return keep(scene, RESULT, gradient);
+}
+
+static sm_status call_graph(test_scene *scene) {
+    sm_graph_info info = {sizeof info};
+    sm_tensor arguments[16], result;
+    SMI_TRY(sm_graph_describe(scene->graph, &info));
+    size_t count = info.input_count + info.scalar_count;
+    SMI_TRY(sm_pending_arguments(1, &scene->tensors[RESULT], count, arguments));
+    SMI_TRY(sm_graph_call(scene->graph, scene->device, count, arguments, 1, &result));
+    return keep(scene, RESULT, result);
+}
+
+Test(allocation, nested_graphs) {
+    test_sweep("ref", STAGES(make_weight, trace_calls, take_graph, export_graph, read_graph_back,
+                             call_graph, read_result));
+}
+
 /* ---- Files ---- */
 
 /* Short, since Jansson does not survive every failure to make room for a longer string. */

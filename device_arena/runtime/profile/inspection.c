@@ -6,6 +6,7 @@
  */
 #include "device_arena/runtime/profile/inspection.h"
 
+#include "ir/inline.h"
 #include "lower/backend/custom.h"
 #include "lower/ref/inspect.h"
 
@@ -24,8 +25,10 @@ typedef struct {
 
 typedef struct {
     const smi_run *run;
+    smi_graph *graph; /* the run's, with its calls inlined */
     sm_execution *execution;
     sm_tracer *tracer;
+    smi_scratch scratch;
     verdict *verdicts; /* by node; NULL without the check */
 } inspection;
 
@@ -89,20 +92,22 @@ typedef struct {
     char text[SMI_MAX_MESSAGE_BYTES];
 } value_name;
 
-static void name_value(const smi_run *run, uint32_t position, value_name *name) {
-    smi_graph_node node = op_of(run->graph, position);
-    const smi_origin *origin = smi_run_origin(run, position);
+static const smi_origin *origin_of(const inspection *state, uint32_t position) {
+    return smi_run_origin(state->run, smi_graph_source(state->graph, position));
+}
+
+static void name_value(const inspection *state, uint32_t position, value_name *name) {
+    smi_graph_node node = op_of(state->graph, position);
+    const smi_origin *origin = origin_of(state, position);
     const char *scope = origin ? origin->scope : "";
     (void)snprintf(name->text, sizeof name->text, "%s%s%s", scope, *scope ? "/" : "",
                    smi_op_label(node.op, node.attributes));
 }
 
-static bool wants_any_value(const smi_run *run, sm_tracer *tracer) {
-    if (!tracer || !tracer->value_prefix)
-        return false;
-    for (uint32_t position = 0; position < run->graph->node_count; position++) {
+static bool wants_any_value(const inspection *state, sm_tracer *tracer) {
+    for (uint32_t position = 0; position < state->graph->node_count; position++) {
         value_name name;
-        name_value(run, position, &name);
+        name_value(state, position, &name);
         if (sm_tracer_wants_value(tracer, name.text))
             return true;
     }
@@ -115,7 +120,7 @@ static sm_status visit_node(void *context, const smi_ref_run *visit) {
         judge(state->verdicts, visit);
     if (state->tracer && visit->node.type.dtype != SMI_TUPLE) {
         value_name name;
-        name_value(state->run, visit->position, &name);
+        name_value(state, visit->position, &name);
         sm_array value = smi_array_of(visit->result.type, visit->result.data);
         sm_tracer_log_value(state->tracer, name.text, &value);
     }
@@ -138,10 +143,10 @@ static sm_status fetch_inputs(smi_target *target, const smi_run *run, smi_scratc
     return SM_OK;
 }
 
-static sm_status interpret(smi_target *target, inspection *state, sm_bindings bindings,
-                           smi_scratch *scratch) {
+static sm_status interpret(smi_target *target, inspection *state, sm_bindings bindings) {
+    smi_scratch *scratch = &state->scratch;
     const smi_run *run = state->run;
-    smi_graph *graph = run->graph;
+    smi_graph *graph = state->graph;
     for (uint32_t position = 0; position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         if (!smi_custom_is_known(&node))
@@ -169,7 +174,7 @@ static sm_status interpret(smi_target *target, inspection *state, sm_bindings bi
 
 static sm_status report(const inspection *state) {
     const smi_run *run = state->run;
-    const smi_graph *graph = run->graph;
+    const smi_graph *graph = state->graph;
     bool all = run->options.nan_check == SM_NAN_CHECK_ALL;
     uint32_t first = SMI_NO_NODE;
     for (uint32_t i = 0; i < (all ? graph->node_count : run->synced->flat->output_count); i++)
@@ -181,30 +186,41 @@ static sm_status report(const inspection *state) {
                   run->step, smi_op_label(node.op, node.attributes),
                   state->verdicts[first].produced == HAS_NAN ? "a NaN" : "an infinity",
                   state->verdicts[first].element, smi_type_name(smi_graph_type(graph, first)).text,
-                  first);
-    smi_origin_extend_error(smi_run_origin(run, first));
+                  smi_graph_source(graph, first));
+    smi_origin_extend_error(origin_of(state, first));
     return SM_ERROR_NUMERIC;
+}
+
+static sm_status inspect(smi_target *target, inspection *state, const sm_bindings *bindings) {
+    sm_tracer *tracer = state->execution->tracer;
+    SMI_TRY(smi_graph_inline(state->run->graph, &state->graph));
+    if (tracer && tracer->value_prefix && wants_any_value(state, tracer))
+        state->tracer = tracer;
+    else if (state->run->options.nan_check == SM_NAN_CHECK_OFF)
+        return SM_OK;
+    sm_event event =
+        sm_tracer_begin(tracer, &(sm_event_info){.size = sizeof(sm_event_info), .name = "inspect"});
+    sm_status status = interpret(target, state, *bindings);
+    sm_tracer_end(tracer, event);
+    return status;
 }
 
 sm_status smi_inspect(smi_target *target, const smi_run *run, const sm_bindings *bindings,
                       sm_execution *execution) {
-    sm_tracer *tracer = execution->tracer;
-    inspection state = {run, execution, wants_any_value(run, tracer) ? tracer : NULL};
-    if (!state.tracer && run->options.nan_check == SM_NAN_CHECK_OFF)
+    const sm_tracer *tracer = execution->tracer;
+    if (!(tracer && tracer->value_prefix) && run->options.nan_check == SM_NAN_CHECK_OFF)
         return SM_OK;
     for (uint32_t i = 0; i < run->graph->input_count; i++)
         if (run->inputs[i]->failure) /* it holds anything, and has been reported */
             return SM_OK;
 
-    smi_scratch scratch = {0};
-    sm_event event =
-        sm_tracer_begin(tracer, &(sm_event_info){.size = sizeof(sm_event_info), .name = "inspect"});
-    sm_status status = interpret(target, &state, *bindings, &scratch);
-    sm_tracer_end(tracer, event);
+    inspection state = {run, .execution = execution};
+    sm_status status = inspect(target, &state, bindings);
     if (status != SM_OK)
         smi_error_set("step %" PRIu64 " could not be inspected: %s", run->step, smi_error_text());
     else if (state.verdicts)
         status = report(&state);
-    smi_scratch_free(&scratch);
+    smi_scratch_free(&state.scratch);
+    smi_graph_release(state.graph);
     return status;
 }

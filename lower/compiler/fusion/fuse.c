@@ -209,6 +209,7 @@ static sm_status place(smi_grouping *grouping, uint32_t position) {
     case SMI_CLASS_COMPOSITE:
     case SMI_CLASS_CUSTOM:
     case SMI_CLASS_RESULT:
+    case SMI_CLASS_NESTED:
     case SMI_CLASS_TRACE_ONLY:
         if (op == SMI_OP_DYNAMIC_SLICE)
             everywhere = !node.needs_buffer;

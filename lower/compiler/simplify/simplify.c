@@ -155,6 +155,7 @@ static uint32_t simplify_node(smi_rewriter *rewriter, smi_graph_node node, uint3
     case SMI_CLASS_LEAF:
     case SMI_CLASS_ALONG_AXIS:
     case SMI_CLASS_RESULT:
+    case SMI_CLASS_NESTED:
     case SMI_CLASS_TRACE_ONLY: break;
     }
     return smi_rewrite_node(rewriter, &node);

@@ -184,6 +184,7 @@ Test(graph_gradient, the_rule_of_an_untracked_value_holds_no_history_once_that_i
         bytes = i == 3 ? sm_counter(device, "bytes_in_use") : bytes;
     }
     EXPECT_COUNTER(device, "bytes_in_use", bytes);
+    EXPECT_COUNTER(device, "values_speculated", 0);
     test_close(device);
 }
 

@@ -56,7 +56,7 @@ sm_tensor test_tangle(uint64_t seed, sm_tensor x, bool with_custom_rules) {
 }
 
 sm_tensor test_tangle_argument(sm_device *device) {
-    return TENSOR(device, SM_F32, SM_DIMS(2, 4), 0, 0, -1, 0.5, 1, 1, 0.25, -0.75);
+    return TENSOR(device, SM_F64, SM_DIMS(2, 4), 0, 0, -1, 0.5, 1, 1, 0.25, -0.75);
 }
 
 bool test_differentiate_alike(sm_tensor a, sm_tensor b, sm_tensor x) {
@@ -71,7 +71,7 @@ bool test_differentiate_alike(sm_tensor a, sm_tensor b, sm_tensor x) {
             test_read(sides[side], ELEMENTS, values[side]);
         }
         for (int at = 0; at < ELEMENTS; at++)
-            alike &= test_close_to(values[0][at], values[1][at], 1e-4);
+            alike &= test_close_to(values[0][at], values[1][at], 1e-9);
     }
     return alike;
 }

@@ -1,4 +1,4 @@
-/* Seeded functions of an f32[2,4] that are full of what changes a gradient: stops, no-gradient
+/* Seeded functions of an f64[2,4] that are full of what changes a gradient: stops, no-gradient
  * scopes, the library's rules and a user's. */
 #ifndef TESTS_TENSOR_GRADIENT_TANGLES_H
 #define TESTS_TENSOR_GRADIENT_TANGLES_H
