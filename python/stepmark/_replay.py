@@ -58,6 +58,7 @@ class _Replays(Unwalked):
         self._varying: set[str] = set()  # places that have held one tensor or number, then another
         self._unused = self._pause = 0
         self._devices: set[Device] = set()  # that the last capture found
+        self._why_none = "it was the first"  # if a call finds no capture of its form
         self.counts: Counter[str] = Counter()
         self.last_reason = ""
 
@@ -83,9 +84,7 @@ class _Replays(Unwalked):
         if self._pause > 0:
             self._pause -= 1
             return self._trace(call, None)
-        other = "its arguments have other types or shapes, or the default device has changed"
-        reason = reasons[0] if reasons else other if self.counts else "it was the first"
-        return self._capture(call, form, reason)
+        return self._capture(call, form, reasons[0] if reasons else self._why_none)
 
     def _note(self, outcome: str, reason: str | None) -> None:
         self.counts[outcome] += 1
@@ -138,7 +137,10 @@ class _Replays(Unwalked):
             return self._trace(call, refusal)
         result, refusal = capture.record(self._function, call)
         self._note("traced" if refusal else "captured", refusal or reason)
-        if not self._learn_from(capture) and not refusal:
+        if self._learn_from(capture) or refusal:
+            self._why_none = "the step before it set up or replaced what it reaches"
+        else:
+            self._why_none = "the form of its arguments or the default device is new"
             self._keep(_Entry(form, capture), call)
         _core.sync(capture.device._handle)
         return result
@@ -187,7 +189,9 @@ class _Replays(Unwalked):
         counts = (f"{self.counts[each]} {each}" for each in ("replayed", "captured", "traced"))
         kept = f"Captures kept: {len(self._entries)}, of {self.bytes()} bytes."
         last = f" The last that was not replayed was {self.last_reason}." if self.counts else ""
-        return f"Calls: {', '.join(counts)}.{last} {kept}"
+        logs = {name for entry in list(self._entries) for name in entry.capture.snapshot.logs}
+        skipped = f" Replays add nothing to {', '.join(sorted(logs))}." if logs else ""
+        return f"Calls: {', '.join(counts)}.{last} {kept}{skipped}"
 
 
 def _forget(replays: weakref.ref[_Replays], entry: weakref.ref[_Entry], _: object) -> None:

@@ -35,7 +35,7 @@ from ._replay_tape import StandIn, Tape, UnreplayableError, is_number, open_tape
 from ._tensor import Tensor, _rebuild
 
 # Code with one of these names could tell a stand-in from a number.
-_NEEDS_TRUE_NUMBERS = frozenset({"type", "json", "dump", "dumps"})
+_NEEDS_TRUE_NUMBERS = frozenset({"type", "Decimal", "json", "dump", "dumps"})
 
 
 def devices_of(tensors: Iterable[Tensor]) -> set[Device]:
@@ -193,7 +193,7 @@ class _Recorder:
 
     def call(self, function: Callable[..., Any], call: Call) -> tuple[Any, str | None]:
         snapshot, loan = self._snapshot, self._loan
-        logged = {name: len(log) for name, log in snapshot.logs.items()}
+        logged = {name: len(log) for name, log in snapshot.logs.items() if isinstance(log, list)}
         open_tapes.add(self._tape)
         arguments, keywords = loan.lend_arguments(call)
         originals = [place.read() for place in snapshot.inputs]
@@ -224,15 +224,15 @@ class _Recorder:
     def _take_stand_ins_from(
         self, result: object, stores: list[tuple[Place, Any]], written: dict[int, Any]
     ) -> Any:
-        seen: set[int] = set()
+        restore = partial(without_stand_ins, seen=set(), old=self._snapshot.reached)
         for place, value in stores:
             if value is not MISSING:
-                place.write(without_stand_ins(value, seen))
+                place.write(restore(value))
         containers = [self.inputs.parts[position] for position in written]
         containers += (*self._snapshot.reshaped().values(), *self._snapshot.logs.values())
         for container in containers:
-            without_stand_ins(container, seen)
-        return without_stand_ins(result, seen)
+            restore(container)
+        return restore(result)
 
     def _guard_inputs(self) -> None:
         """Another object can take an input's place only if the step knew it by that place alone."""
@@ -254,8 +254,8 @@ class _Recorder:
         self.middle = len(self._tape)
 
     def _check_logs(self, lengths: dict[str, int]) -> None:
-        for name, log in self._snapshot.logs.items():
-            if _holds_data(log[lengths[name] :], set()):
+        for name, length in lengths.items():
+            if _holds_data(self._snapshot.logs[name][length:], set()):
                 raise UnreplayableError(f"it appends tensors or its inputs to {name}")
 
     def _record_effects(

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import itertools
 import operator
 import re
 import sys
@@ -22,6 +23,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple
 
 from ._module import Module
@@ -40,9 +42,9 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "stepmark"}
 
 # The modules and functions whose results depend on something that the walk cannot see.
 _IMPURE = re.compile(
-    r"(time|datetime|random|secrets|uuid|posix|pathlib|_?io|numpy\.random|torch)\..*"
-    r"|numpy\.(load.*|fromfile)"
-    r"|stepmark\..*\.(step_count|counters|get_state|load|load_with_metadata|save)"
+    r"(time|datetime|random|secrets|uuid|posix|pathlib|_?io|numpy\.random|torch)\b.*"
+    r"|numpy\.(load.*|fromfile)|os\.(getenv|urandom|listdir|path\..*)"
+    r"|stepmark\.(.*\.)?(step_count|counters|get_state|get_metadata|load|load_with_metadata|save)"
 )
 
 # Code with one of these names can get at any attribute.
@@ -50,9 +52,19 @@ _REFLECTION = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", 
 
 # Objects that only hold others, and cannot be changed.
 _WRAPPERS = (
-    *(tuple, frozenset, slice, partial, property, staticmethod, classmethod),
-    *(types.MethodType, types.MappingProxyType),
+    tuple,
+    frozenset,
+    slice,
+    partial,
+    property,
+    staticmethod,
+    classmethod,
+    MappingProxyType,
 )
+
+# Special methods that are followed only if the code may call them, since they name every field.
+_CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
+_SELDOM_CALLED = frozenset({"__repr__", "__str__", "__eq__"})
 
 # Library classes that read no attribute of a subclass, but for the members of a Module.
 _PLAIN_BASES = frozenset({object, ABC, Generic, Module})
@@ -92,6 +104,8 @@ def _word(instruction: Any) -> str:
             return "CONST"
         case "BINARY_OP" | "BINARY_SUBSCR":
             return "+=" if instruction.argrepr == "+=" else "OP"
+        case "COMPARE_OP" | "CONTAINS_OP" if not {"<", ">"} & set(instruction.argrepr):
+            return "EQUAL"
     return str(instruction.opname)
 
 
@@ -109,7 +123,8 @@ def _read_code(code: types.CodeType) -> _Code:
     variables: dict[str, set[tuple[str, ...]]] = {}
     for name, chain in re.findall(r"[<>](\w+)((?: \.\w+)*)", re.sub(_LOGGING, "", words)):
         variables.setdefault(name, set()).add(tuple(chain.split(" .")[1:]))
-    names = (name for part in codes for name in (*part.co_names, *part.co_consts))
+    names = [name for part in codes for name in (*part.co_names, *part.co_consts)]
+    names += ["__eq__"] * ("EQUAL" in words)
     return _Code(
         frozenset(name for name in names if isinstance(name, str)),
         variables,
@@ -240,7 +255,7 @@ class _Walk:
         self.values: list[Any] = []
         self.inputs: list[Place] = []
         self.outlines: list[_Outline] = []
-        self.logs: dict[str, list[Any]] = {}
+        self.logs: dict[str, Any] = {}
         self.names: set[str] = {"forward", "training"}  # which Module's own code uses
         self.reached: set[int] = set()
         self.array_bytes = 0
@@ -248,6 +263,7 @@ class _Walk:
         self._is_input = is_input
         self._known: set[tuple[int, object]] = set()
         self._unnamed: dict[str, list[Place]] = defaultdict(list)
+        self._libraries: list[types.ModuleType] = []  # of which it may take any named attribute
         self._queue = deque(roots.items())
         while self._queue:
             name, value = self._queue.popleft()
@@ -257,13 +273,16 @@ class _Walk:
                 raise
             except Exception as error:  # such as from a proxy that objects to being looked at
                 raise _hidden(name) from error
+        for module, name in itertools.product(self._libraries, sorted(self.names)):
+            if _IMPURE.fullmatch(f"{module.__name__}.{name}") and name in dir(module):
+                raise _hidden(f"{module.__name__}.{name}")
 
     def _is_new(self, holder: object, key: object) -> bool:
         known = len(self._known)
         self._known.add((id(holder), key))
         return len(self._known) > known
 
-    def _add(self, place: Place) -> None:
+    def _add(self, place: Place, *, visits: bool = True) -> None:
         value = place.read()
         if self._is_input(place.name, value):
             self.inputs.append(place)
@@ -271,7 +290,8 @@ class _Walk:
         self._make_room(place.name, 1)
         self.places.append(place)
         self.values.append(value)
-        self._queue.append((place.name, value))
+        if visits:
+            self._queue.append((place.name, value))
 
     def _make_room(self, name: str, count: int) -> None:
         if len(self.places) + count > MOST_PLACES:
@@ -305,14 +325,18 @@ class _Walk:
         elif isinstance(value, type):
             self._visit_class(value, is_called=True, is_whole=False)
         elif isinstance(value, types.ModuleType):
-            if not _is_library(value.__name__):
+            if _is_library(value.__name__):
+                self._libraries.append(value)
+            else:
                 self._visit_attributes(name, vars(value), is_whole=False)
         else:
             self._visit_contents(name, value)
             self._visit_object(name, value)
 
     def _visit_contents(self, name: str, value: Any) -> None:
-        if isinstance(value, _WRAPPERS):
+        if isinstance(value, types.MethodType):
+            self._queue.extend([("self", value.__self__), (name, value.__func__)])
+        elif isinstance(value, _WRAPPERS):
             self._queue.extend((name, part) for part in gc.get_referents(value))
         elif isinstance(value, types.BuiltinMethodType):
             self._queue.append((name, value.__self__))
@@ -381,13 +405,13 @@ class _Walk:
                 is_special = key.startswith("__") and key.endswith("__")
                 if is_special and not isinstance(value, types.FunctionType | staticmethod):
                     continue
-                if key in ("__new__", "__init__", "__post_init__") and not is_called:
+                if key in _CONSTRUCTORS and not is_called:
                     continue
                 if not self._is_new(base, key):
                     continue
                 read = partial(vars(base).get, key, MISSING)
                 place = Place(f"{base.__name__}.{key}", read, partial(setattr, base, key))
-                if is_special or is_whole:
+                if (is_special and key not in _SELDOM_CALLED) or is_whole:
                     self._add(place)
                 else:
                     self._add_if_named(key, place)
@@ -405,7 +429,7 @@ class _Walk:
         self._visit_attributes(name, vars(function), is_whole=False)
         self._queue.extend([(name, function.__defaults__), (name, function.__kwdefaults__)])
         for module in code.imports:
-            if _IMPURE.fullmatch(f"{module}."):
+            if _IMPURE.fullmatch(module):
                 raise _hidden(module)
             self._queue.append((module, sys.modules.get(module)))
         for variable in (*code.variables, *sorted(code.logs)):
@@ -422,8 +446,7 @@ class _Walk:
     def _is_log(self, name: str, value: Any) -> bool:
         if not isinstance(value, int | list | dict) or _holds_tensors(value):
             return False
-        if isinstance(value, list):
-            self.logs[name] = value
+        self.logs[name] = value
         return True
 
     def _visit_variable(self, holder: object, place: Place, chains: set[tuple[str, ...]]) -> None:
@@ -431,11 +454,12 @@ class _Walk:
         value = place.read()
         if value is MISSING and place.name in ("open", "input"):
             raise _hidden(place.name)
-        if isinstance(value, types.ModuleType) and () not in chains:
-            self.reached.add(id(value))
+        is_module = isinstance(value, types.ModuleType)
         if self._is_new(holder, place.name.rpartition(".")[2]):
-            self._add(place)
-        if isinstance(value, types.ModuleType):
+            self._add(place, visits=not is_module)
+        if is_module:
+            if () in chains:
+                self._queue.append((place.name, value))
             for first in sorted({chain[0] for chain in chains if chain}):
                 if _IMPURE.fullmatch(f"{value.__name__}.{first}"):
                     raise _hidden(f"{place.name}.{first}")

@@ -11,7 +11,7 @@ import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from types import EllipsisType, FunctionType, NoneType, SimpleNamespace
+from types import EllipsisType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 from . import _core
@@ -19,7 +19,7 @@ from ._devices import Device, resolve
 from ._dtypes import DType
 from ._exchange import from_host
 from ._module import Module
-from ._replay_tape import Tape, is_number, pinned, plain, stand_in
+from ._replay_tape import StandIn, Tape, is_number, pinned, plain, stand_in
 from ._tensor import Tensor
 
 CONSTANTS = frozenset({NoneType, EllipsisType, bool, str, bytes, range, DType, Device})
@@ -55,18 +55,23 @@ def entries(items: Any) -> dict[Any, Any]:
     return dict(items if isinstance(items, dict) else enumerate(items))
 
 
-def without_stand_ins(tree: Any, seen: set[int]) -> Any:
-    """Puts plain numbers back, in place but for tuples. Skips the objects whose ids are `seen`."""
+def without_stand_ins(tree: Any, seen: set[int], old: set[int]) -> Any:
+    """Puts plain numbers back, in place but for tuples, and also in objects that are not `old`."""
+    if isinstance(tree, StandIn):
+        return plain(tree)
     if is_tuple(tree):
-        children = [without_stand_ins(child, seen) for child in tree]
+        children = [without_stand_ins(child, seen, old) for child in tree]
         is_same = all(new is old for new, old in zip(children, tree, strict=True))
         return tree if is_same else make_tuple(type(tree), *children)
-    if (items := items_of(tree)) is not None and id(tree) not in seen:
+    items = items_of(tree)
+    if items is None and id(tree) not in old and not isinstance(tree, type | ModuleType):
+        items = vars(tree) if type(tree).__dictoffset__ else None
+    if items is not None and id(tree) not in seen:
         seen.add(id(tree))
         for key, child in entries(items).items():
-            if (new := without_stand_ins(child, seen)) is not child:
+            if (new := without_stand_ins(child, seen, old)) is not child:
                 items[key] = new
-    return plain(tree)
+    return tree
 
 
 def _is_array(value: Any) -> bool:
@@ -120,9 +125,15 @@ class Inputs:
         elif with_arrays and not isinstance(tree, Tensor) and _is_array(tree):
             self.form.append("array")
             self._add_part(tree, self.arrays)
+        elif kind is slice and all(type(x) in (int, NoneType) for x in tree.__reduce__()[1]):
+            self.form.append(repr(tree))
         else:
-            self.form.append((kind, id(tree)))
-            self._add_part(tree, self.objects)
+            # A method is a new object each time that it is looked up.
+            objects = (tree.__self__, tree.__func__) if kind is MethodType else (tree,)
+            self.form.append((kind, *map(id, objects)))
+            for each in objects:
+                if id(each) not in self.positions:
+                    self._add_part(each, self.objects)
 
     def with_trees(self, trees: Iterable[object]) -> Inputs:
         more = Inputs()

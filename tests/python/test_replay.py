@@ -331,14 +331,16 @@ def test_a_variable_that_has_changed_once_becomes_an_input():
 
 
 def test_state_that_the_code_never_names_is_not_guarded():
+    @dataclasses.dataclass
     class Model(nn.Module):
-        def __init__(self):
-            self.inner, self.history, self.shuffler = nn.Linear(4, 1), [], random.Random(0)
+        inner: nn.Module
+        history: list
+        shuffler: random.Random
 
         def forward(self, x):
             return self.inner(x)
 
-    model = Model()
+    model = Model(nn.Linear(4, 1), [], random.Random(0))
     step = sm.replayed(
         sm.no_grad()(lambda x: sm.sum(model(x)) * np.float32(sm.random.seed is None))
     )
@@ -350,7 +352,7 @@ def test_state_that_the_code_never_names_is_not_guarded():
 
 
 @pytest.mark.parametrize(
-    "source", ["random", "numpy", "generator", "iterator", "queue", "step", "imported"]
+    "source", ["random", "numpy", "generator", "iterator", "queue", "step", "imported", "alias"]
 )
 def test_a_step_that_uses_hidden_state_is_traced(source):
     def imported():
@@ -373,6 +375,7 @@ def test_a_step_that_uses_hidden_state_is_traced(source):
             "queue": lambda: waiting.get(),
             "step": lambda: sm.step_count() - first,
             "imported": imported,
+            "alias": lambda: [np][0].random.rand(),
         }[source]
         step = wrap(lambda x: x + draw())
         seen = [step(vector(1)) for _ in range(3)]
@@ -479,6 +482,7 @@ def test_python_that_only_keeps_a_log_runs_when_the_step_is_traced():
 
     assert [step(vector(i)).item() for i in range(3)] == [1, 2, 3]
     assert (count, counts, shapes) == (1, {"calls": 1}, [(1,)])
+    assert sm.explain_replay(step).endswith("Replays add nothing to count, counts, shapes.")
 
 
 @pytest.mark.parametrize("what", ["tensor", "argument", "number", "item", "attribute"])
@@ -513,6 +517,12 @@ def test_state_that_is_made_on_first_use_is_carried():
         return [step(sm.asarray(X)) for _ in range(4)]
 
     assert compare(program) == 2
+
+
+def test_a_new_object_that_a_step_stores_holds_plain_numbers():
+    model = nn.Module()
+    sm.replayed(lambda p: setattr(model, "layer", nn.Dropout(p / 2)))(0.5)
+    assert (type(model.layer.p), model.layer.p) == (float, 0.25)
 
 
 def test_a_tensor_that_escapes_unseen_is_never_overwritten():
@@ -553,6 +563,14 @@ def test_trees_keywords_and_constants_go_in_and_come_out():
         return seen
 
     assert compare(program) == 6
+
+
+def test_methods_and_slices_among_the_arguments_go_by_value():
+    def program(wrap):
+        model, step = nn.Linear(4, 1), wrap(lambda forward, x, rows: forward(x[rows]))
+        return [step(model.forward, sm.asarray(X), slice(rows)) for rows in (1, 2, 1, 2)]
+
+    assert compare(program) == 2
 
 
 def test_arrays_arrive_as_tensors_and_the_caller_keeps_them():

@@ -208,7 +208,10 @@ static sm_status capture(test_scene *scene) {
         SMI_TRY(sm_assign(weight, matrix(scene, 1)));
     SMI_TRY(sm_capture_begin(scene->device));
     sm_tensor x = matrix(scene, 5);
-    sm_assign(weight, sm_multiply(sm_add(weight, x), sm_scalar(scene->device, SM_F32, 2)));
+    double factor = 0;
+    sm_item(sm_from_host(scene->device, SM_F64, SM_NO_DIMS, &(double){2}), &factor);
+    sm_watch(weight); /* which each run checks */
+    sm_assign(weight, sm_multiply(sm_add(weight, x), sm_scalar(scene->device, SM_F32, factor)));
     return sm_capture_end(scene->device, 1, &x, &scene->replay);
 }
 
