@@ -27,6 +27,7 @@ extension_sources = files(
   'extension/capture.c',
   'extension/dlpack.c',
   'extension/elementwise.c',
+  'extension/entry.c',
   'extension/files.c',
   'extension/gil.c',
   'extension/graphs.c',

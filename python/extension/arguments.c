@@ -161,6 +161,8 @@ bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signatur
                        PyObject *const *objects, Py_ssize_t count) {
     call->owned_count = 0;
     call->text = NULL;
+    call->signature = signature;
+    call->objects = objects;
     if ((size_t)count != strlen(signature)) {
         PyErr_Format(PyExc_TypeError, "%s: got %zd arguments; expected %zu", name, count,
                      strlen(signature));
@@ -173,8 +175,12 @@ bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signatur
     return smi_py_note_source();
 }
 
-void smi_py_call_end(smi_py_call *call) {
+PyObject *smi_py_call_end(smi_py_call *call, PyObject *result) {
+    for (size_t i = 0; result && call->signature[i]; i++)
+        if (call->signature[i] == 'r' && call->objects[i] && !PyFloat_Check(call->objects[i]))
+            result = smi_py_entered(result, call->objects[i]);
     while (call->owned_count > 0)
         Py_DecRef(call->owned[--call->owned_count]);
     sm_text_free(call->text);
+    return result;
 }

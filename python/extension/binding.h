@@ -46,6 +46,8 @@ typedef struct {
     smi_py_argument arguments[SMI_PY_MOST_ARGUMENTS];
     PyObject *owned[2 * SMI_PY_MOST_ARGUMENTS + 1]; /* what the arguments and results point into */
     size_t owned_count;
+    const char *signature;
+    PyObject *const *objects;
     sm_tensor *results;
     size_t result_count;
     char *text;
@@ -56,7 +58,9 @@ typedef struct {
 /* An object that is NULL is skipped. Whether or not this succeeds, smi_py_call_end must follow. */
 SM_API bool smi_py_call_begin(smi_py_call *call, const char *name, const char *signature,
                               PyObject *const *objects, Py_ssize_t count);
-SM_API void smi_py_call_end(smi_py_call *call);
+
+/* Takes over the result, which may be NULL, and gives the one to return. */
+SM_API PyObject *smi_py_call_end(smi_py_call *call, PyObject *result);
 
 /* Room for a call's results. The library refuses the NULL of a failure. */
 sm_tensor *smi_py_room(smi_py_call *call, size_t count);
@@ -137,6 +141,10 @@ static inline sm_tensor smi_py_alias(sm_tensor tensor) {
     return sm_to_device(tensor, sm_device_of(tensor));
 }
 
+/* Takes over a result, which may be NULL, that was made from a Python float or from a tensor read
+ * as one. Gives the tensor to go on with, which may refuse a gradient that the number has lost. */
+PyObject *smi_py_entered(PyObject *result, PyObject *number);
+
 /* Gives the library the caller's file and line, if the package has asked for that. */
 bool smi_py_note_source(void);
 
@@ -161,8 +169,7 @@ void smi_py_drop(void *object);
         PyObject *result = NULL;                                                                   \
         if (smi_py_call_begin(&call, #name, signature, objects, count))                            \
             result = __VA_ARGS__;                                                                  \
-        smi_py_call_end(&call);                                                                    \
-        return result;                                                                             \
+        return smi_py_call_end(&call, result);                                                     \
     }
 
 #define SMI_PY_FASTCALL(name, doc)                                                                 \
@@ -176,7 +183,8 @@ void smi_py_drop(void *object);
 extern PyMethodDef smi_py_tensor_functions[], smi_py_op_functions[], smi_py_training_functions[],
     smi_py_step_functions[], smi_py_graph_functions[], smi_py_memory_functions[],
     smi_py_dlpack_functions[], smi_py_file_functions[], smi_py_annotation_functions[],
-    smi_py_capture_functions[], smi_py_profile_functions[], smi_py_indexing_functions[];
+    smi_py_capture_functions[], smi_py_profile_functions[], smi_py_indexing_functions[],
+    smi_py_entry_functions[];
 
 /* Each of these adds a type to the module. */
 bool smi_py_add_tensor_type(PyObject *module);

@@ -31,7 +31,7 @@ sm_dtype smi_py_weak_dtype(PyObject *number, sm_dtype partner) {
     return partner == SM_BOOL && !PyBool_Check(number) ? SM_I64 : partner;
 }
 
-PyObject *smi_py_operand(PyObject *value, PyObject *partner) {
+static PyObject *operand_beside(PyObject *value, PyObject *partner) {
     sm_tensor handle;
     if (smi_py_unwrap(value, &handle))
         return Py_NewRef(value);
@@ -45,6 +45,11 @@ PyObject *smi_py_operand(PyObject *value, PyObject *partner) {
                : smi_py_scalar(sm_device_of(handle), smi_py_weak_dtype(value, dtype), value);
 }
 
+PyObject *smi_py_operand(PyObject *value, PyObject *partner) {
+    PyObject *operand = operand_beside(value, partner);
+    return PyFloat_Check(value) ? smi_py_entered(operand, value) : operand;
+}
+
 /* A quotient is a float, so an integer in it need not fit its partner's dtype: bytes / 256. */
 static PyObject *operand_of(smi_py_binary_op *op, PyObject *value, PyObject *partner) {
     int is_integer = op == sm_divide ? PyObject_IsInstance(value, (PyObject *)&PyLong_Type) : false;
@@ -53,7 +58,7 @@ static PyObject *operand_of(smi_py_binary_op *op, PyObject *value, PyObject *par
     /* A product, since float() would tie a captured step to this one value of a stand-in. */
     PyObject *one = PyFloat_FromDouble(1), *real = one ? PyNumber_Multiply(value, one) : NULL;
     Py_XDECREF(one);
-    PyObject *operand = real ? smi_py_operand(real, partner) : NULL;
+    PyObject *operand = real ? operand_beside(real, partner) : NULL;
     Py_XDECREF(real);
     return operand;
 }
@@ -124,7 +129,7 @@ static PyObject *apply(smi_py_binary_op *op, PyObject *tensor, PyObject *value, 
         unary_op *power = exact_power(sm_dtype_of(own), exponent);
         Py_DECREF(exponent);
         if (power)
-            return smi_py_wrap(power(own));
+            return smi_py_entered(smi_py_wrap(power(own)), value);
     }
     PyObject *other = operand_of(op, value, tensor);
     if (!other || !smi_py_unwrap(other, &converted) || !smi_py_unwrap(tensor, &own))

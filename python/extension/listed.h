@@ -29,8 +29,7 @@
         PyObject *result = NULL;                                                                   \
         if (smi_py_call_begin(&call, #name, signature, objects, sizeof(signature) - 1))            \
             result = __VA_ARGS__;                                                                  \
-        smi_py_call_end(&call);                                                                    \
-        return result;                                                                             \
+        return smi_py_call_end(&call, result);                                                     \
     }
 _Static_assert(SMI_PY_MOST_ARGUMENTS == 8, "SMI_PY_KEYWORD_FUNCTION names each argument's place");
 

@@ -13,6 +13,7 @@ static PyMethodDef *const tables[] = {
     smi_py_step_functions,    smi_py_graph_functions,   smi_py_memory_functions,
     smi_py_dlpack_functions,  smi_py_file_functions,    smi_py_annotation_functions,
     smi_py_capture_functions, smi_py_profile_functions, smi_py_indexing_functions,
+    smi_py_entry_functions,
 };
 
 /* Makes a module of one list's ops, which can then be imported. */

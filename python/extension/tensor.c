@@ -233,6 +233,7 @@ static PyObject *in_default_float_mode(PyObject *function, PyObject *arguments) 
     X(dtype_of, "t", QUERY(PyLong_FromLong(sm_dtype_of(T(0)))))                                    \
     X(device_of, "t", QUERY(smi_py_string(sm_device_name(sm_device_of(T(0))))))                    \
     X(is_pending, "t", QUERY(PyBool_FromLong(sm_is_pending(T(0)))))                                \
+    X(needs_gradient, "t", QUERY(PyBool_FromLong(sm_needs_gradient(T(0)))))                        \
     X(is_watched, "t", QUERY(PyBool_FromLong(sm_is_watched(T(0)))))                                \
     X(in_default_float_mode, "OO", in_default_float_mode(OBJECT(0), OBJECT(1)))                    \
     X(weak_dtype, "Oy", PyLong_FromLong(smi_py_weak_dtype(OBJECT(0), Y(1))))                       \

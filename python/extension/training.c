@@ -1,6 +1,9 @@
 /* Gradients and optimizers. */
 #include "binding.h"
 
+static uint64_t gradients_taken;
+#define GRADIENT(...) (gradients_taken++, __VA_ARGS__)
+
 static PyObject *wrap_aliases(size_t count, const sm_tensor *tensors) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)
@@ -106,10 +109,11 @@ static PyObject *clip_grad_norm(size_t count, sm_tensor *gradients, double max_n
     X(unwatch, "t", STATUS(sm_check(sm_unwatch(T(0)))))                                            \
     X(no_grad_begin, "", (sm_no_grad_begin(), STATUS(SM_OK)))                                      \
     X(no_grad_end, "", STATUS(sm_no_grad_end()))                                                   \
-    X(grad, "tT", RESULTS(sm_grad(T(0), COUNT(1), TS(1), ROOM(COUNT(1)))))                         \
+    X(grad, "tT", GRADIENT(RESULTS(sm_grad(T(0), COUNT(1), TS(1), ROOM(COUNT(1))))))               \
     X(vjp, "TTT",                                                                                  \
-      RESULTS(sm_vjp(COUNT(0), TS(0), COUNT(1) == COUNT(0) ? TS(1) : NULL, COUNT(2), TS(2),        \
-                     ROOM(COUNT(2)))))                                                             \
+      GRADIENT(RESULTS(sm_vjp(COUNT(0), TS(0), COUNT(1) == COUNT(0) ? TS(1) : NULL, COUNT(2),      \
+                              TS(2), ROOM(COUNT(2))))))                                            \
+    X(gradients_taken, "", PyLong_FromUnsignedLongLong(gradients_taken))                           \
     X(custom_gradient, "tTOb", custom_gradient(T(0), COUNT(1), TS(1), OBJECT(2), B(3)))            \
     X(sgd_create, "TSrrb",                                                                         \
       create_sgd(COUNT(0), TS(0), OPTIONS(sm_sgd_options, R(2), R(3), B(4), NAMES)))               \
@@ -118,7 +122,7 @@ static PyObject *clip_grad_norm(size_t count, sm_tensor *gradients, double max_n
                    OPTIONS(sm_adamw_options, .SM_SET(beta1, R(2)), .SM_SET(beta2, R(3)),           \
                            .SM_SET(epsilon, R(4)), .weight_decay = R(5), NAMES)))                  \
     X(optimizer_step, "zOt", optimizer_step(&call, P(0), OBJECT(1), T(2)))                         \
-    X(optimizer_minimize, "zttr", STATUS(sm_optimizer_minimize(P(0), T(1), T(2), R(3))))           \
+    X(optimizer_minimize, "zttr", GRADIENT(STATUS(sm_optimizer_minimize(P(0), T(1), T(2), R(3))))) \
     X(optimizer_load_state, "zST",                                                                 \
       STATUS(sm_optimizer_load_state(P(0), COUNT(1), SS(1), COUNT(1) == COUNT(2) ? TS(2) : NULL))) \
     X(optimizer_state, "z", optimizer_state(P(0)))                                                 \

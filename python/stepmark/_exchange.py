@@ -1,4 +1,4 @@
-"""Data into tensors and out of them: Python values, NumPy and DLPack.
+"""Data into tensors: Python values, NumPy and DLPack.
 
 NumPy is imported on first use, since that takes longer than importing all of this package.
 """
@@ -10,22 +10,20 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _core, _dtypes, _ops
+from . import _core, _dtypes, _ops, _reentry
 from ._devices import DeviceLike, handle_of, resolve
 from ._dtypes import DType
 from ._replay_tape import StandIn
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from ._tensor import Tensor
 
-DLPACK_CPU, DLPACK_EXTENSION = 1, 12
+DLPACK_CPU = 1
 DLPACK_VERSION = (1, 0)
 NESTED = (list, tuple, range)
 
 
-def _refuse_sharing(function: str, copy: bool | None, error: type[Exception] = ValueError) -> None:
+def refuse_sharing(function: str, copy: bool | None, error: type[Exception] = ValueError) -> None:
     if copy is not None and not copy:
         raise error(f"{function}: copy=False was asked for, but this takes a copy")
 
@@ -76,7 +74,7 @@ def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
         own = _dtypes.float32
     packed = _core.in_default_float_mode(numpy.ascontiguousarray, (array, own.name)).reshape(-1)
     tensor = _core.from_host(handle_of(device), own, array.shape, packed.view(numpy.uint8))
-    return tensor if dtype in (None, own) else _core.astype(tensor, dtype)
+    return _reentry.entered(tensor if dtype in (None, own) else _core.astype(tensor, dtype), obj)
 
 
 def asarray(
@@ -101,9 +99,9 @@ def asarray(
             tensor = _core.astype(tensor, dtype)
         if tensor is obj:
             return tensor.copy() if copy else tensor
-        _refuse_sharing("asarray", copy)
+        refuse_sharing("asarray", copy)
         return tensor
-    _refuse_sharing("asarray", copy)
+    refuse_sharing("asarray", copy)
     if isinstance(obj, StandIn):
         direct = dtype if obj.__class__ in (int, float) else None  # an input cannot be a cast
         tensor = obj._to_tensor(lambda number: asarray(number, dtype=direct, device=device))
@@ -112,7 +110,8 @@ def asarray(
         number = cast("float", obj)
         if dtype is not None and _dtypes.isdtype(dtype, "integral"):
             number = int(number)
-        return _core.scalar(handle_of(device), dtype or _dtypes.default_for(number), number)
+        scalar = _core.scalar(handle_of(device), dtype or _dtypes.default_for(number), number)
+        return _reentry.entered(scalar, number) if type(number) is float else scalar
     return from_host(obj, dtype, device)
 
 
@@ -160,70 +159,10 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     """A tensor holding a copy of an array that speaks DLPack."""
     if isinstance(x, _core.TensorBase):
         return asarray(x, device=device, copy=copy)
-    _refuse_sharing("from_dlpack", copy, BufferError)
+    refuse_sharing("from_dlpack", copy, BufferError)
     on_host = {} if x.__dlpack_device__()[0] == DLPACK_CPU else {"dl_device": (DLPACK_CPU, 0)}
     try:
         capsule = x.__dlpack__(max_version=DLPACK_VERSION, **on_host)
     except TypeError:  # a producer from before DLPack 1
         capsule = x.__dlpack__()
-    return _core.from_dlpack(handle_of(device), capsule)
-
-
-def dlpack_device(x: Tensor) -> tuple[int, int]:
-    backend, _, index = x.device.name.partition(":")
-    return (DLPACK_CPU, 0) if backend in ("cpu", "ref") else (DLPACK_EXTENSION, int(index))
-
-
-def _memory(
-    x: Tensor, copy: bool | None, error: type[Exception]
-) -> tuple[Tensor, _core.Mapping | bytearray]:
-    """The present value, which no other thread can assign to, and its bytes or a copy of them."""
-    x = x.copy()
-    if not copy and dlpack_device(x)[0] == DLPACK_CPU:
-        return x, _core.map(x)
-    _refuse_sharing(f"reading a tensor on {x.device.name}", copy, error)
-    return x, _core.read(x)
-
-
-def to_numpy(x: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-    import numpy
-
-    if x.dtype is _dtypes.bfloat16:  # which NumPy lacks
-        _refuse_sharing("converting bfloat16", copy)
-        x = _core.astype(x, _dtypes.float32)
-    x, memory = _memory(x, copy, ValueError)
-    array = numpy.frombuffer(memoryview(memory), x.dtype.name).reshape(x.shape)
-    if dtype is None or array.dtype == dtype:
-        return array
-    _refuse_sharing(f"converting to {dtype}", copy)
-    return array.astype(dtype)
-
-
-def to_dlpack(
-    x: Tensor,
-    max_version: tuple[int, int] | None,
-    dl_device: tuple[int, int] | None,
-    copy: bool | None,
-) -> _core.Capsule:
-    if dl_device is not None and tuple(dl_device) != (DLPACK_CPU, 0):
-        raise BufferError("__dlpack__: tensors are exported to host memory only, dl_device=(1, 0)")
-    with_version = max_version is not None and max_version[0] >= DLPACK_VERSION[0]
-    if not with_version:  # Such a consumer cannot be told that the memory is read-only.
-        _refuse_sharing("__dlpack__ with no max_version", copy, BufferError)
-        copy = True
-    return _core.to_dlpack(*_memory(x, copy, BufferError), with_version)
-
-
-_STRUCT_FORMATS = dict(zip(_dtypes.BY_NAME.values(), "?BHIQbhiqeffd", strict=True))
-
-
-def item(x: Tensor) -> Any:
-    import struct
-
-    if x.size != 1:
-        raise ValueError(f"got a tensor of shape {x.shape}; expected one element")
-    dtype = x.dtype
-    data = _core.read(x)
-    if dtype is _dtypes.bfloat16:  # the upper half of a float32
-        data = bytearray(struct.pack("I", struct.unpack("H", data)[0] << 16))
-    return _core.in_default_float_mode(struct.unpack, (_STRUCT_FORMATS[dtype], data))[0]
+    return _reentry.entered(_core.from_dlpack(handle_of(device), capsule), x)

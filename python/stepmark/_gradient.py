@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any
 
-from . import _core
+from . import _core, _reentry
 from ._creation import zeros_like
 from ._module import Module, watch
 from ._tensor import Tensor
@@ -108,7 +108,9 @@ def value_and_grad(
                 raise TypeError(f"argnums has {position}, but there are {len(passed)} arguments")
             passed[position], watched = _tap(passed[position])
             inputs.append(watched)
-        result = function(*passed, **keywords)
+        trees = [passed[each] for each in positions if not isinstance(passed[each], Module)]
+        with _reentry.differentiating(leaves_of(trees)):
+            result = function(*passed, **keywords)
         if has_aux and not isinstance(result, tuple | list):
             raise TypeError("with has_aux the function must return a pair")
         found = gradients(result[0] if has_aux else result, tuple(inputs))

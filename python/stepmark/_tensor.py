@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from . import _core, _dtypes, _exchange, _indexing, _ops
-from ._devices import Device, DeviceLike, handle_of
+from . import _core, _dtypes, _exchange, _export, _indexing, _ops, _reentry
+from ._devices import Device, DeviceLike, handle_of, resolve
 from ._dtypes import DType
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Tensor(_core.TensorBase):
         return f"{name}(shape={self.shape}, dtype={self.dtype.name}, device={where!r}, {state})"
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(_export.item(self), spec) if spec else repr(self)
 
     # ---- Values ----
 
@@ -102,10 +102,12 @@ class Tensor(_core.TensorBase):
         return Tensor(self)
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
-        """The same value on a device. For another device this waits, and ends the history."""
+        """The same value on a device. For another device this waits, and no gradient can pass."""
         if stream is not None:
             raise ValueError("to_device: there are no streams")
-        return _core.to_device(self, handle_of(device))
+        if resolve(device) is self.device:
+            return self.copy()
+        return _reentry.transfer(self, handle_of(device))
 
     def __copy__(self) -> Self:
         return _rebuild(type(self), self.is_watched, self)
@@ -152,16 +154,18 @@ class Tensor(_core.TensorBase):
 
     def item(self) -> Any:
         """The only element, as a Python bool, int or float."""
-        return _exchange.item(self)
+        _reentry.note_read(self, as_array=False)
+        return _export.item(self)
 
     def tolist(self) -> Any:
-        return _core.in_default_float_mode(_exchange.to_numpy(self).tolist, ())
+        _reentry.note_read(self, as_array=self.ndim > 0)
+        return _core.in_default_float_mode(_export.to_numpy(self).tolist, ())
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(_export.item(self))
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(_export.item(self))
 
     def __float__(self) -> float:
         return float(self.item())
@@ -169,10 +173,12 @@ class Tensor(_core.TensorBase):
     def __index__(self) -> int:
         if self.ndim != 0 or not _dtypes.isdtype(self.dtype, "integral"):
             raise TypeError(f"got {self!r} as an index; expected an integer of rank 0")
-        return int(self.item())
+        return int(_export.item(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return _exchange.to_numpy(self, dtype, copy)
+        return _export.for_numpy(self, dtype, copy)
+
+    __array_wrap__ = property(_export.result_wrapper)
 
     def __dlpack__(
         self,
@@ -187,10 +193,10 @@ class Tensor(_core.TensorBase):
         does. PyTorch passes none unless its user does, and writes to what is marked read-only."""
         if stream is not None:
             raise ValueError("__dlpack__: host memory has no streams")
-        return _exchange.to_dlpack(self, max_version, dl_device, copy)
+        return _export.to_dlpack(self, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _exchange.dlpack_device(self)
+        return _export.dlpack_device(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, API_VERSION):

@@ -1,0 +1,255 @@
+"""Refuses a gradient that would have to pass through NumPy, `math` or another device.
+
+In `np.exp(x) * x`, the value of `x` leaves the graph and comes back as a constant, so half of the
+gradient is missing. Reading a value is always allowed, since that is how a loss is logged. But host
+data that comes back after a read gets a gradient rule that raises. The rule is only called if a
+loss depends on that data and the gradient is asked of something behind the read.
+
+Data is taken to come from a read on any of these grounds:
+
+- It says so. NumPy passes a `_derived.Array` on to its views and results, with the read's `Source`.
+- It is new since the read, which was in the same line, or in the same function under `grad`.
+- It comes from another device, while a copy that went to another device still exists.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from _thread import get_ident
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from . import _core, _dtypes, _ops
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+MESSAGE = (
+    "the gradient would be incomplete: the loss uses a value that left the graph, for NumPy, "
+    "Python or another device, and came back as a constant. Compute it with stepmark's functions "
+    "on one device; or if it is meant as a constant, or only for a log, read stop_gradient(x)"
+)
+
+# A source holds a tensor's history, so a list of a million logged arrays must not hold them all.
+_MOST_SOURCES = 16
+# Between a line of the user's and the read, a library such as SciPy has a few frames of its own.
+_MOST_FRAMES = 12
+
+
+def _refuse(outputs: list[Tensor], operands: list[Tensor]) -> list[Tensor | None]:
+    raise RuntimeError(MESSAGE)
+
+
+def _pass_on(outputs: list[Tensor], operands: list[Tensor]) -> list[Tensor | None]:
+    return [outputs[1], operands[1]]
+
+
+def _guarded(tensor: Tensor, origins: Iterable[Tensor | None]) -> Tensor:
+    """The same value and gradient, except that a gradient towards `origins` is refused."""
+    origins = [x for x in origins if x is not None and x.device is tensor.device]
+    if not origins or not _dtypes.isdtype(tensor.dtype, _dtypes.FLOATING):
+        return tensor
+    gate = _core.custom_gradient(_ops.zeros((), device=tensor.device), origins, _refuse, True)
+    return _core.custom_gradient(tensor, (tensor, gate), _pass_on, True)
+
+
+# ---- Data that knows where it came from ----
+
+
+class Source:
+    """A tensor that was read, until the next mark or gradient puts its value in the past."""
+
+    def __init__(self, x: Tensor, *, holds: bool = True, is_transfer: bool = False) -> None:
+        """A watched tensor is never held, since a copy would keep its old value in memory."""
+        self.is_transfer = is_transfer
+        self._time = _time_on(x)
+        self._tensor: Callable[[], Tensor | None] = weakref.ref(x)
+        if holds and not x.is_watched:
+            value = x.copy()
+            self._tensor = lambda: value
+        if holds:
+            if len(_sources) == _MOST_SOURCES and (oldest := _sources[0]()):
+                oldest._tensor = lambda: None
+            _sources.append(weakref.ref(self))
+
+    def tensor(self) -> Tensor | None:
+        x = self._tensor()
+        return x if x is not None and _time_on(x) == self._time else None
+
+
+_sources: deque[weakref.ref[Source]] = deque(maxlen=_MOST_SOURCES)
+
+
+def _time_on(x: Tensor) -> tuple[int, int]:
+    return _core.step_count(x.device._handle), _core.gradients_taken()
+
+
+def _bases(value: object) -> Iterator[object]:
+    """An array, and those that it is a view of."""
+    while value is not None:
+        yield value
+        value = getattr(value, "base", None) if hasattr(value, "__array_interface__") else None
+
+
+def transfer(x: Tensor, device: _core.Capsule) -> Tensor:
+    """The value of `x` on another device."""
+    departed = [each for held in list(_sources) if (each := held()) and each.is_transfer]
+    copy = _core.to_device(x, device)
+    if _core.needs_gradient(x):
+        _core.set_metadata(copy, "python source", Source(x, is_transfer=True))
+    return _guarded(copy, [source.tensor() for source in departed])
+
+
+# ---- Data that is new since a read ----
+
+
+class _Read(NamedTuple):
+    tensor: Callable[[], Tensor | None]
+    reaches_numbers: bool  # whether Python floats may have come from it, as well as arrays
+
+
+class _Function:
+    """A call of a function under `grad`."""
+
+    def __init__(self, arguments: list[Tensor], frame: FrameType) -> None:
+        self.arguments, self.frame = arguments, frame
+        self.reads: list[_Read] = []
+        self.known: dict[int, object] = {}  # what its code could see at the first read
+
+
+class _Thread:
+    def __init__(self) -> None:
+        self.functions: list[_Function] = []
+        self.last_read: _Read | None = None
+        self.places: dict[tuple[int, int], int] = {}  # of that read: by frame and line, how far on
+
+
+_threads: dict[int, _Thread] = {}  # those with a read that host data might come from, or in `grad`
+
+
+def _settle(thread: _Thread) -> None:
+    """Python floats are only looked at while a read is open, since that slows tracing down."""
+    if not thread.functions and not thread.last_read:
+        _threads.pop(get_ident(), None)
+    _core.report_floats(thread.last_read is not None or any(f.reads for f in thread.functions))
+
+
+@contextmanager
+def differentiating(arguments: list[Tensor]) -> Iterator[None]:
+    """Surrounds the call of a function whose gradient with respect to these will be taken."""
+    thread = _threads.setdefault(get_ident(), _Thread())
+    thread.functions.append(_Function(arguments, sys._getframe(2)))
+    try:
+        yield
+    finally:
+        thread.functions.pop()
+        _settle(thread)
+
+
+def _user_frames(until: FrameType | None = None) -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame is not until:
+        if frame.f_globals.get("__package__") != __package__:
+            yield frame
+        frame = frame.f_back
+
+
+def _visible(frames: Iterable[FrameType]) -> dict[int, object]:
+    """The variables of some frames, and their attributes and items, by `id`."""
+    values: list[Any] = []
+    for frame in frames:
+        named = filter(frame.f_globals.__contains__, frame.f_code.co_names)
+        for value in [*frame.f_locals.values(), *map(frame.f_globals.get, named)]:
+            inner = value if isinstance(value, dict | list | tuple) else _attributes(value)
+            values += [value, *(inner.values() if isinstance(inner, dict) else inner)]
+    return {id(base): base for value in values for base in _bases(value)}
+
+
+def _attributes(value: object) -> dict[str, object]:
+    try:
+        return dict(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        return {}
+
+
+def _is_among(value: object, known: dict[int, object]) -> bool:
+    if isinstance(value, list | tuple) and id(value) not in known:
+        return all(type(part) in (bool, int) or _is_among(part, known) for part in value)
+    if type(value) is float and any(_has_literal(frame, value) for frame in _frames_near()):
+        return True
+    return any(id(base) in known for base in _bases(value))
+
+
+def _frames_near() -> Iterator[FrameType]:
+    """With the package's own, whose functions have literals too."""
+    frame: FrameType | None = sys._getframe()
+    for _ in range(2 * _MOST_FRAMES):
+        if frame := frame and frame.f_back:
+            yield frame
+
+
+def _has_literal(frame: FrameType, number: float) -> bool:
+    groups = (each if type(each) is tuple else (each,) for each in frame.f_code.co_consts)
+    return any(literal is number for group in groups for literal in group)
+
+
+def _uses_math(frame: FrameType) -> bool:
+    named = map(frame.f_globals.get, frame.f_code.co_names)
+    return any(getattr(value, "__self__", value) is sys.modules["math"] for value in named)
+
+
+def note_read(x: Tensor, *, as_array: bool) -> None:
+    """Called for each read that hands the user's code floats."""
+    if not _core.needs_gradient(x):
+        return
+    thread = _threads.get(get_ident()) or _Thread()
+    frames = list(islice(_user_frames(), _MOST_FRAMES))
+    is_input = x.is_watched or any(x is each for f in thread.functions for each in f.arguments)
+    # A number that was computed is as a rule a loss, on its way to a log.
+    reaches_numbers = is_input or (not as_array and any(map(_uses_math, frames[:1])))
+    if not as_array and not reaches_numbers:
+        return
+    for function in thread.functions:
+        if not function.reads:
+            function.known = _visible(_user_frames(function.frame))
+        function.reads.append(_Read(x.copy().copy, reaches_numbers))
+    thread.last_read = _Read(Source(x, holds=False).tensor, reaches_numbers)
+    thread.places = {(id(frame), frame.f_lineno): frame.f_lasti for frame in frames}
+    _threads[get_ident()] = thread
+    _settle(thread)
+
+
+def _reads_behind(value: object, thread: _Thread) -> list[_Read]:
+    reads = [
+        read
+        for function in thread.functions
+        if function.reads and not _is_among(value, function.known)
+        for read in function.reads
+    ]
+    if thread.last_read:
+        frame = next(_user_frames(), None)
+        if not frame or frame.f_lasti < thread.places.get((id(frame), frame.f_lineno), sys.maxsize):
+            thread.last_read = None
+            _settle(thread)
+        elif not _is_among(value, _visible([frame])):
+            reads.append(thread.last_read)
+    return [read for read in reads if read.reaches_numbers or type(value) is not float]
+
+
+def entered(tensor: Tensor, value: object) -> Tensor:
+    """`tensor`, which was just made from `value`: host data, or a tensor read as a number."""
+    if isinstance(value, _core.TensorBase):
+        return _guarded(tensor, [cast("Tensor", value)] if _core.needs_gradient(value) else [])
+    sources = (getattr(base, "_stepmark_source", None) for base in _bases(value))
+    origins = [source.tensor() for source in sources if source]
+    if (thread := _threads.get(get_ident())) and _dtypes.isdtype(tensor.dtype, _dtypes.FLOATING):
+        origins += [read.tensor() for read in _reads_behind(value, thread)]
+    return _guarded(tensor, origins) if origins else tensor
+
+
+_core.set_entry_listener(entered)
