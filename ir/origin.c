@@ -132,11 +132,22 @@ void smi_origin_name_call(smi_origin **origin, const char *call) {
     *origin = changed;
 }
 
-void *smi_origin_metadata(const smi_origin *origin, const char *key) {
+static const smi_metadata *find(const smi_origin *origin, const char *key) {
     for (size_t i = 0; origin && i < origin->slot_count; i++)
         if (strcmp(origin->slots[i]->key, key) == 0)
-            return origin->slots[i]->pointer;
+            return origin->slots[i];
     return NULL;
+}
+
+void *smi_origin_metadata(const smi_origin *origin, const char *key) {
+    const smi_metadata *metadata = find(origin, key);
+    return metadata ? metadata->pointer : NULL;
+}
+
+bool smi_origin_owns_metadata(const smi_origin *origin, const char *key) {
+    const smi_metadata *metadata = find(origin, key);
+    return metadata && atomic_load(&origin->references) == 1 &&
+           atomic_load(&metadata->references) == 1;
 }
 
 void smi_origin_extend_error(const smi_origin *origin) {

@@ -57,6 +57,9 @@ void smi_origin_name_call(smi_origin **origin, const char *call);
 
 void *smi_origin_metadata(const smi_origin *origin, const char *key);
 
+/* Whether the origin has metadata under `key`, which releasing the origin once would destroy. */
+bool smi_origin_owns_metadata(const smi_origin *origin, const char *key);
+
 /* Adds the scope and the source location to the message of the failure now on its way out. */
 void smi_origin_extend_error(const smi_origin *origin);
 

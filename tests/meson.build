@@ -7,6 +7,7 @@ test_sources = files(
   'conformance/cases.c',
   'conformance/conformance_test.c',
   'conformance/coverage_test.c',
+  'device_arena/borrowing_test.c',
   'device_arena/constants_test.c',
   'device_arena/donation_test.c',
   'device_arena/effects_test.c',

@@ -132,3 +132,16 @@ void *sm_metadata(sm_tensor tensor, const char *key) {
     smi_call call;
     return get_metadata(&call, begin_on_tensor(&call, "metadata", tensor), key);
 }
+
+bool sm_owns_metadata(sm_tensor tensor, const char *key) {
+    smi_call call;
+    smi_call_begin(&call, "owns_metadata");
+    const smi_handle *handle = smi_call_handle(&call, tensor);
+    const smi_node *node =
+        handle && has_key(&call, key) && handle->keeps <= 1 ? handle->node : NULL;
+    while (node && node->references == 1 && node->op == SMI_OP_ALIAS)
+        node = smi_node_operands(node)[0];
+    bool owns = node && node->references == 1 && smi_origin_owns_metadata(node->origin, key);
+    smi_call_end(&call);
+    return owns;
+}

@@ -52,6 +52,11 @@ SM_API sm_status sm_set_metadata(sm_tensor tensor, const char *key, void *pointe
                                  sm_destructor destructor);
 SM_API void *sm_metadata(sm_tensor tensor, const char *key);
 
+/* Whether the tensor is all that keeps the pointer under `key`: no other tensor, pending work or
+ * graph can reach it. A garbage collector can then treat the pointer as a reference from the
+ * tensor. */
+SM_API bool sm_owns_metadata(sm_tensor tensor, const char *key);
+
 SM_END_DECLARATIONS
 
 #endif

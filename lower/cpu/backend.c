@@ -306,4 +306,5 @@ const sm_backend smi_cpu_backend = {
     .destroy = destroy,
     .describe = describe,
     .opset = SMI_LATEST_OPSET,
+    .capabilities = SM_CAN_READ_UNALIGNED,
 };

@@ -129,4 +129,5 @@ const sm_backend smi_ref_backend = {.size = sizeof(sm_backend),
                                     .execute = execute,
                                     .destroy = destroy,
                                     .describe = describe,
-                                    .opset = SMI_LATEST_OPSET};
+                                    .opset = SMI_LATEST_OPSET,
+                                    .capabilities = SM_CAN_READ_UNALIGNED};

@@ -38,6 +38,12 @@ static PyObject *object_or_none(void *pointer) {
     return Py_NewRef(pointer ? pointer : Py_None);
 }
 
+/* None unless the tensor is all that keeps the object. A tensor whose run failed has none. */
+static PyObject *owned_metadata(sm_tensor tensor, const char *key) {
+    bool is_owned = sm_check(tensor) == SM_OK && sm_owns_metadata(tensor, key);
+    return object_or_none(is_owned ? sm_metadata(tensor, key) : NULL);
+}
+
 #define FUNCTIONS(X)                                                                               \
     X(scope_begin, "s", STATUS(sm_scope_begin(S(0))))                                              \
     X(scope_end, "", STATUS(sm_scope_end()))                                                       \
@@ -45,6 +51,7 @@ static PyObject *object_or_none(void *pointer) {
     X(set_metadata, "tsO", set_metadata(T(0), S(1), OBJECT(2)))                                    \
     X(metadata, "ts",                                                                              \
       smi_py_succeeded(sm_check(T(0))) ? object_or_none(sm_metadata(T(0), S(1))) : NULL)           \
+    X(owned_metadata, "ts", owned_metadata(T(0), S(1)))                                            \
     X(graph_metadata, "gus", object_or_none(sm_graph_metadata(P(0), U(1), S(2))))
 
 SMI_PY_TABLE(smi_py_annotation_functions, FUNCTIONS);

@@ -136,6 +136,11 @@ bool smi_py_unwrap(PyObject *object, sm_tensor *handle);
 /* A Tensor holding a copy of the view, which may have strides. */
 PyObject *smi_py_from_buffer(sm_device *device, sm_dtype dtype, sm_dims shape, Py_buffer *view);
 
+/* A Tensor that reads the view's own memory, and holds `owner` for as long as it may; or a
+ * BufferError that says why it cannot. */
+PyObject *smi_py_borrow(sm_device *device, sm_dtype dtype, sm_dims shape, Py_buffer *view,
+                        PyObject *owner);
+
 /* A new temporary with the same value and history. */
 static inline sm_tensor smi_py_alias(sm_tensor tensor) {
     return sm_to_device(tensor, sm_device_of(tensor));

@@ -1,8 +1,8 @@
 /* DLPack capsules of host memory, with and without a version.
  *
  * Whoever takes a capsule's tensor renames the capsule and calls the deleter later, from any
- * thread. A capsule that still has its first name calls the deleter itself. Importing copies, so it
- * leaves that to the capsule.
+ * thread. A capsule that still has its first name calls the deleter itself. Importing leaves that
+ * to the capsule, which a tensor that borrows the memory keeps to itself.
  */
 #include "binding.h"
 
@@ -50,7 +50,7 @@ static void destroy_capsule(PyObject *capsule) {
         delete_unversioned(PyCapsule_GetPointer(capsule, unversioned_name));
 }
 
-/* `memory` holds the bytes of `source`: its own if it is read-only, and otherwise a copy. */
+/* `memory` holds the bytes of `source`, as a Mapping or as a copy in a bytearray. */
 static PyObject *to_dlpack(sm_tensor source, PyObject *memory, bool with_version) {
     exported *self = PyMem_Calloc(1, sizeof *self);
     if (!self || PyObject_GetBuffer(memory, &self->view, PyBUF_SIMPLE) < 0) {
@@ -66,8 +66,8 @@ static PyObject *to_dlpack(sm_tensor source, PyObject *memory, bool with_version
                        .strides = self->strides};
     for (int64_t axis = tensor.ndim - 1, stride = 1; axis >= 0; stride *= self->shape[axis--])
         self->strides[axis] = stride;
-    uint64_t flags =
-        self->view.readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : DLPACK_FLAG_BITMASK_IS_COPIED;
+    uint64_t flags = (self->view.readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+                     (PyByteArray_Check(memory) ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
     self->unversioned = (DLManagedTensor){tensor, self, delete_unversioned};
     self->versioned = (DLManagedTensorVersioned){
         {DLPACK_MAJOR_VERSION, 0}, self, delete_versioned, flags, tensor};
@@ -102,7 +102,7 @@ static sm_dtype dtype_of(const DLTensor *tensor) {
     return SM_NO_DTYPE;
 }
 
-static PyObject *from_dlpack(sm_device *device, PyObject *capsule) {
+static PyObject *from_dlpack(sm_device *device, PyObject *capsule, bool borrows) {
     const DLTensor *tensor = tensor_in(capsule);
     if (!tensor)
         return NULL;
@@ -129,11 +129,13 @@ static PyObject *from_dlpack(sm_device *device, PyObject *capsule) {
         if (__builtin_mul_overflow(view.len, shape[axis], &view.len))
             return PyErr_NoMemory();
     }
-    return smi_py_from_buffer(device, dtype, (sm_dims){(size_t)tensor->ndim, tensor->shape}, &view);
+    sm_dims dims = {(size_t)tensor->ndim, tensor->shape};
+    return borrows ? smi_py_borrow(device, dtype, dims, &view, capsule)
+                   : smi_py_from_buffer(device, dtype, dims, &view);
 }
 
 #define FUNCTIONS(X)                                                                               \
     X(to_dlpack, "tOb", to_dlpack(T(0), OBJECT(1), B(2)))                                          \
-    X(from_dlpack, "vO", from_dlpack(P(0), OBJECT(1)))
+    X(from_dlpack, "vOb", from_dlpack(P(0), OBJECT(1), B(2)))
 
 SMI_PY_TABLE(smi_py_dlpack_functions, FUNCTIONS);

@@ -64,6 +64,7 @@ scope_end: Callable[..., None]
 set_locator: Callable[..., Any]
 set_metadata: Callable[..., Any]
 metadata: Callable[..., Any]
+owned_metadata: Callable[..., Any]
 graph_metadata: Callable[..., Any]
 
 # capture.c
@@ -117,6 +118,7 @@ basic_update: Callable[..., Tensor]
 
 # memory.c
 from_host: Callable[..., Tensor]
+from_memory: Callable[..., Tensor]
 map: Callable[..., Mapping]
 read: Callable[..., bytearray]
 to_device: Callable[..., Tensor]

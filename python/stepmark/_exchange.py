@@ -77,6 +77,29 @@ def from_host(obj: object, dtype: DType | None, device: DeviceLike) -> Tensor:
     return _reentry.entered(tensor if dtype in (None, own) else _core.astype(tensor, dtype), obj)
 
 
+def _borrow(obj: Any, dtype: DType | None, device: DeviceLike) -> Tensor:
+    """`asarray` with `copy=False`, for which the standard wants a ValueError."""
+    import numpy
+
+    try:
+        if hasattr(obj, "__dlpack__") and not isinstance(obj, numpy.ndarray):
+            tensor = from_dlpack(obj, device=device, copy=False)
+        else:
+            array = numpy.asarray(memoryview(obj))
+            own = _dtypes.BY_NAME[array.dtype.name]
+            refuse_sharing("asarray", array.dtype.isnative)
+            tensor = _core.from_memory(handle_of(device), own, array.shape, array)
+            tensor = _reentry.entered(tensor, obj)
+    except BufferError as error:
+        raise ValueError(f"asarray: {error}") from None
+    except (TypeError, KeyError):
+        raise ValueError(
+            f"asarray: copy=False was asked for, but {type(obj)} is no buffer of real numbers"
+        ) from None
+    refuse_sharing("asarray", dtype in (None, tensor.dtype))
+    return tensor
+
+
 def asarray(
     obj: object,
     /,
@@ -87,7 +110,8 @@ def asarray(
 ) -> Tensor:
     """A tensor of a number, nested sequences, a buffer, a NumPy array or another tensor.
 
-    Python floats give float32, and ints int64. Host data is always copied.
+    Python floats give float32, and ints int64. Host data is copied, unless `copy` is False: see
+    `from_dlpack`.
     """
     if dtype is not None and not isinstance(dtype, DType):
         raise TypeError(f"asarray: got dtype={dtype!r}; expected one such as stepmark.float32")
@@ -101,7 +125,8 @@ def asarray(
             return tensor.copy() if copy else tensor
         refuse_sharing("asarray", copy)
         return tensor
-    refuse_sharing("asarray", copy)
+    if copy is not None and not copy:
+        return _borrow(obj, dtype, device)
     if isinstance(obj, StandIn):
         direct = dtype if obj.__class__ in (int, float) else None  # an input cannot be a cast
         tensor = obj._to_tensor(lambda number: asarray(number, dtype=direct, device=device))
@@ -156,13 +181,20 @@ def operands(first: object, second: object, device: DeviceLike = None) -> tuple[
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
-    """A tensor holding a copy of an array that speaks DLPack."""
+    """A tensor holding a copy of an array that speaks DLPack.
+
+    With `copy=False` it borrows the array's memory instead, and never writes to it. A run reads
+    that memory as it is then, so sync and wait before changing it.
+    """
     if isinstance(x, _core.TensorBase):
         return asarray(x, device=device, copy=copy)
-    refuse_sharing("from_dlpack", copy, BufferError)
-    on_host = {} if x.__dlpack_device__()[0] == DLPACK_CPU else {"dl_device": (DLPACK_CPU, 0)}
+    borrows = copy is not None and not copy
+    options: dict[str, object] = {"copy": False} if borrows else {}
+    if x.__dlpack_device__()[0] != DLPACK_CPU:
+        refuse_sharing("from_dlpack", copy, BufferError)
+        options["dl_device"] = (DLPACK_CPU, 0)
     try:
-        capsule = x.__dlpack__(max_version=DLPACK_VERSION, **on_host)
+        capsule = x.__dlpack__(max_version=DLPACK_VERSION, **options)
     except TypeError:  # a producer from before DLPack 1
         capsule = x.__dlpack__()
-    return _reentry.entered(_core.from_dlpack(handle_of(device), capsule), x)
+    return _reentry.entered(_core.from_dlpack(handle_of(device), capsule, borrows), x)

@@ -9,6 +9,8 @@ from . import _core, _dtypes, _reentry
 from ._exchange import DLPACK_CPU, DLPACK_VERSION, refuse_sharing
 
 if TYPE_CHECKING:
+    from types import EllipsisType
+
     from numpy.typing import NDArray
 
     from ._tensor import Tensor
@@ -27,7 +29,7 @@ def _memory(
     """The present value, which no other thread can assign to, and its bytes or a copy of them."""
     x = x.copy()
     if not copy and dlpack_device(x)[0] == DLPACK_CPU:
-        return x, _core.map(x)
+        return x, _core.map(x, False)
     refuse_sharing(f"reading a tensor on {x.device.name}", copy, error)
     return x, _core.read(x)
 
@@ -78,14 +80,16 @@ def to_dlpack(
     x: Tensor,
     max_version: tuple[int, int] | None,
     dl_device: tuple[int, int] | None,
-    copy: bool | None,
+    copy: bool | EllipsisType | None,
 ) -> _core.Capsule:
     if dl_device is not None and tuple(dl_device) != (DLPACK_CPU, 0):
         raise BufferError("__dlpack__: tensors are exported to host memory only, dl_device=(1, 0)")
     _reentry.note_read(x, as_array=True)
     with_version = max_version is not None and max_version[0] >= DLPACK_VERSION[0]
-    if not with_version:  # Such a consumer cannot be told that the memory is read-only.
-        refuse_sharing("__dlpack__ with no max_version", copy, BufferError)
+    if copy is ... and with_version:
+        return _core.to_dlpack(x, _core.map(x, True), with_version)
+    if copy is ... or not with_version:  # Such a consumer cannot be told that memory is read-only.
+        refuse_sharing("__dlpack__ with no max_version", copy is not False, BufferError)
         copy = True
     return _core.to_dlpack(*_memory(x, copy, BufferError), with_version)
 

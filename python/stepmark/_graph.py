@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from . import _core, _dtypes
-from ._annotations import KEY_PREFIX
+from ._annotations import KEY_PREFIX, value_of
 from ._devices import DeviceLike, handle_of
 from ._dtypes import DType
 from ._tensor import Tensor
@@ -83,7 +83,7 @@ class Graph:
 
     def metadata(self, node: int, key: str) -> Any:
         """The object that a node had under this key when it was cut, or None."""
-        return _core.graph_metadata(self._handle, node, KEY_PREFIX + key)
+        return value_of(_core.graph_metadata(self._handle, node, KEY_PREFIX + key))
 
     def compile(self, device: DeviceLike = None) -> None:
         """Puts the graph's program into a device's cache ahead of its first sync."""

@@ -98,11 +98,13 @@ def _bases(value: object) -> Iterator[object]:
 
 def transfer(x: Tensor, device: _core.Capsule) -> Tensor:
     """The value of `x` on another device."""
-    departed = [each for held in list(_sources) if (each := held()) and each.is_transfer]
+    sources = [source for held in list(_sources) if (source := held()) and source.is_transfer]
+    departed = {source: origin for source in sources if (origin := source.tensor()) is not None}
     copy = _core.to_device(x, device)
-    if _core.needs_gradient(x):
-        _core.set_metadata(copy, "python source", Source(x, is_transfer=True))
-    return _guarded(copy, [source.tensor() for source in departed])
+    carried = [*departed, Source(x, is_transfer=True)] if _core.needs_gradient(x) else [*departed]
+    if carried:  # for as long as the copy, or work that is made from it, exists
+        _core.set_metadata(copy, "python sources", carried)
+    return _guarded(copy, departed.values())
 
 
 # ---- Data that is new since a read ----

@@ -12,7 +12,7 @@ from ._devices import Device, DeviceLike, handle_of, resolve
 from ._dtypes import DType
 
 if TYPE_CHECKING:
-    from types import ModuleType
+    from types import EllipsisType, ModuleType
 
     from numpy.typing import NDArray
 
@@ -38,7 +38,8 @@ class Tensor(_core.TensorBase):
     this object at a new value. While the object exists, each step computes its pending work.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_notes")  # the second is for _annotations.py
+    _notes: list[object]
     __module__ = "stepmark"
     __array_priority__ = 100  # so that `array + tensor` is left to the tensor
 
@@ -187,10 +188,12 @@ class Tensor(_core.TensorBase):
         stream: object = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
-        copy: bool | None = True,
+        copy: bool | EllipsisType | None = ...,
     ) -> Any:
-        """Memory is shared, marked read-only, only with a consumer that passes `copy`, as NumPy
-        does. PyTorch passes none unless its user does, and writes to what is marked read-only."""
+        """A consumer that passes `copy`, as NumPy does, shares memory that is marked read-only.
+
+        PyTorch passes none and ignores that mark. It gets memory that no other tensor can see.
+        """
         if stream is not None:
             raise ValueError("__dlpack__: host memory has no streams")
         return _export.to_dlpack(self, max_version, dl_device, copy)

@@ -221,3 +221,21 @@ Test(step, tensors_move_between_devices) {
     }
     test_close(other);
 }
+
+Test(step, a_tensor_owns_the_metadata_that_nothing_else_can_reach) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = sm_keep(sm_watch(sm_negative(VECTOR(device, 1))));
+    REQUIRE_OK(sm_mark_step(device));
+    REQUIRE_OK(sm_set_metadata(x, "note", &x, NULL));
+    cr_expect(sm_owns_metadata(x, "note") && !sm_owns_metadata(x, "other"));
+    sm_tensor user = sm_negative(x);
+    cr_expect_not(sm_owns_metadata(x, "note"));
+    sm_graph *graph;
+    REQUIRE_OK(sm_graph_of(1, &user, &graph));
+    sm_release(user);
+    cr_expect_not(sm_owns_metadata(x, "note"));
+    sm_graph_release(graph);
+    cr_expect(sm_owns_metadata(x, "note"));
+    cr_expect_not(sm_owns_metadata(sm_keep(x), "note"));
+    test_close(device);
+}

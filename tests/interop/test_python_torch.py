@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from scipy import special
 
 import stepmark as sm
 from stepmark import nn
@@ -184,3 +185,20 @@ def test_writing_to_an_export_changes_no_tensor(export):
     before, pending = x.copy(), x * 2
     assert export(x).add_(1).tolist() == [2, 3]
     assert (x.tolist(), before.tolist(), pending.tolist()) == ([1, 2], [1, 2], [2, 4])
+
+
+def test_memory_crosses_to_pytorch_and_back_without_a_copy():
+    original = torch.arange(6.0)[1:]
+    borrowed = sm.from_dlpack(original, copy=False)
+    assert np.asarray(borrowed).ctypes.data == original.data_ptr()
+    torch.from_dlpack(borrowed).add_(1)
+    assert original.tolist() == [1, 2, 3, 4, 5]
+    x = sm.asarray([1.0, 2.0])
+    address = np.asarray(x).ctypes.data
+    assert torch.from_dlpack(x).data_ptr() == address
+
+
+def test_a_gradient_through_scipy_or_pytorch_is_an_error():
+    for detour in (special.expit, special.softmax, lambda x: torch.from_dlpack(x).exp()):
+        with pytest.raises(RuntimeError, match="incomplete"):
+            sm.grad(lambda x, detour=detour: sm.sum(sm.asarray(detour(x)) * x))(sm.ones(2))

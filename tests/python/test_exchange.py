@@ -3,6 +3,7 @@
 import array
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -64,8 +65,54 @@ def test_host_data_is_copied_in():
     tensors = sm.asarray(data), sm.from_dlpack(data)
     data[:] = 0
     assert [each.tolist() for each in tensors] == [[1, 1, 1]] * 2
+
+
+@pytest.mark.parametrize("device", ["cpu", "ref"])
+@pytest.mark.parametrize("borrow", [sm.asarray, sm.from_dlpack])
+def test_borrowed_memory_is_read_in_place_never_written_and_given_back(borrow, device):
+    data = np.ones(1025, np.float32)[1:]
+    alive = weakref.ref(data)
+    x = borrow(data, copy=False, device=device)
+    assert np.shares_memory(np.asarray(x), data)
+    data[0] = 5
+    assert sm.sum(x).item() == 1028
+    x += 1
+    sm.mark_step(device)
+    assert (x[0].item(), data[:2].tolist()) == (6, [5, 1])
+    pending = borrow(data, copy=False, device=device) * 2
+    del data
+    assert alive() is not None
+    sm.mark_step(device)
+    assert pending[0].item() == 10
+    sm.wait(device)
+    assert alive() is None
+
+
+def test_any_buffer_can_be_borrowed_and_cannot_move_meanwhile():
+    data = bytearray(b"ab")
+    x = sm.asarray(data, copy=False)
+    with pytest.raises(BufferError):
+        data.extend(bytes(1000))
+    assert x.tolist() == sm.asarray(b"ab", copy=False).tolist() == [97, 98]
+    assert sm.from_dlpack(Unversioned(np.ones(2)), copy=False).tolist() == [1, 1]
+    assert sm.asarray(np.ones((0, 2)), copy=False).shape == (0, 2)
+    assert sm.asarray(np.array(3), copy=False).item() == 3
+
+
+def test_what_needs_a_copy_cannot_be_borrowed():
+    misaligned = np.frombuffer(bytearray(9), np.float32, 2, 1)
+    for data in (np.ones((2, 3)).T, np.ones(4)[::2], misaligned, np.uint8([2]).view(bool)):
+        with pytest.raises(ValueError, match="copy=False"):
+            sm.asarray(data, copy=False)
+        with pytest.raises(BufferError, match="copy=False"):
+            sm.from_dlpack(data, copy=False)
+    for data in (1.0, [1.0], np.ones(2, ">f4"), np.ones(2, np.complex64)):
+        with pytest.raises(ValueError, match="copy=False"):
+            sm.asarray(data, copy=False)
     with pytest.raises(ValueError, match="copy=False"):
-        sm.asarray(data, copy=False)
+        sm.asarray(np.ones(2), dtype=sm.float32, copy=False)
+    with pytest.raises(BufferError, match="cannot address"):
+        sm.from_dlpack(np.ones(2, np.float32), device="vulkan", copy=False)
 
 
 @pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
@@ -103,6 +150,13 @@ def test_a_consumer_that_says_nothing_of_copies_may_write():
     before, pending = x.copy(), x * 2
     np.from_dlpack(Silent(x))[:] = 0
     assert (x.tolist(), before.tolist(), pending.tolist()) == ([1, 2], [1, 2], [2, 4])
+
+    alone = sm.asarray([1.0, 2.0])
+    exported = np.from_dlpack(Silent(alone))
+    exported[0] = 3
+    later, pending, view = alone.copy(), alone * 2, np.asarray(alone)
+    exported[:] = 0
+    assert (later.tolist(), pending.tolist(), view.tolist()) == ([3, 2], [6, 4], [3, 2])
 
 
 def test_a_device_with_memory_of_its_own_exports_a_copy():

@@ -147,9 +147,9 @@ def test_a_bad_key_is_an_index_error(key):
 
 def test_a_tensor_index_out_of_range_is_reported_by_the_read():
     picked = sm.ones(2)[sm.asarray([0, 5])]
-    with pytest.raises(IndexError, match="out of range"):
-        picked.tolist()
-    assert picked.tolist() == [1, 0]
+    for _ in range(2):
+        with pytest.raises(IndexError, match="out of range"):
+            picked.tolist()
 
 
 def test_a_tensor_index_moves_without_compiling(counted):

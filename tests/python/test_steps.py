@@ -1,5 +1,7 @@
 """Steps, graphs, reports, annotations, replay and profiles."""
 
+import argparse
+import gc
 import json
 import os
 import shutil
@@ -75,6 +77,24 @@ def test_any_object_is_metadata_for_as_long_as_its_node_lives():
     assert alive()
     del graph
     assert not alive()
+
+
+@pytest.mark.parametrize(
+    "holder", [None, sm.Tensor, sm.negative, lambda x: sm.graph_of(-x), lambda x: x]
+)
+@pytest.mark.parametrize("make", [sm.asarray, lambda data: sm.watch(sm.asarray(data) * 1)])
+def test_metadata_that_holds_its_own_tensor_is_collected_once_nothing_can_reach_it(make, holder):
+    x, note = make([1.0, 2.0]), argparse.Namespace()
+    note.tensor, alive = x, weakref.ref(note)
+    sm.set_metadata(x, "note", note)
+    held = holder(x) if holder else None
+    del x, note
+    gc.collect()
+    if holder:
+        assert sm.get_metadata(alive().tensor, "note") is alive()
+        del held
+        gc.collect()
+    assert alive() is None
 
 
 def test_a_graph_describes_stores_and_applies_itself():

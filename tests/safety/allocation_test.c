@@ -1,5 +1,6 @@
 /* Any request for host memory, device memory or a thread may be refused. sweep.h has the method. */
 #include "base/error.h"
+#include "base/memory.h"
 #include "tests/lower/cpu/native/support.h"
 #include "tests/safety/interposer.h"
 #include "tests/safety/size.h"
@@ -70,6 +71,44 @@ static sm_status read_result(test_scene *scene) {
 
 static sm_status trace_product(test_scene *scene) {
     return keep(scene, RESULT, sm_tanh(sm_matmul(scene->tensors[WEIGHT], matrix(scene, 5))));
+}
+
+/* ---- Shared memory ---- */
+
+/* The sweep finds the token if it is never given back, or given back after a failure. */
+static sm_status borrow_weight(test_scene *scene) {
+    static const float lent[] = {1, 2, -3, 4};
+    void *token = smi_allocate(1, 1);
+    if (!token)
+        return smi_report("token", SM_ERROR_MEMORY);
+    sm_tensor weight = sm_from_memory(scene->device, SM_F32, SM_DIMS(2, 2), lent, smi_free, token);
+    sm_status status = keep(scene, WEIGHT, weight);
+    if (status != SM_OK)
+        smi_free(token);
+    return status;
+}
+
+static sm_status write_through(test_scene *scene, int place) {
+    float *data;
+    sm_mapping *mapping;
+    SMI_TRY(sm_map_writable(scene->tensors[place], (void **)&data, &mapping));
+    data[0] = 7;
+    sm_status status = sm_check(sm_negative(scene->tensors[place]));
+    sm_unmap(mapping);
+    return status;
+}
+
+static sm_status write_weight(test_scene *scene) {
+    return write_through(scene, WEIGHT);
+}
+
+static sm_status write_result(test_scene *scene) {
+    return write_through(scene, RESULT);
+}
+
+Test(allocation, shared_memory) {
+    test_sweep("cpu", STAGES(borrow_weight, trace_product, mark, sync_steps, write_weight,
+                             write_result, read_weight, read_result));
 }
 
 /* ---- Training ---- */

@@ -235,7 +235,7 @@ static test_run execute(const job *work, test_generator *generator) {
     sm_buffer *inputs = allocate(graph->input_count, sizeof *inputs);
     sm_buffer *outputs = allocate(graph->output_count, sizeof *outputs);
     bool *shared = allocate(graph->input_count, sizeof *shared);
-    bool borrows = !generator && strcmp(work->on.backend->name, "cpu") == 0;
+    bool borrows = !generator && (work->on.backend->capabilities & SM_CAN_READ_UNALIGNED);
     for (size_t index = 0; index < graph->input_count; index++)
         inputs[index] = input_create(work, input_nodes[index], borrows);
     if (generator)

@@ -1,7 +1,7 @@
 /* Runs IR on a back end directly, with no device context in between, and checks that the back end
  * keeps its side of <stepmark/backend.h>: it writes neither to its inputs nor past a buffer's end,
  * relies on nothing in fresh memory, and is right under the sharings that it allows. In its
- * first run `cpu` gets its inputs as borrowed memory, in the layout of fenced.h. */
+ * first run, one with SM_CAN_READ_UNALIGNED gets its inputs in the layout of fenced.h. */
 #ifndef TESTS_SUPPORT_RUNNER_H
 #define TESTS_SUPPORT_RUNNER_H
 

@@ -50,3 +50,54 @@ Test(mapping, a_failure_holds_nothing) {
     sm_device_close(device);
     cr_expect_null(sm_device_name(device));
 }
+
+Test(mapping, a_writer_gets_the_memory_of_a_tensor_that_nothing_else_holds) {
+    sm_device *device = test_open("cpu");
+    sm_tensor x = sm_keep(VECTOR(device, 1, 2));
+    float *data;
+    sm_mapping *mapping;
+    REQUIRE_OK(sm_map_writable(x, (void **)&data, &mapping));
+    data[0] = 3;
+    sm_tensor later = sm_negative(x);
+    data[1] = 4;
+    EXPECT_VALUES(later, -3, -2);
+    EXPECT_VALUES(x, 3, 2);
+    sm_unmap(mapping);
+    test_close(device);
+}
+
+Test(mapping, a_writer_changes_no_other_value) {
+    enum { ALIAS, PENDING, MARKED, QUEUED, HOLDERS };
+    FOR_EACH_DEVICE(device) {
+        for (int holder = 0; holder < HOLDERS; holder++) {
+            sm_tensor x = sm_keep(VECTOR(device, 1, 2));
+            sm_tensor other = sm_keep(holder == ALIAS ? sm_to_device(x, device) : sm_abs(x));
+            if (holder >= MARKED)
+                REQUIRE_OK(sm_mark_step(device));
+            if (holder == QUEUED)
+                REQUIRE_OK(sm_sync(device));
+            float *data;
+            sm_mapping *mapping;
+            REQUIRE_OK(sm_map_writable(x, (void **)&data, &mapping));
+            cr_expect_arr_eq(data, ((float[]){1, 2}), 2 * sizeof(float));
+            data[0] = 9;
+            EXPECT_VALUES(other, 1, 2);
+            sm_unmap(mapping);
+            sm_release(x);
+            sm_release(other);
+        }
+    }
+}
+
+Test(mapping, a_writer_of_borrowed_memory_gets_a_copy) {
+    sm_device *device = test_open("cpu");
+    const float lent[] = {1, 2};
+    sm_tensor x = sm_from_memory(device, SM_F32, SM_DIMS(2), lent, NULL, NULL);
+    void *data;
+    sm_mapping *mapping;
+    REQUIRE_OK(sm_map_writable(x, &data, &mapping));
+    cr_expect_neq(data, lent);
+    cr_expect_arr_eq(data, lent, sizeof lent);
+    sm_unmap(mapping);
+    test_close(device);
+}
