@@ -1,4 +1,4 @@
-/* Array ops. Names, broadcasting and type promotion follow the Python array API standard (2024.12),
+/* Array ops. Names, broadcasting and type promotion follow the Python array API standard (2025.12),
  * and where that is silent PyTorch for promotion and NumPy for the rest.
  *
  * Every op only records work: it returns a temporary, or an error tensor, and never blocks. An op

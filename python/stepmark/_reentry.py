@@ -14,14 +14,15 @@ Data is taken to come from a read on any of these grounds:
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from _thread import get_ident
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from . import _core, _dtypes, _ops
@@ -39,6 +40,8 @@ MESSAGE = (
 _MOST_SOURCES = 16
 # Between a line of the user's and the read, a library such as SciPy has a few frames of its own.
 _MOST_FRAMES = 12
+# Of one container in a variable. A data set in a list would make every read slow.
+_MOST_ITEMS = 256
 
 
 def _refuse(outputs: list[Tensor], operands: list[Tensor]) -> list[Tensor | None]:
@@ -89,11 +92,13 @@ def _time_on(x: Tensor) -> tuple[int, int]:
     return _core.step_count(x.device._handle), _core.gradients_taken()
 
 
-def _bases(value: object) -> Iterator[object]:
-    """An array, and those that it is a view of."""
-    while value is not None:
+def _bases(value: Any) -> Iterator[Any]:
+    """Any object and, for an array, those that it is a view of. None of its own code is run."""
+    numpy = sys.modules.get("numpy")
+    yield value
+    while numpy and issubclass(type(value), numpy.ndarray) and value.base is not None:
+        value = value.base
         yield value
-        value = getattr(value, "base", None) if hasattr(value, "__array_interface__") else None
 
 
 def transfer(x: Tensor, device: _core.Capsule) -> Tensor:
@@ -168,13 +173,14 @@ def _visible(frames: Iterable[FrameType]) -> dict[int, object]:
         named = filter(frame.f_globals.__contains__, frame.f_code.co_names)
         for value in [*frame.f_locals.values(), *map(frame.f_globals.get, named)]:
             inner = value if isinstance(value, dict | list | tuple) else _attributes(value)
-            values += [value, *(inner.values() if isinstance(inner, dict) else inner)]
+            items = inner.values() if isinstance(inner, Mapping) else inner
+            values += [value, *islice(items, _MOST_ITEMS)]
     return {id(base): base for value in values for base in _bases(value)}
 
 
-def _attributes(value: object) -> dict[str, object]:
+def _attributes(value: object) -> Mapping[str, Any]:
     try:
-        return dict(object.__getattribute__(value, "__dict__"))
+        return cast("Mapping[str, Any]", object.__getattribute__(value, "__dict__"))
     except AttributeError:
         return {}
 
@@ -202,7 +208,8 @@ def _has_literal(frame: FrameType, number: float) -> bool:
 
 def _uses_math(frame: FrameType) -> bool:
     named = map(frame.f_globals.get, frame.f_code.co_names)
-    return any(getattr(value, "__self__", value) is sys.modules["math"] for value in named)
+    owners = (each.__self__ if type(each) is BuiltinFunctionType else each for each in named)
+    return any(owner is math for owner in owners)
 
 
 def note_read(x: Tensor, *, as_array: bool) -> None:
@@ -247,8 +254,9 @@ def entered(tensor: Tensor, value: object) -> Tensor:
     """`tensor`, which was just made from `value`: host data, or a tensor read as a number."""
     if isinstance(value, _core.TensorBase):
         return _guarded(tensor, [cast("Tensor", value)] if _core.needs_gradient(value) else [])
-    sources = (getattr(base, "_stepmark_source", None) for base in _bases(value))
-    origins = [source.tensor() for source in sources if source]
+    derived = sys.modules.get("stepmark._derived")
+    arrays = [base for base in _bases(value) if type(base) is derived.Array] if derived else []
+    origins = [source.tensor() for array in arrays if (source := array._stepmark_source)]
     if (thread := _threads.get(get_ident())) and _dtypes.isdtype(tensor.dtype, _dtypes.FLOATING):
         origins += [read.tensor() for read in _reads_behind(value, thread)]
     return _guarded(tensor, origins) if origins else tensor
