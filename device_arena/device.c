@@ -4,6 +4,7 @@
 
 #include "base/os.h"
 #include "base/process.h"
+#include "lower/registry.h"
 
 #include <stdlib.h>
 #include <stepmark/device.h>

@@ -177,10 +177,10 @@ bool smi_graph_difference(smi_text *text, smi_annotated_graph before, smi_annota
 /* How many more nodes of each kind one graph has than the other. */
 typedef struct {
     int32_t by_op[SMI_OP_END], by_fingerprint[DISTANCE_BUCKETS];
-} census;
+} op_counts;
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies may nest. */
-static void count_nodes(census *counts, const smi_graph *graph, int32_t sign) {
+static void count_nodes(op_counts *counts, const smi_graph *graph, int32_t sign) {
     for (uint32_t i = 0; i < graph->child_count; i++)
         count_nodes(counts, graph->children[i].graph, sign);
     for (uint32_t position = 0; position < graph->node_count; position++) {
@@ -193,7 +193,7 @@ static void count_nodes(census *counts, const smi_graph *graph, int32_t sign) {
 size_t smi_graph_distance(const smi_graph *a, const smi_graph *b) {
     if (smi_graph_equal(a, b))
         return 0;
-    census counts = {0};
+    op_counts counts = {0};
     count_nodes(&counts, a, 1);
     count_nodes(&counts, b, -1);
     size_t distance = 1 + (size_t)llabs((long long)a->output_count - b->output_count);

@@ -58,33 +58,60 @@ static void print_convolution(smi_text *text, smi_convolution convolution) {
 
 void smi_print_settings(smi_text *text, const smi_graph_node *node) {
     const int64_t *attributes = node->attributes;
-    smi_op op = node->op;
-    smi_op_class op_class = smi_ops[op].op_class;
-    if (op == SMI_OP_CONSTANT) {
-        print_value(text, node->type.dtype, (uint64_t)attributes[0]);
-    } else if (op == SMI_OP_SLICE || op == SMI_OP_UPDATE_SLICE) {
+    switch (node->op) {
+    case SMI_OP_CONSTANT: print_value(text, node->type.dtype, (uint64_t)attributes[0]); break;
+    case SMI_OP_TRANSPOSE: print_list(text, "axes ", attributes, node->attribute_count); break;
+    case SMI_OP_SLICE:
+    case SMI_OP_UPDATE_SLICE:
         print_list(text, "start ", attributes, node->type.rank);
         print_list(text, " step ", attributes + node->type.rank, node->type.rank);
-    } else if (op == SMI_OP_CONCATENATE || op_class == SMI_CLASS_ALONG_AXIS) {
+        break;
+    case SMI_OP_CONCATENATE:
+    case SMI_OP_SCAN_SUM:
+    case SMI_OP_SCAN_PRODUCT: print_list(text, "axis ", attributes, 1); break;
+    case SMI_OP_ARGSORT:
         print_list(text, "axis ", attributes, 1);
-        if (op == SMI_OP_ARGSORT)
-            smi_text_append(text, attributes[1] ? " descending" : " ascending");
-    } else if (op == SMI_OP_TOP_K) {
+        smi_text_append(text, attributes[1] ? " descending" : " ascending");
+        break;
+    case SMI_OP_TOP_K:
         print_list(text, attributes[1] ? "the largest " : "the smallest ", attributes + 2, 1);
         print_list(text, " along axis ", attributes, 1);
-    } else if (op_class == SMI_CLASS_REDUCE || op_class == SMI_CLASS_MOVE) {
-        print_axes(text, (smi_axes)attributes[0]);
-    } else if (smi_op_is_attention(op)) {
+        break;
+    case SMI_OP_DYNAMIC_SLICE:
+    case SMI_OP_DYNAMIC_UPDATE_SLICE:
+    case SMI_OP_GATHER:
+    case SMI_OP_SCATTER:
+    case SMI_OP_SCATTER_ADD:
+    case SMI_OP_REDUCE_SUM:
+    case SMI_OP_REDUCE_PRODUCT:
+    case SMI_OP_REDUCE_MAX:
+    case SMI_OP_REDUCE_MIN: print_axes(text, (smi_axes)attributes[0]); break;
+    case SMI_OP_ATTENTION:
+    case SMI_OP_ATTENTION_GRADIENT:
+    case SMI_OP_ATTENTION_FORWARD:
+    case SMI_OP_ATTENTION_BACKWARD:
         smi_text_append(text, attributes[0] ? "a causal mask" : "no causal mask");
-    } else if (op >= SMI_OP_CONVOLUTION && op <= SMI_OP_CONVOLUTION_FILTER_GRADIENT) {
+        break;
+    case SMI_OP_CONVOLUTION:
+    case SMI_OP_CONVOLUTION_INPUT_GRADIENT:
+    case SMI_OP_CONVOLUTION_FILTER_GRADIENT:
         print_convolution(text, smi_convolution_from(attributes));
-    } else if (op == SMI_OP_CUSTOM) {
+        break;
+    case SMI_OP_CUSTOM:
         if (node->attribute_count == SM_CUSTOM_NAME_WORDS)
             smi_text_append(text, "no parameters");
         print_list(text, "parameters ", attributes + SM_CUSTOM_NAME_WORDS,
                    node->attribute_count - SM_CUSTOM_NAME_WORDS);
-    } else if (op == SMI_OP_TRANSPOSE) {
-        print_list(text, "axes ", attributes, node->attribute_count);
+        break;
+    case SMI_OP_INPUT:
+    case SMI_OP_SCALAR:
+    case SMI_OP_IOTA:
+    case SMI_OP_RESHAPE:
+    case SMI_OP_BROADCAST:
+    case SMI_OP_MATMUL:
+    case SMI_OP_RESULT:
+    case SMI_OP_CALL:
+    case SMI_OP_ALIAS: SMI_ELEMENTWISE_CASES break;
     }
 }
 

@@ -177,38 +177,42 @@ static sm_status check_concatenate(const smi_signature *use) {
     return SM_OK;
 }
 
-/* Gather and scatter: `data_count` operands, and then the indices. */
-static sm_status check_indexing(const smi_signature *use, size_t data_count) {
-    int64_t axes = use->attribute_count == 1 ? use->attributes[0] : 0;
-    SMI_TRY(expect_counts(use, data_count + (size_t)__builtin_popcountll((uint64_t)axes), 1));
-    smi_type indexed = use->operands[0];
-    smi_type picked = data_count == 1 ? use->result : use->operands[1];
-    SMI_TRY(expect_axes(axes, indexed));
-    SMI_TRY(expect_alike(indexed, picked, (smi_axes)axes));
-    for (size_t i = data_count; i < use->operand_count; i++)
-        SMI_TRY(expect_type("an index", use->operands[i], with_dtype(picked, SM_I64)));
-    return data_count == 1 ? SM_OK : expect_type("the result", use->result, indexed);
-}
-
-/* A dynamic slice or its update: `data_count` operands, and then the starts. */
-static sm_status check_window(const smi_signature *use, size_t data_count) {
+/* An op that picks part of its first operand along some axes. It has `data_count` operands, 1 to
+ * read and 2 to write, and then one for each of those axes. Gives the type of the part. */
+static sm_status check_part(const smi_signature *use, size_t data_count, smi_type *part) {
     int64_t axes = use->attribute_count == 1 ? use->attributes[0] : 0;
     SMI_TRY(expect_counts(use, data_count + (size_t)__builtin_popcountll((uint64_t)axes), 1));
     smi_type whole = use->operands[0];
-    smi_type part = data_count == 1 ? use->result : use->operands[1];
+    *part = data_count == 1 ? use->result : use->operands[1];
     SMI_TRY(expect_axes(axes, whole));
-    SMI_TRY(expect_alike(whole, part, (smi_axes)axes));
-    for (int axis = 0; axis < whole.rank; axis++)
-        if (part.dims[axis] > whole.dims[axis])
+    SMI_TRY(expect_alike(whole, *part, (smi_axes)axes));
+    return data_count == 1 ? SM_OK : expect_type("the result", use->result, whole);
+}
+
+/* Gather and scatter. */
+static sm_status check_indexing(const smi_signature *use, size_t data_count) {
+    smi_type part;
+    SMI_TRY(check_part(use, data_count, &part));
+    for (size_t i = data_count; i < use->operand_count; i++)
+        SMI_TRY(expect_type("an index", use->operands[i], with_dtype(part, SM_I64)));
+    return SM_OK;
+}
+
+/* A dynamic slice or its update. */
+static sm_status check_window(const smi_signature *use, size_t data_count) {
+    smi_type part;
+    SMI_TRY(check_part(use, data_count, &part));
+    for (int axis = 0; axis < part.rank; axis++)
+        if (part.dims[axis] > use->operands[0].dims[axis])
             return smi_fail(SM_ERROR_SHAPE,
                             "a window of length %" PRId64 " does not fit axis %d of %s",
-                            part.dims[axis], axis, NAME(whole));
+                            part.dims[axis], axis, NAME(use->operands[0]));
     for (size_t i = data_count; i < use->operand_count; i++) {
         smi_type start = use->operands[i];
         SMI_TRY(smi_dtype_require(start.dtype, SMI_INTEGER));
         SMI_TRY(expect_type("a start", start, (smi_type){start.dtype, 0, NULL}));
     }
-    return data_count == 1 ? SM_OK : expect_type("the result", use->result, whole);
+    return SM_OK;
 }
 
 static sm_status check_reduce(const smi_signature *use) {

@@ -6,3 +6,5 @@ subdir('compiler')
 subdir('cpu')
 subdir('ref')
 subdir('vulkan')
+
+sources += files('export.c', 'registry.c')

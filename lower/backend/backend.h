@@ -37,17 +37,10 @@ struct sm_execution {
     sm_status status; /* of the last custom kernel, whose failure ends the run */
 };
 
+/* Takes the kernels out of a compilation. `first` may be NULL. NULL if memory runs out. */
+smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first);
+
 /* Frees what a compilation has collected. */
 void smi_compilation_free(sm_compilation *compilation);
-
-/* The back end of this name, or NULL. */
-const sm_backend *smi_backend_find(const char *name, size_t length);
-
-/* The registered back ends, in order; NULL past the last. */
-const sm_backend *smi_backend_at(size_t index);
-
-extern const sm_backend smi_ref_backend;
-extern const sm_backend smi_cpu_backend;
-extern const sm_backend smi_vulkan_backend;
 
 #endif

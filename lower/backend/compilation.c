@@ -1,9 +1,9 @@
-/* What a back end tells the library while it compiles. What is kept here is the library's, so it is
- * allocated apart from the meter with which a built-in back end measures its program. */
+/* What a back end tells the library while it compiles, and the record that is kept of it. */
 #include "lower/backend/backend.h"
 
 #include "base/sized.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 sm_status sm_backend_error(sm_status status, const char *message) {
@@ -76,4 +76,40 @@ void smi_compilation_free(sm_compilation *compilation) {
         smi_free((void *)compilation->kernels.items[i].nodes);
     smi_vector_free(&compilation->kernels);
     smi_vector_free(&compilation->sharings);
+}
+
+static int compare_positions(const void *a, const void *b) {
+    uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+    return (left > right) - (left < right);
+}
+
+/* The nodes of a decomposition all stand for one traced node, which is then listed once. */
+static void name_traced_nodes(sm_kernel_info *kernel, const smi_graph *graph) {
+    uint32_t *nodes = (uint32_t *)kernel->nodes;
+    for (size_t i = 0; i < kernel->node_count; i++)
+        nodes[i] = smi_graph_source(graph, nodes[i]);
+    qsort(nodes, kernel->node_count, sizeof *nodes, compare_positions);
+    size_t kept = 0;
+    for (size_t i = 0; i < kernel->node_count; i++)
+        if (kept == 0 || nodes[i] != nodes[kept - 1])
+            nodes[kept++] = nodes[i];
+    kernel->node_count = kept;
+}
+
+smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first) {
+    smi_graph_record *record = smi_allocate(1, sizeof *record);
+    if (!record)
+        return NULL;
+    *record = (smi_graph_record){
+        .references = 1,
+        .kernel_count = compilation->kernels.count,
+        .kernels = compilation->kernels.items,
+        .planned_bytes = compilation->workspace_bytes,
+        .first = first ? smi_graph_record_retain(smi_graph_record_tally(first)) : NULL};
+    memset(&compilation->kernels, 0, sizeof compilation->kernels);
+    for (size_t i = 0; i < record->kernel_count; i++) {
+        name_traced_nodes(&record->kernels[i], compilation->graph);
+        record->flops += record->kernels[i].flops;
+    }
+    return record;
 }

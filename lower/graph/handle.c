@@ -1,12 +1,10 @@
 /* Graph handles, and the public calls that read them. */
 #include "lower/graph/handle.h"
 
+#include "base/process.h"
 #include "base/sized.h"
 #include "ir/flatten.h"
-#include "lower/backend/backend.h"
-#include "lower/graph/timings.h"
 
-#include <stdlib.h>
 #include <stepmark/nested.h>
 #include <string.h>
 
@@ -104,59 +102,6 @@ void sm_graph_release(sm_graph *graph) {
     smi_graph_handle_release(graph);
     if (is_annotated)
         smi_origin_run_destructors();
-}
-
-static int compare_positions(const void *a, const void *b) {
-    uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
-    return (left > right) - (left < right);
-}
-
-/* The nodes of a decomposition all stand for one traced node, which is then listed once. */
-static void name_traced_nodes(sm_kernel_info *kernel, const smi_graph *graph) {
-    uint32_t *nodes = (uint32_t *)kernel->nodes;
-    for (size_t i = 0; i < kernel->node_count; i++)
-        nodes[i] = smi_graph_source(graph, nodes[i]);
-    qsort(nodes, kernel->node_count, sizeof *nodes, compare_positions);
-    size_t kept = 0;
-    for (size_t i = 0; i < kernel->node_count; i++)
-        if (kept == 0 || nodes[i] != nodes[kept - 1])
-            nodes[kept++] = nodes[i];
-    kernel->node_count = kept;
-}
-
-smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first) {
-    smi_graph_record *record = smi_allocate(1, sizeof *record);
-    if (!record)
-        return NULL;
-    *record = (smi_graph_record){
-        .references = 1,
-        .kernel_count = compilation->kernels.count,
-        .kernels = compilation->kernels.items,
-        .planned_bytes = compilation->workspace_bytes,
-        .first = first ? smi_graph_record_retain(smi_graph_record_tally(first)) : NULL};
-    memset(&compilation->kernels, 0, sizeof compilation->kernels);
-    for (size_t i = 0; i < record->kernel_count; i++) {
-        name_traced_nodes(&record->kernels[i], compilation->graph);
-        record->flops += record->kernels[i].flops;
-    }
-    return record;
-}
-
-smi_graph_record *smi_graph_record_retain(smi_graph_record *record) {
-    atomic_fetch_add_explicit(&record->references, 1, memory_order_relaxed);
-    return record;
-}
-
-void smi_graph_record_release(smi_graph_record *record) {
-    while (record && atomic_fetch_sub(&record->references, 1) == 1) {
-        smi_graph_record *first = record->first;
-        for (size_t i = 0; i < record->kernel_count; i++)
-            smi_free((void *)record->kernels[i].nodes);
-        smi_free(record->kernels);
-        smi_timings_free(record->timings);
-        smi_free(record);
-        record = first;
-    }
 }
 
 sm_hash sm_graph_hash(const sm_graph *graph) {
@@ -257,4 +202,38 @@ void *sm_graph_metadata(const sm_graph *graph, size_t node, const char *key) {
     if (!graph || !graph->origins || node >= graph->flat->node_count || !key)
         return NULL;
     return smi_origin_metadata(graph->origins[node], key);
+}
+
+static sm_status read_record(const sm_graph *graph, size_t kernel, sm_kernel_record *record) {
+    if (!graph)
+        return smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
+    const smi_timings *timings = graph->record ? graph->record->timings : NULL;
+    if (!timings)
+        return smi_fail(SM_ERROR_STATE, "the graph has not run while a profile was recording");
+    if (kernel >= graph->record->kernel_count)
+        return smi_fail(SM_ERROR_ARGUMENT, "got kernel %zu of a graph that has %zu", kernel,
+                        graph->record->kernel_count);
+    smi_process_lock();
+    sm_status status = smi_sized_write(record, &timings->kernels[kernel], sizeof *record);
+    smi_process_unlock();
+    return status;
+}
+
+sm_status sm_graph_kernel_record(const sm_graph *graph, size_t kernel, sm_kernel_record *record) {
+    return smi_report("graph_kernel_record", read_record(graph, kernel, record));
+}
+
+size_t sm_graph_dispatches(const sm_graph *graph, sm_dispatch *dispatches, size_t capacity) {
+    sm_status status = graph ? smi_require_array(dispatches, capacity)
+                             : smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
+    if (smi_report("graph_dispatches", status) != SM_OK || !graph->record ||
+        !graph->record->timings)
+        return 0;
+    const smi_timings *timings = graph->record->timings;
+    smi_process_lock();
+    size_t count = timings->dispatches.count;
+    for (size_t i = 0; i < count && i < capacity; i++)
+        dispatches[i] = timings->dispatches.items[i];
+    smi_process_unlock();
+    return count;
 }

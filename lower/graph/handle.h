@@ -1,25 +1,11 @@
-/* What is behind an sm_graph. Handles and records are counted atomically and need no lock. */
+/* What is behind an sm_graph. Handles are counted atomically, and need no lock. */
 #ifndef SMI_LOWER_GRAPH_HANDLE_H
 #define SMI_LOWER_GRAPH_HANDLE_H
 
-#include "ir/graph.h"
-#include "ir/origin.h"
+#include "lower/graph/record.h"
 
 #include <stepmark/backend.h>
 #include <stepmark/graph.h>
-
-/* What a graph was compiled to, shared by the program and its handles. It holds no user pointer. */
-typedef struct smi_graph_record {
-    atomic_size_t references;
-    size_t kernel_count;
-    sm_kernel_info *kernels; /* their nodes are those of the graph as traced */
-    uint64_t flops, planned_bytes;
-    struct smi_timings *_Atomic timings; /* NULL before the first profiled run */
-    /* The first program of the same hash, if this is not it. It keeps the next two for both. */
-    struct smi_graph_record *first;
-    _Atomic uint64_t run_count;
-    _Atomic sm_cause cause;
-} smi_graph_record;
 
 /* One with no references borrows its members, and must never reach a user, who may retain it. */
 struct sm_graph {
@@ -61,14 +47,5 @@ static inline bool smi_graph_is_annotated(const sm_graph *handle) {
 
 /* As sm_graph_release, but leaves destructors for later, and so is safe under a lock. */
 void smi_graph_handle_release(sm_graph *handle);
-
-/* Takes the kernels out of a compilation. `first` may be NULL. NULL if memory runs out. */
-smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first);
-smi_graph_record *smi_graph_record_retain(smi_graph_record *record);
-void smi_graph_record_release(smi_graph_record *record); /* ignores NULL */
-
-static inline smi_graph_record *smi_graph_record_tally(smi_graph_record *record) {
-    return record->first ? record->first : record;
-}
 
 #endif

@@ -1,5 +1,1 @@
-sources += files(
-  'export.c',
-  'handle.c',
-  'timings.c',
-)
+sources += files('handle.c', 'record.c')

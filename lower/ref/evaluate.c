@@ -100,10 +100,10 @@ void smi_ref_evaluate(smi_ref_run *run, uint32_t position) {
     case SMI_OP_TRANSPOSE: smi_ref_transpose(run); break;
     case SMI_OP_SLICE: smi_ref_slice(run); break;
     case SMI_OP_UPDATE_SLICE: smi_ref_update_slice(run); break;
-    case SMI_OP_DYNAMIC_SLICE: smi_ref_dynamic_slice(run); break;
-    case SMI_OP_DYNAMIC_UPDATE_SLICE: smi_ref_dynamic_update_slice(run); break;
     case SMI_OP_CONCATENATE: smi_ref_concatenate(run); break;
+    case SMI_OP_DYNAMIC_SLICE:
     case SMI_OP_GATHER: smi_ref_gather(run); break;
+    case SMI_OP_DYNAMIC_UPDATE_SLICE:
     case SMI_OP_SCATTER: smi_ref_scatter(run); break;
     case SMI_OP_SCATTER_ADD: smi_ref_scatter_add(run); break;
     case SMI_OP_REDUCE_SUM:

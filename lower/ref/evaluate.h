@@ -82,11 +82,9 @@ void smi_ref_broadcast(const smi_ref_run *run);
 void smi_ref_transpose(const smi_ref_run *run);
 void smi_ref_slice(const smi_ref_run *run);
 void smi_ref_update_slice(const smi_ref_run *run);
-void smi_ref_dynamic_slice(const smi_ref_run *run);
-void smi_ref_dynamic_update_slice(const smi_ref_run *run);
 void smi_ref_concatenate(const smi_ref_run *run);
-void smi_ref_gather(const smi_ref_run *run);
-void smi_ref_scatter(const smi_ref_run *run);
+void smi_ref_gather(const smi_ref_run *run);  /* and dynamic_slice */
+void smi_ref_scatter(const smi_ref_run *run); /* and dynamic_update_slice */
 void smi_ref_scatter_add(const smi_ref_run *run);
 
 /* fold.c */

@@ -85,54 +85,6 @@ void smi_ref_update_slice(const smi_ref_run *run) {
     write_view(run, &map, &update);
 }
 
-/* The position in `whole` of a window's point, given the operand that is its first start. If it
- * lies outside, that is reported and the result is -1. */
-static int64_t position_in_window(const smi_ref_run *run, uint32_t first_start, smi_type whole,
-                                  const int64_t *point) {
-    int64_t moved[SM_MAX_RANK];
-    for (int axis = 0; axis < whole.rank; axis++) {
-        moved[axis] = point[axis];
-        if (!smi_axes_has((smi_axes)run->node.attributes[0], axis))
-            continue;
-        smi_ref_array operand = smi_ref_operand(run, first_start++);
-        sm_dtype dtype = operand.type.dtype;
-        uint64_t bits = smi_ref_load(&operand, 0);
-        int64_t start = smi_dtype_in(dtype, SMI_SIGNED) ? smi_bits_to_signed(dtype, bits)
-                                                        : (int64_t)SMI_MIN(bits, INT64_MAX);
-        if (start < 0)
-            start += whole.dims[axis];
-        if (start < -point[axis] || start >= whole.dims[axis] - point[axis]) {
-            sm_execution_report_index(run->execution, run->position);
-            return -1;
-        }
-        moved[axis] += start;
-    }
-    return smi_ref_position(whole, moved);
-}
-
-void smi_ref_dynamic_slice(const smi_ref_run *run) {
-    smi_ref_array source = smi_ref_operand(run, 0);
-    smi_type type = run->node.type;
-    int64_t point[SM_MAX_RANK] = {0};
-    for (int64_t at = 0, size = smi_type_size(type); at < size; at++) {
-        int64_t from = position_in_window(run, 1, source.type, point);
-        smi_ref_store(&run->result, at, from < 0 ? 0 : smi_ref_load(&source, from));
-        smi_ref_advance(type, point);
-    }
-}
-
-void smi_ref_dynamic_update_slice(const smi_ref_run *run) {
-    smi_ref_array base = smi_ref_operand(run, 0), update = smi_ref_operand(run, 1);
-    smi_ref_copy(&run->result, &base);
-    int64_t point[SM_MAX_RANK] = {0};
-    for (int64_t at = 0, size = smi_type_size(update.type); at < size; at++) {
-        int64_t to = position_in_window(run, 2, base.type, point);
-        if (to >= 0)
-            smi_ref_store(&run->result, to, smi_ref_load(&update, at));
-        smi_ref_advance(update.type, point);
-    }
-}
-
 void smi_ref_concatenate(const smi_ref_run *run) {
     int64_t axis = run->node.attributes[0];
     view_map map = identity_map();
@@ -143,17 +95,31 @@ void smi_ref_concatenate(const smi_ref_run *run) {
     }
 }
 
-/* The position in `indexed` that the indices choose for one point, whose own position is `at`. If
- * they are out of range, that is reported and the result is -1. */
+/* The coordinate that a window's start gives a point whose own is `step`. It may be out of range,
+ * but it has not wrapped. */
+static int64_t coordinate_in_window(const smi_ref_array *start, int64_t length, int64_t step) {
+    sm_dtype dtype = start->type.dtype;
+    uint64_t bits = smi_ref_load(start, 0);
+    int64_t first = smi_dtype_in(dtype, SMI_SIGNED) ? smi_bits_to_signed(dtype, bits)
+                                                    : (int64_t)SMI_MIN(bits, INT64_MAX);
+    return (first < 0 ? first + length : SMI_MIN(first, length)) + step;
+}
+
+/* The position in `indexed` that the indices, or a window's starts, choose for one point, whose own
+ * position is `at`. If they are out of range, that is reported and the result is -1. */
 static int64_t indexed_position(const smi_ref_run *run, uint32_t first_index, smi_type indexed,
                                 const int64_t *point, int64_t at) {
+    smi_op op = run->node.op;
+    bool is_window = op == SMI_OP_DYNAMIC_SLICE || op == SMI_OP_DYNAMIC_UPDATE_SLICE;
     int64_t chosen[SM_MAX_RANK];
     for (int axis = 0; axis < indexed.rank; axis++) {
         chosen[axis] = point[axis];
         if (!smi_axes_has((smi_axes)run->node.attributes[0], axis))
             continue;
         smi_ref_array indices = smi_ref_operand(run, first_index++);
-        uint64_t index = smi_ref_load(&indices, at);
+        uint64_t index =
+            is_window ? (uint64_t)coordinate_in_window(&indices, indexed.dims[axis], point[axis])
+                      : smi_ref_load(&indices, at);
         if (index >= (uint64_t)indexed.dims[axis]) {
             sm_execution_report_index(run->execution, run->position);
             return -1;

@@ -6,6 +6,7 @@
  * operands, within that one op's bound, which for most ops is zero. Then it runs the graph with few
  * outputs, where it is free to fuse and to rewrite, and must give the same bits as before.
  */
+#include "lower/registry.h"
 #include "tests/properties/random_graph.h"
 #include "tests/properties/seeds.h"
 #include "tests/support/subnormals.h"

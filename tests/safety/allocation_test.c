@@ -200,6 +200,19 @@ Test(allocation, several_results) {
     sweep_each_device(STAGES(make_weight, trace_tuples, read_result));
 }
 
+static sm_status trace_windows(test_scene *scene) {
+    sm_tensor weight = scene->tensors[WEIGHT], start = sm_scalar_int(scene->device, SM_I32, 1);
+    sm_tensor next = sm_subtract(start, start), gradient;
+    sm_tensor row = sm_matmul(sm_dynamic_slice(weight, SM_DIMS(0), &start, SM_DIMS(1)), weight);
+    sm_tensor updated = sm_dynamic_update_slice(weight, row, SM_DIMS(0), &next);
+    SMI_TRY(sm_grad(sm_sum(updated, SM_ALL_AXES, false), 1, &weight, &gradient));
+    return keep(scene, RESULT, gradient);
+}
+
+Test(allocation, windows) {
+    sweep_each_device(STAGES(make_weight, trace_windows, read_result));
+}
+
 Test(allocation, attention_and_convolution) {
     sweep_each_device(STAGES(make_weight, trace_layers, read_result));
 }

@@ -4,6 +4,7 @@
 #include "ir/flatten.h"
 #include "ir/print.h"
 #include "lower/backend/decompose.h"
+#include "lower/registry.h"
 #include "tests/support/fenced.h"
 
 #include <criterion/criterion.h>

@@ -2,6 +2,7 @@
 #include "tests/support/wrapped.h"
 
 #include "lower/backend/backend.h"
+#include "lower/registry.h"
 #include "tests/support/support.h"
 
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "device_arena/runtime/target.h"
-#include "lower/graph/timings.h"
+#include "lower/graph/record.h"
 
 /* An event's track is its device's place in the profile times SMI_TRACK_COUNT, plus one of these.
  */

@@ -76,8 +76,9 @@ static void read_limits(const smi_driver *driver, smi_adapter *adapter, const fe
                            v12.shaderSignedZeroInfNanPreserveFloat64},
         .keeps_subnormals = {v12.shaderDenormPreserveFloat32, v12.shaderDenormPreserveFloat64},
         .rounds_to_even = {v12.shaderRoundingModeRTEFloat32, v12.shaderRoundingModeRTEFloat64},
-        /* No query tells these. GPUs have a fused multiply-add and divide by an estimate, while
-         * software drivers do the opposite. An opening then tries whether the first is so. */
+        /* Vulkan has no query for these. GPUs have a fused multiply-add and divide by an
+         * estimate, and software drivers do the opposite. probe.c tests the first guess when the
+         * device opens. */
         .fuses = !is_software,
         .divides_exactly = is_software,
         .unrolls = !is_software};

@@ -1,5 +1,6 @@
-/* Finds out by trial what no query tells. Vulkan lets a driver split the Fma instruction into a
- * product and a sum, and Mesa's does so for AMD GPUs before RDNA 2. */
+/* Tests whether the driver really fuses a multiply-add, for which Vulkan has no query. A driver
+ * may split the Fma instruction into a product and a sum, and Mesa's does so for AMD GPUs before
+ * RDNA 2. */
 #include "lower/vulkan/runtime/device.h"
 #include "lower/vulkan/spirv/array.h"
 

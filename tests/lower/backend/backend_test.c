@@ -1,6 +1,7 @@
 /* Registering a back end, and the context that it runs in. */
 #include "base/limits.h"
 #include "lower/backend/backend.h"
+#include "lower/registry.h"
 #include "tests/device_arena/stepping.h"
 #include "tests/support/wrapped.h"
 

@@ -3,6 +3,7 @@
 #include "lower/backend/decompose.h"
 
 #include "ir/attention.h"
+#include "lower/registry.h"
 #include "tests/support/heap.h"
 #include "tests/support/runner.h"
 

@@ -1,4 +1,5 @@
 /* The host memory that a program holds, and what its back end says of that. */
+#include "lower/registry.h"
 #include "tests/lower/lowered.h"
 #include "tests/support/heap.h"
 

@@ -1,4 +1,5 @@
 /* The reference back end's memory, sharings and reports. */
+#include "lower/registry.h"
 #include "tests/support/runner.h"
 
 #include <criterion/criterion.h>

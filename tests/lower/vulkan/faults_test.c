@@ -1,6 +1,7 @@
 /* What no working driver shows: missing features, lost devices, hazards and refusals.
  * These tests open a device of their own, and change its target or its table of functions. */
 
+#include "lower/registry.h"
 #include "lower/vulkan/runtime/program.h"
 #include "tests/support/runner.h"
 #include "tests/support/support.h"

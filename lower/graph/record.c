@@ -1,11 +1,29 @@
-/* Per-kernel records: labelling them, adding runs to them, and reading them. */
-#include "lower/graph/timings.h"
+/* Frees records, labels their kernels, and adds the times of profiled runs to them. */
+#include "lower/graph/record.h"
 
 #include "base/process.h"
-#include "base/sized.h"
 #include "base/text.h"
 
 #include <string.h>
+
+smi_graph_record *smi_graph_record_retain(smi_graph_record *record) {
+    atomic_fetch_add_explicit(&record->references, 1, memory_order_relaxed);
+    return record;
+}
+
+void smi_graph_record_release(smi_graph_record *record) {
+    while (record && atomic_fetch_sub(&record->references, 1) == 1) {
+        smi_graph_record *first = record->first;
+        for (size_t i = 0; i < record->kernel_count; i++)
+            smi_free((void *)record->kernels[i].nodes);
+        smi_free(record->kernels);
+        if (record->timings)
+            smi_vector_free(&record->timings->dispatches);
+        smi_free(record->timings);
+        smi_free(record);
+        record = first;
+    }
+}
 
 /* The ops or scopes that a label lists before it trails off. */
 enum { MAX_LISTED = 16 };
@@ -80,12 +98,6 @@ const smi_timings *smi_timings_of(smi_graph_record *record, const smi_graph *gra
     return record->timings;
 }
 
-void smi_timings_free(smi_timings *timings) {
-    if (timings)
-        smi_vector_free(&timings->dispatches);
-    smi_free(timings);
-}
-
 static bool is_dispatch(const smi_graph_record *record, const smi_event *event) {
     return event->kind == SMI_EVENT_KERNEL && event->number < record->kernel_count;
 }
@@ -137,38 +149,4 @@ void smi_timings_add_run(smi_graph_record *record, const smi_event_log *run) {
         }
     }
     smi_process_unlock();
-}
-
-static sm_status read_record(const sm_graph *graph, size_t kernel, sm_kernel_record *record) {
-    if (!graph)
-        return smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
-    const smi_timings *timings = graph->record ? graph->record->timings : NULL;
-    if (!timings)
-        return smi_fail(SM_ERROR_STATE, "the graph has not run while a profile was recording");
-    if (kernel >= graph->record->kernel_count)
-        return smi_fail(SM_ERROR_ARGUMENT, "got kernel %zu of a graph that has %zu", kernel,
-                        graph->record->kernel_count);
-    smi_process_lock();
-    sm_status status = smi_sized_write(record, &timings->kernels[kernel], sizeof *record);
-    smi_process_unlock();
-    return status;
-}
-
-sm_status sm_graph_kernel_record(const sm_graph *graph, size_t kernel, sm_kernel_record *record) {
-    return smi_report("graph_kernel_record", read_record(graph, kernel, record));
-}
-
-size_t sm_graph_dispatches(const sm_graph *graph, sm_dispatch *dispatches, size_t capacity) {
-    sm_status status = graph ? smi_require_array(dispatches, capacity)
-                             : smi_fail(SM_ERROR_ARGUMENT, "the graph is NULL");
-    if (smi_report("graph_dispatches", status) != SM_OK || !graph->record ||
-        !graph->record->timings)
-        return 0;
-    const smi_timings *timings = graph->record->timings;
-    smi_process_lock();
-    size_t count = timings->dispatches.count;
-    for (size_t i = 0; i < count && i < capacity; i++)
-        dispatches[i] = timings->dispatches.items[i];
-    smi_process_unlock();
-    return count;
 }

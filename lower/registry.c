@@ -1,9 +1,14 @@
-/* The registry of back ends. */
-#include "lower/backend/backend.h"
+/* The registry of back ends, and the list of the devices that they offer. */
+#include "lower/registry.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/registry.h"
 #include "base/sized.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stepmark/device.h>
 
 static const sm_backend *const built_in[] = {&smi_cpu_backend, &smi_ref_backend,
                                              &smi_vulkan_backend};
@@ -47,4 +52,27 @@ const sm_backend *smi_backend_at(size_t index) {
 
 const sm_backend *smi_backend_find(const char *name, size_t length) {
     return smi_registry_find(backends(), name, length);
+}
+
+static bool describe(const sm_backend *backend, uint32_t index, sm_device_info *info) {
+    *info = (sm_device_info){0};
+    snprintf(info->name, sizeof info->name, "%s:%u", backend->name, index);
+    if (!backend->describe)
+        return index == 0;
+    return backend->describe(backend->user, index, info->description, sizeof info->description);
+}
+
+size_t sm_available_devices(sm_device_info *devices, size_t capacity) {
+    if (smi_report("available_devices", smi_require_array(devices, capacity)) != SM_OK)
+        return 0;
+    size_t count = 0;
+    const sm_backend *backend;
+    for (size_t i = 0; (backend = smi_backend_at(i)); i++) {
+        sm_device_info info;
+        for (uint32_t index = 0; index < SMI_MAX_DEVICES && describe(backend, index, &info);
+             index++, count++)
+            if (count < capacity)
+                devices[count] = info;
+    }
+    return count;
 }
