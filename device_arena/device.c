@@ -161,6 +161,7 @@ static sm_status set_up(sm_device *device, const sm_backend *backend, uint32_t i
         return status;
     }
     device->trace.random.seed = first_seed;
+    device->is_seeded = false;
     device->opening++;
     device->is_open = true;
     return SM_OK;

@@ -10,6 +10,7 @@ struct sm_device {
     unsigned number; /* its place in the table, from 1 */
     bool is_open;
     uint64_t opening; /* how many times this place has been opened */
+    bool is_seeded;   /* by the program, since it was opened */
     smi_trace trace;
     smi_runtime runtime;
 

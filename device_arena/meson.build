@@ -8,6 +8,7 @@ sources += files(
   'api/memory.c',
   'api/node.c',
   'api/query.c',
+  'api/random.c',
   'api/replay.c',
   'api/reports.c',
   'api/settings.c',

@@ -33,7 +33,12 @@ enum { SMI_PLACEHOLDER_AFTER, SMI_PLACEHOLDER_ATTRIBUTES };
 
 /* A traced scalar's attributes, which stay out of the flat graph. */
 enum { SMI_SCALAR_BITS, SMI_SCALAR_ROLE, SMI_SCALAR_ATTRIBUTES };
-typedef enum { SMI_ROLE_USER, SMI_ROLE_RANDOM_SEED, SMI_ROLE_RANDOM_COUNTER } smi_scalar_role;
+typedef enum {
+    SMI_ROLE_USER,
+    SMI_ROLE_RANDOM_SEED,
+    SMI_ROLE_DROPOUT_SEED,
+    SMI_ROLE_RANDOM_COUNTER,
+} smi_scalar_role;
 
 typedef struct smi_node {
     uint32_t references;

@@ -61,9 +61,7 @@ static void find_edge(outliner *work) {
             continue;
         node->visit = visit;
         if (is_outside(region, node)) {
-            bool is_draw =
-                node->serial > region->outside_serial &&
-                (role_of(node) == SMI_ROLE_RANDOM_SEED || role_of(node) == SMI_ROLE_RANDOM_COUNTER);
+            bool is_draw = node->serial > region->outside_serial && role_of(node) != SMI_ROLE_USER;
             add(work, is_draw ? &work->draws : work->inputs, node);
             continue;
         }
@@ -85,7 +83,7 @@ static smi_node *add_first_of_role(outliner *work, smi_scalar_role role) {
     }
     if (first)
         add(work, work->inputs, first);
-    for (size_t i = 0; first && role == SMI_ROLE_RANDOM_SEED && i < work->draws.count; i++)
+    for (size_t i = 0; first && role != SMI_ROLE_RANDOM_COUNTER && i < work->draws.count; i++)
         if (role_of(work->draws.items[i]) == role &&
             bits_of(work->draws.items[i]) != bits_of(first))
             add(work, work->inputs, work->draws.items[i]);
@@ -111,11 +109,13 @@ static void place_draws(outliner *work, smi_node *first) {
 static smi_body *flatten(outliner *work) {
     smi_flattener *flattener = &work->flattener;
     smi_node *seed = add_first_of_role(work, SMI_ROLE_RANDOM_SEED);
+    smi_node *dropout_seed = add_first_of_role(work, SMI_ROLE_DROPOUT_SEED);
     smi_node *counter = add_first_of_role(work, SMI_ROLE_RANDOM_COUNTER);
     smi_flatten_begin(flattener, work->builder->pool);
     for (size_t i = 0; i < work->inputs->count; i++)
         smi_flatten_as_input(flattener, work->inputs->items[i]);
     place_draws(work, seed);
+    place_draws(work, dropout_seed);
     place_draws(work, counter);
     if (work->builder->status != SM_OK)
         return NULL;

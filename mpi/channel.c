@@ -215,8 +215,8 @@ sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request reques
     request.terms.place = channel->next_place++;
     request.terms.tag = channel->tag;
     if (!channel->is_tagged)
-        request.terms.pace =
-            smi_mpi_pace_note(&channel->pace, (smi_mpi_kind)request.terms.kind, request.step);
+        request.terms.pace = smi_mpi_pace_note(&channel->pace, (smi_mpi_kind)request.terms.kind,
+                                               request.step + request.discards);
     *ticket = ++channel->last_ticket;
     *own = (exchange){NULL, *ticket, QUEUED, request, MPI_REQUEST_NULL, bytes, own->capacity};
     if (data)

@@ -79,6 +79,7 @@ static sm_status start_kernel(const sm_custom_call *call, const sm_array *result
                                          .count = size_of(&call->inputs[0]),
                                          .layout = call->parameters[START_LAYOUT]},
                                .step = sm_execution_step(execution),
+                               .discards = sm_execution_discards(execution),
                                .graph = sm_execution_hash(execution)};
     if (call->input_count == 2)
         request.terms.forward_ticket = number_in(&call->inputs[1]);

@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <stepmark/device.h>
+#include <stepmark/random.h>
 #include <string.h>
 
 enum {
@@ -98,6 +99,9 @@ static sm_status set_up(sm_mpi_group *group, const sm_mpi_options *options) {
         return smi_mpi_fail(SM_ERROR_ARGUMENT, "got an intercommunicator; expected one group");
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_rank(communicator, &group->rank)));
     SMI_MPI_TRY(smi_mpi_check(MPI_Comm_size(communicator, &group->size)));
+    int world_rank;
+    SMI_MPI_TRY(smi_mpi_check(MPI_Comm_rank(MPI_COMM_WORLD, &world_rank)));
+    sm_random_set_rank((uint64_t)world_rank);
     SMI_MPI_TRY(smi_mpi_meet(communicator));
     SMI_MPI_TRY(smi_mpi_share_cores(communicator));
     SMI_MPI_TRY(smi_mpi_channel_open(communicator, options->timeout_seconds, &group->channel));

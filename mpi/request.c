@@ -55,9 +55,9 @@ static bool differ_only_in_pace(smi_mpi_request a, smi_mpi_request b) {
     return agree(a, b);
 }
 
-static const char SKIPPED[] =
-    "the ranks have marked different numbers of steps, so one may have skipped a step (if one "
-    "marks steps alone on purpose, give each training step's number to set_tag)";
+static const char SKIPPED[] = "the ranks have marked or discarded different numbers of steps, so "
+                              "one may have skipped a step (if one "
+                              "does so on purpose, give each training step's number to set_tag)";
 
 sm_status smi_mpi_compare(const smi_mpi_request *requests, int rank_count) {
     int dissenters = 0;

@@ -30,7 +30,7 @@ typedef struct {
     } terms;
     /* Only for messages: graphs differ with the batch size, and step counts with work done alone.
      */
-    uint64_t step;
+    uint64_t step, discards;
     sm_hash graph;
 } smi_mpi_request;
 

@@ -267,6 +267,7 @@ static sm_status find_scalar_source(const recorder *state, const smi_node *node,
     switch ((smi_scalar_role)smi_node_attributes(node)[SMI_SCALAR_ROLE]) {
     case SMI_ROLE_USER: return find_user_scalar(state, node, source);
     case SMI_ROLE_RANDOM_SEED: *source = make_source(SMI_FROM_SEED, 0, node); break;
+    case SMI_ROLE_DROPOUT_SEED: *source = make_source(SMI_FROM_DROPOUT_SEED, 0, node); break;
     case SMI_ROLE_RANDOM_COUNTER:
         *source = make_source(SMI_FROM_COUNTER, bits - state->capture->start.random.counter, node);
         break;

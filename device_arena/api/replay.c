@@ -4,6 +4,7 @@
 
 #include "base/sized.h"
 #include "device_arena/api/lookup.h"
+#include "device_arena/api/random.h"
 
 #include <stepmark/device.h>
 
@@ -135,6 +136,7 @@ static uint64_t scalar_bits(runner *state, const smi_source *source) {
     case SMI_FROM_ARGUMENT:
         return (uint64_t)smi_node_attributes(find_node(state, source))[SMI_SCALAR_BITS];
     case SMI_FROM_SEED: return state->call.device->trace.random.seed;
+    case SMI_FROM_DROPOUT_SEED: return smi_call_dropout_seed(&state->call);
     case SMI_FROM_COUNTER: return state->call.device->trace.random.counter + source->which;
     case SMI_FROM_CAPTURE:
     case SMI_FROM_TENSOR:

@@ -14,6 +14,7 @@ typedef enum {
     SMI_FROM_CAPTURE,  /* as traced: a scalar's bits, or the id of a node that the replay owns */
     SMI_FROM_OUTPUT,   /* `which` of the graph's outputs */
     SMI_FROM_SEED,
+    SMI_FROM_DROPOUT_SEED,
     SMI_FROM_COUNTER, /* the device's, plus `which` */
 } smi_source_kind;
 

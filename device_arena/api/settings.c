@@ -1,4 +1,4 @@
-/* The public calls that set how a device traces and runs, and its random state. */
+/* The public calls that set how a device traces and runs. */
 #include "base/sized.h"
 #include "device_arena/api/lookup.h"
 
@@ -50,31 +50,5 @@ sm_status sm_set_nan_check(sm_device *device, sm_nan_check check) {
     else
         smi_build_fail(&call.builder, SM_ERROR_ARGUMENT, "got %d; expected an sm_nan_check",
                        (int)check);
-    return smi_call_end(&call);
-}
-
-static sm_status set_random_state(const char *name, sm_device *device, sm_random_state state) {
-    smi_call call;
-    if (smi_call_begin_on(&call, name, device)) {
-        device->trace.random = state;
-        device->trace.random_resets++;
-    }
-    return smi_call_end(&call);
-}
-
-sm_status sm_random_seed(sm_device *device, uint64_t seed) {
-    return set_random_state("random_seed", device, (sm_random_state){.seed = seed});
-}
-
-sm_status sm_random_set_state(sm_device *device, sm_random_state state) {
-    return set_random_state("random_set_state", device, state);
-}
-
-sm_status sm_random_get_state(sm_device *device, sm_random_state *state) {
-    smi_call call;
-    if (smi_call_begin_on(&call, "random_get_state", device) && state)
-        *state = device->trace.random;
-    else
-        smi_build_fail(&call.builder, SM_ERROR_ARGUMENT, "state is NULL");
     return smi_call_end(&call);
 }

@@ -171,6 +171,7 @@ static void execute(smi_executor *executor, smi_run *run) {
     sm_execution execution = {.scratch = &executor->scratch,
                               .counters = &executor->target->counters,
                               .step = run->step,
+                              .discards = run->discards,
                               .step_name = run->options.name,
                               .hash = run->hash,
                               .index_fault = SMI_NO_NODE};

@@ -20,7 +20,7 @@ typedef struct smi_run {
     smi_graph *graph; /* the one that runs: the same, perhaps with extra outputs */
     sm_hash hash;     /* zero until smi_run_hash */
     bool has_effects;
-    uint64_t step;
+    uint64_t step, discards; /* the marks and the discards before it */
     sm_cause cause;
     smi_run_options options;
     smi_value **inputs, **outputs; /* referenced until the run is queued, and pinned from then on */

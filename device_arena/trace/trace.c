@@ -144,6 +144,7 @@ sm_status smi_trace_new_cut(smi_trace *trace, sm_cause cause, sm_graph *synced, 
     SMI_TRY(smi_cut_create(&trace->runtime->pool, synced, graph, holder_capacity, cut));
     (*cut)->run->cause = cause;
     (*cut)->run->step = trace->step;
+    (*cut)->run->discards = trace->discards;
     (*cut)->run->options = trace->settings.run;
     return SM_OK;
 }

@@ -138,6 +138,9 @@ SM_API const char *sm_execution_step_name(sm_execution *execution);
 SM_API uint64_t sm_execution_step(sm_execution *execution);
 SM_API sm_hash sm_execution_hash(sm_execution *execution);
 
+/* How often sm_discard had been called on the device when the run was cut. Zero for NULL. */
+SM_API uint64_t sm_execution_discards(sm_execution *execution);
+
 /* Reports that a gather or scatter node met an index out of range. Safe from any thread. */
 SM_API void sm_execution_report_index(sm_execution *execution, size_t node);
 

@@ -21,6 +21,12 @@ SM_API sm_status sm_random_seed(sm_device *device, uint64_t seed);
 SM_API sm_status sm_random_get_state(sm_device *device, sm_random_state *state);
 SM_API sm_status sm_random_set_state(sm_device *device, sm_random_state state);
 
+/* Says which of a job's processes this is, as sm_mpi_open does; it is 0 at first. Each rank then
+ * draws dropout masks of its own, on every device that was given no seed. Other draws stay alike,
+ * so ranks still build the same weights. To restore a state with the device's present seed and a
+ * counter above 0 is to resume, and does not count as giving a seed. */
+SM_API void sm_random_set_rank(uint64_t rank);
+
 /* Floats spread evenly over [low, high), with both bounds rounded to `dtype`. */
 SM_API sm_tensor sm_random_uniform(sm_device *device, sm_dtype dtype, sm_dims shape, double low,
                                    double high);

@@ -28,7 +28,7 @@ struct sm_execution {
     _Atomic uint32_t index_fault; /* the earliest node to report one, or SMI_NO_NODE */
     sm_tracer *tracer;            /* or NULL */
     const char *step_name;        /* or NULL */
-    uint64_t step;
+    uint64_t step, discards;
     sm_hash hash;
     /* An inspection interprets a graph before its run, and so meets the effects first. It leaves
      * their results with that run, which takes them in order and calls no kernel for them. */

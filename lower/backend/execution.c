@@ -23,6 +23,10 @@ uint64_t sm_execution_step(sm_execution *execution) {
     return execution ? execution->step : 0;
 }
 
+uint64_t sm_execution_discards(sm_execution *execution) {
+    return execution ? execution->discards : 0;
+}
+
 sm_hash sm_execution_hash(sm_execution *execution) {
     return execution ? execution->hash : (sm_hash){0, 0};
 }

@@ -47,7 +47,7 @@ sm_tensor sm_embedding(sm_tensor indices, sm_tensor table) {
 static smi_node *dropout(smi_call *call, smi_node *x, double probability) {
     smi_builder *builder = &call->builder;
     smi_type type = smi_node_type(x);
-    smi_node *dropped = smi_binary(builder, SMI_OP_LESS, smi_draw_unit(call, type),
+    smi_node *dropped = smi_binary(builder, SMI_OP_LESS, smi_draw_for_dropout(call, type),
                                    smi_number(builder, type.dtype, probability));
     smi_node *scale = smi_number(builder, type.dtype, probability < 1 ? 1 / (1 - probability) : 0);
     return smi_select(builder, dropped, smi_constant_like(builder, x, 0),

@@ -6,13 +6,15 @@
 #include "tensor/random/draw.h"
 
 #include "base/float_mode.h"
+#include "device_arena/api/random.h"
 #include "tensor/ops/compose.h"
 
 #include <float.h>
 #include <math.h>
 #include <stepmark/random.h>
 
-typedef enum { FIRST_WORD, SECOND_WORD } word;
+/* Dropout's word is a first word under a seed of its own. */
+typedef enum { FIRST_WORD, SECOND_WORD, DROPOUT_WORD } word;
 
 static smi_node *random_bits(smi_call *call, smi_type shape, sm_dtype dtype, word which) {
     smi_builder *builder = &call->builder;
@@ -21,9 +23,14 @@ static smi_node *random_bits(smi_call *call, smi_type shape, sm_dtype dtype, wor
     if (which == SECOND_WORD)
         index = smi_binary_constant(builder, SMI_OP_OR, index, 0x1p63);
     sm_random_state state = smi_call_random_state(call);
+    smi_scalar_role role = SMI_ROLE_RANDOM_SEED;
+    if (which == DROPOUT_WORD) {
+        role = SMI_ROLE_DROPOUT_SEED;
+        state.seed = smi_call_dropout_seed(call);
+    }
     return smi_philox(builder, dtype, index,
                       smi_scalar(builder, SM_U64, state.counter, SMI_ROLE_RANDOM_COUNTER),
-                      smi_scalar(builder, SM_U64, state.seed, SMI_ROLE_RANDOM_SEED));
+                      smi_scalar(builder, SM_U64, state.seed, role));
 }
 
 /* The top bits of a word, as many as the float holds exactly, as a fraction. Setting the lowest of
@@ -44,6 +51,10 @@ static smi_node *fraction(smi_call *call, smi_type type, word which, bool open) 
 
 smi_node *smi_draw_unit(smi_call *call, smi_type type) {
     return fraction(call, type, FIRST_WORD, false);
+}
+
+smi_node *smi_draw_for_dropout(smi_call *call, smi_type type) {
+    return fraction(call, type, DROPOUT_WORD, false);
 }
 
 sm_tensor smi_draw_return(smi_call *call, smi_node *result) {

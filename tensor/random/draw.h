@@ -7,6 +7,9 @@
 /* Elements of a float type of 32 or 64 bits, spread evenly over [0, 1). */
 smi_node *smi_draw_unit(smi_call *call, smi_type type);
 
+/* The same, but different on each rank of a job that gave no seed. */
+smi_node *smi_draw_for_dropout(smi_call *call, smi_type type);
+
 /* As smi_call_return, and advances the counter if the call has succeeded. */
 sm_tensor smi_draw_return(smi_call *call, smi_node *result);
 

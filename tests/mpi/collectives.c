@@ -235,33 +235,36 @@ static void ranks_that_differ_are_named(job *own) {
     }
 }
 
-/* Five steps, of which the last rank marks one without its sum. Gives the step that failed. */
-static int run_with_a_skip(const job *own, sm_mpi_group *group, bool averages, int skipped) {
+typedef struct {
+    bool averages, discards;
+    int step;
+} skip;
+
+/* Five steps, of which the last rank marks one without its sum, or discards it. Gives the step that
+ * failed. */
+static int run_with_a_skip(const job *own, sm_mpi_group *group, skip how) {
     for (int step = 0; step < 5; step++) {
         sm_tensor x = pair(own, SM_F32, step, 1);
-        bool skips = step == skipped && own->rank == own->size - 1;
-        if (!skips && averages)
+        bool skips = step == how.step && own->rank == own->size - 1;
+        if (!skips && how.averages)
             sm_mpi_average_gradients(group, 1, &x, SM_NO_TENSOR);
         else if (!skips)
             sm_mpi_all_reduce(group, x);
-        if (finish_step(own) != SM_OK)
+        if ((skips && how.discards ? sm_discard(own->device) : finish_step(own)) != SM_OK)
             return step;
     }
     return -1;
 }
 
 static void a_rank_that_skips_a_step_is_never_summed_late(job *own) {
-    const struct {
-        bool averages;
-        int skipped;
-    } cases[] = {{true, 0}, {true, 2}, {false, 2}};
+    const skip cases[] = {{true, false, 0}, {true, false, 2}, {true, true, 1}, {false, false, 2}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases && own->size > 1; i++) {
         sm_mpi_group *group;
         REQUIRE_OK(sm_mpi_open(NULL, &group));
         sm_mpi_broadcast(group, pair(own, SM_F32, 1, 2), 0);
         REQUIRE_OK(finish_step(own));
-        int failed = run_with_a_skip(own, group, cases[i].averages, cases[i].skipped);
-        REQUIRE(failed == cases[i].skipped + (own->rank == own->size - 1));
+        int failed = run_with_a_skip(own, group, cases[i]);
+        REQUIRE(failed == cases[i].step + (own->rank == own->size - 1));
         REQUIRE(failed_with(sm_mpi_close(group), SM_ERROR_STATE, "may have skipped a step"));
     }
 }

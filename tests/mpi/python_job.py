@@ -29,6 +29,20 @@ with mpi.Group(timeout=60) as group:
     with pytest.raises(ValueError, match="root"):
         group.broadcast(x, root=2**32)
 
+    def differs(x):
+        first, second = group.all_gather(x).tolist()
+        return first != second
+
+    assert not differs(sm.nn.Linear(8, 8).weight)
+    assert differs(sm.nn.dropout(sm.ones(64), 0.5))
+    sm.random.seed(0)
+    assert not differs(sm.nn.dropout(sm.ones(64), 0.5))
+
+    # Rank 1 alone meets a new shape and captures again, which is no skipped step.
+    mean_of = sm.replayed(lambda rows: group.average_gradients(sm.mean(rows)))
+    for length in (2, 2, 2 + group.rank, 2):
+        assert mean_of(sm.ones(length) * group.rank).tolist() == 0.5
+
     other = mpi.Group()
     with pytest.raises(RuntimeError, match=r"rank 0 has all_gather.*rank 1 has all_reduce"):
         (other.all_reduce if other.rank else other.all_gather)(x).tolist()

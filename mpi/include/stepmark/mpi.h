@@ -9,9 +9,9 @@
  * does every later one of that group.
  *
  * A rank that skips a step would be averaged with the others one step late. So until the program
- * sets a tag, ranks also compare their marks: they make equally many between two averages of
- * gradients, and each keeps its own pace between all-reduces. A rank that finalizes MPI with a
- * group open fails the others' next collective.
+ * sets a tag, ranks also compare their marks: they make equally many, discards included, between
+ * two averages of gradients, and each keeps its own pace between all-reduces. A rank that finalizes
+ * MPI with a group open fails the others' next collective.
  *
  * The library makes its MPI calls one at a time, from any thread, while runs are queued. Below
  * MPI_THREAD_MULTIPLE a program makes its own only after sm_wait.
@@ -41,7 +41,7 @@ SM_BEGIN_DECLARATIONS
  *
  * It starts MPI if the program has not, and fails with SM_ERROR_UNSUPPORTED if MPI grants less than
  * MPI_THREAD_SERIALIZED. Unless STEPMARK_THREADS is set, it caps the CPU's threads at this rank's
- * share of the cores that it may run on. */
+ * share of the cores that it may run on. It gives sm_random_set_rank the rank in MPI_COMM_WORLD. */
 SM_API sm_status sm_mpi_open(const sm_mpi_options *options, sm_mpi_group **group);
 
 /* Syncs the device's marked steps, waits for them and for every rank to call it, and frees the

@@ -182,3 +182,51 @@ Test(random, categorical_draws_follow_the_softmax) {
             expect_share(less_than(drawn, bound), cumulative[bound]);
     }
 }
+
+static sm_tensor draw_mask(sm_device *device) {
+    return sm_dropout(sm_ones(device, SM_F32, SM_DIMS(DRAWS)), 0.5, true);
+}
+
+/* The mask that a rank draws next, leaving the state as it was. */
+static sm_tensor peek_mask(sm_device *device, uint64_t rank) {
+    sm_random_state state;
+    sm_random_set_rank(rank);
+    REQUIRE_OK(sm_random_get_state(device, &state));
+    sm_tensor mask = draw_mask(device);
+    REQUIRE_OK(sm_random_set_state(device, state));
+    return mask;
+}
+
+Test(random, ranks_draw_independent_dropout_masks_until_they_are_seeded) {
+    FOR_EACH_DEVICE(device) {
+        sm_random_set_rank(1);
+        sm_tensor weights = sm_random_normal(device, SM_F32, SM_DIMS(4), 0, 1);
+        sm_tensor masks[] = {peek_mask(device, 0), peek_mask(device, 1), peek_mask(device, 2)};
+        expect_share(sm_equal(masks[0], masks[1]), 0.5);
+        expect_share(sm_equal(masks[1], masks[2]), 0.5);
+        EXPECT_SAME(peek_mask(device, 1), masks[1], 0);
+
+        REQUIRE_OK(sm_random_seed(device, 0));
+        sm_random_set_rank(0);
+        EXPECT_SAME(sm_random_normal(device, SM_F32, SM_DIMS(4), 0, 1), weights, 0);
+        EXPECT_SAME(peek_mask(device, 2), masks[0], 0);
+    }
+}
+
+Test(random, a_replay_draws_the_mask_that_its_rank_would_trace) {
+    FOR_EACH_DEVICE(device) {
+        sm_replay *replay;
+        sm_random_set_rank(1);
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_tensor mask = sm_keep(draw_mask(device));
+        REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
+        for (int round = 0; round < 2; round++) {
+            sm_tensor traced = sm_keep(peek_mask(device, 1));
+            REQUIRE_OK(sm_mark_step(device));
+            REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+            EXPECT_SAME(mask, traced, 0);
+            REQUIRE_OK(sm_random_seed(device, 5));
+        }
+        sm_replay_destroy(replay);
+    }
+}
