@@ -92,9 +92,6 @@ void smi_os_make_idle(pid_t leader);
 /* Whether this process has more privileges than its user, as a setuid program does. */
 bool smi_os_is_privileged(void);
 
-/* Bits that differ in every call and every process. Safe in the child of a fork. */
-uint64_t smi_os_entropy(void);
-
 /* Makes a dlclose leave this code loaded, be it the shared library or a plug-in that holds it. */
 void smi_os_stay_loaded(void);
 

@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/auxv.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -55,13 +54,6 @@ void smi_os_make_idle(pid_t leader) {
 
 bool smi_os_is_privileged(void) {
     return getauxval(AT_SECURE) != 0;
-}
-
-uint64_t smi_os_entropy(void) {
-    /* What is left if a sandbox refuses the call still tells processes and calls apart. */
-    uint64_t bits = (uint64_t)getpid() << 40 ^ (uint64_t)smi_os_now();
-    (void)!getentropy(&bits, sizeof bits);
-    return bits;
 }
 
 /* A linker flag would cover the shared library, but not a plug-in that holds the static one. Other

@@ -15,7 +15,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* ---- Control groups, in a folder that stands for the root ---- */
@@ -171,7 +170,7 @@ Test(os, a_fault_on_a_library_thread_reaches_the_hosts_handler) {
     cr_expect_not_null(result);
 }
 
-/* ---- The rest ---- */
+/* ---- Pages ---- */
 
 Test(os, pages_come_zeroed_and_go_straight_back) {
     enum { SIZE = (3 << 20) + 1 };
@@ -180,16 +179,4 @@ Test(os, pages_come_zeroed_and_go_straight_back) {
     smi_free_pages(pages, SIZE);
     cr_expect_eq(msync(pages + SIZE - 1, 1, MS_ASYNC), -1, "the last page is still mapped");
     cr_expect_null(smi_allocate_pages(SIZE_MAX));
-}
-
-Test(os, a_forked_child_gets_other_entropy) {
-    int ends[2];
-    cr_assert_eq(pipe(ends), 0);
-    pid_t child = fork();
-    uint64_t own = smi_os_entropy(), childs = own;
-    if (child == 0)
-        _exit(write(ends[1], &own, sizeof own) < 0);
-    cr_assert_eq(read(ends[0], &childs, sizeof childs), sizeof childs);
-    waitpid(child, NULL, 0);
-    cr_expect_neq(own, childs);
 }
