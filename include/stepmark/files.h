@@ -9,6 +9,7 @@
  *
  * A save is a read, so it also reports a failed run, or SM_ERROR_INDEX, that the device has not yet
  * reported, whichever tensors that touched. It then leaves the old file, and can be made again.
+ * A tensor that was computed from such a run is never saved.
  */
 #ifndef STEPMARK_FILES_H
 #define STEPMARK_FILES_H
