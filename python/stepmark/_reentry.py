@@ -8,7 +8,8 @@ loss depends on that data and the gradient is asked of something behind the read
 Data is taken to come from a read on any of these grounds:
 
 - It says so. NumPy passes a `_derived.Array` on to its views and results, with the read's `Source`.
-- It is new since the read, which was in the same line, or in the same function under `grad`.
+- It is new since the read, which was in the same line, the same `forward`, or the same function
+  under `grad`.
 - It comes from another device, while a copy that went to another device still exists.
 """
 
@@ -133,7 +134,7 @@ class _Thread:
     def __init__(self) -> None:
         self.functions: list[_Function] = []
         self.last_read: _Read | None = None
-        self.places: dict[tuple[int, int], int] = {}  # of that read: by frame and line, how far on
+        self.places: dict[tuple[int, int], int] = {}  # of that read: by `_place`, how far on
 
 
 _threads: dict[int, _Thread] = {}  # those with a read that host data might come from, or in `grad`
@@ -166,12 +167,25 @@ def _user_frames(until: FrameType | None = None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _visible(frames: Iterable[FrameType]) -> dict[int, object]:
+def _place(frame: FrameType) -> tuple[int, int]:
+    """The frame and its line. The whole of a module's `forward` counts as line 0."""
+    return id(frame), 0 if frame.f_code.co_name == "forward" else frame.f_lineno
+
+
+def _variables(frame: FrameType, with_assigned: bool) -> list[object]:
+    code = frame.f_code
+    assigned = (
+        () if with_assigned else code.co_varnames[code.co_argcount + code.co_kwonlyargcount :]
+    )
+    own = [value for name, value in frame.f_locals.items() if name not in assigned]
+    return own + [frame.f_globals[name] for name in code.co_names if name in frame.f_globals]
+
+
+def _visible(frames: Iterable[FrameType], with_assigned: bool = True) -> dict[int, object]:
     """The variables of some frames, and their attributes and items, by `id`."""
     values: list[Any] = []
     for frame in frames:
-        named = filter(frame.f_globals.__contains__, frame.f_code.co_names)
-        for value in [*frame.f_locals.values(), *map(frame.f_globals.get, named)]:
+        for value in _variables(frame, with_assigned):
             inner = value if isinstance(value, dict | list | tuple) else _attributes(value)
             items = inner.values() if isinstance(inner, Mapping) else inner
             values += [value, *islice(items, _MOST_ITEMS)]
@@ -228,7 +242,7 @@ def note_read(x: Tensor, *, as_array: bool) -> None:
             function.known = _visible(_user_frames(function.frame))
         function.reads.append(_Read(x.copy().copy, reaches_numbers))
     thread.last_read = _Read(Source(x, holds=False).tensor, reaches_numbers)
-    thread.places = {(id(frame), frame.f_lineno): frame.f_lasti for frame in frames}
+    thread.places = {_place(frame): frame.f_lasti for frame in frames}
     _threads[get_ident()] = thread
     _settle(thread)
 
@@ -241,12 +255,14 @@ def _reads_behind(value: object, thread: _Thread) -> list[_Read]:
         for read in function.reads
     ]
     if thread.last_read:
-        frame = next(_user_frames(), None)
-        if not frame or frame.f_lasti < thread.places.get((id(frame), frame.f_lineno), sys.maxsize):
+        frames = list(islice(_user_frames(), _MOST_FRAMES))
+        went_on = [f.f_lasti >= thread.places.get(_place(f), sys.maxsize) for f in frames]
+        if went_on and went_on[0]:
+            if not _is_among(value, _visible(frames[:1], with_assigned=_place(frames[0])[1] > 0)):
+                reads.append(thread.last_read)
+        elif not any(on and not _place(f)[1] for f, on in zip(frames, went_on, strict=True)):
             thread.last_read = None
             _settle(thread)
-        elif not _is_among(value, _visible([frame])):
-            reads.append(thread.last_read)
     return [read for read in reads if read.reaches_numbers or type(value) is not float]
 
 

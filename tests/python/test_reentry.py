@@ -61,6 +61,24 @@ def test_a_detour_over_several_lines_fails_the_gradient():
             sm.grad(function)(sm.asarray(1.0))
 
 
+def test_a_detour_within_forward_fails_the_gradient_and_a_log_there_does_not():
+    class Scaled(sm.nn.Module):
+        def __init__(self):
+            self.log_scale, self.half = sm.nn.Parameter(sm.zeros(())), 1 / 2
+            self.inner = sm.nn.Sequential(lambda x: x * 2.0)
+
+        def forward(self, x, uses_it):
+            scale = math.exp(self.log_scale)
+            x = self.inner(x) * self.half * self.log_scale
+            return x * scale if uses_it else x
+
+    model = Scaled()
+    for _ in range(2):
+        assert sm.gradients(model(sm.ones(()), False), model.log_scale).item() == 1
+        with pytest.raises(RuntimeError, match="incomplete"):
+            sm.gradients(model(sm.ones(()), True), model.log_scale)
+
+
 def test_a_constant_on_purpose_is_no_error():
     x = sm.asarray(1.0)
     assert sm.grad(lambda x: np.exp(sm.stop_gradient(x)) * x)(x).item() == pytest.approx(math.e)
