@@ -26,8 +26,8 @@ MOST_CAPTURES = 64
 MOST_BYTES = 64 << 20
 MOST_CAPTURES_OF_A_FORM = 8  # since a call tests their guards one after the other
 
-# A capture costs several times what tracing does. Once this many have gone unused, each further one
-# doubles the number of calls that are only traced before the next, up to the longest pause.
+# A capture costs much more than tracing. Once this many have gone unused, each further one doubles
+# the number of calls that are only traced before the next, up to the longest pause.
 PATIENCE = 16
 LONGEST_PAUSE = 256
 
@@ -73,7 +73,9 @@ class _Replays(Unwalked):
     def _dispatch(self, call: Call) -> Any:
         form = tuple(call.inputs.form)
         reasons = []
-        for entry in self._by_form.get(form, ())[:]:
+        for rank, entry in enumerate(self._by_form.get(form, ())[:]):
+            if self._pause > 0 and rank > 0 and not entry.was_used:  # or each would slow tracing
+                continue
             try:
                 result = entry.capture.run(entry.capture.prepare(call))
             except UnreplayableError as error:
@@ -92,7 +94,7 @@ class _Replays(Unwalked):
             self.last_reason = f"{outcome} because {reason}"
 
     def _note_use(self, entry: _Entry) -> None:
-        self._note("replayed", None)
+        self.counts["replayed"] += 1
         if not entry.was_used:
             entry.was_used = True
             self._unused, self._pause = max(min(self._unused, PATIENCE) - 2, 0), 0
@@ -112,7 +114,7 @@ class _Replays(Unwalked):
 
     def _trace(self, call: Call, reason: str | None) -> Any:
         self._note("traced", reason)
-        devices = devices_of(call.inputs.parts[position] for position in call.inputs.tensors)
+        devices = devices_of(map(call.inputs.parts.__getitem__, call.inputs.tensors))
         result = self.inline(call)
         for device in devices | self._devices or {resolve(None)}:
             _core.mark_step(device._handle)

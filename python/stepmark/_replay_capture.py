@@ -73,7 +73,7 @@ class Capture:
             roots = {"self": call.arguments[0], **roots}
         self.snapshot = Snapshot({"the function": function, **roots}, is_input)
         inputs = self._inputs(call)
-        self._form = inputs.form[len(call.inputs.form) :]
+        self._form = inputs.form
         self._tape = Tape(len(inputs.parts))
         tensors = [*self.snapshot.tensors, *(inputs.parts[each] for each in inputs.tensors)]
         self.devices = devices_of(tensors) or {resolve(None)}
@@ -86,8 +86,11 @@ class Capture:
         self._outputs: list[tuple[Tensor, Tensor]] = []  # that a run assigns to, each with a blank
 
     def _inputs(self, call: Call) -> Inputs:
-        places = self.snapshot.inputs
-        return call.inputs.with_trees(place.read() for place in places) if places else call.inputs
+        """The call's, and then what the places that vary hold now."""
+        inputs = call.inputs.continued()
+        for place in self.snapshot.inputs:
+            inputs.add(place.read())
+        return inputs
 
     # ---- Replaying ----
 
@@ -95,10 +98,10 @@ class Capture:
         """The first half of the tape. Raises UnreplayableError unless the guards hold."""
         self.snapshot.check()
         inputs = self._inputs(call)
-        if inputs.form[len(call.inputs.form) :] != self._form:
+        if inputs.form != self._form:
             names = ", ".join(place.name for place in self.snapshot.inputs)
             raise UnreplayableError(f"there is another type or shape in {names}")
-        values = inputs.parts.copy()
+        values = inputs.parts
         try:
             self._tape.run(values, self._middle)
         except (ArithmeticError, ValueError) as error:  # which tracing raises in its proper place
@@ -107,9 +110,9 @@ class Capture:
 
     def run(self, values: list[Any]) -> Any:
         """Raises UnreplayableError, having done nothing, unless the library's guards hold too."""
-        tensors = [values[position] for position in self._tensors]
-        numbers = [values[position] for position in self._numbers]
+        tensors, numbers = list(map(values.__getitem__, self._tensors)), []
         for position in self._numbers:
+            numbers.append(values[position])
             values[position] = None
         step = _core.step_count(self.device._handle)
         try:
@@ -120,7 +123,8 @@ class Capture:
                 with suppress(Exception):
                     self._finish(values)
             raise
-        _accept(answer)
+        if answer is not None:
+            _accept(answer)
         return self._finish(values)
 
     def _finish(self, values: list[Any]) -> Any:
@@ -237,6 +241,7 @@ class _Recorder:
     def _guard_inputs(self) -> None:
         """Another object can take an input's place only if the step knew it by that place alone."""
         reached, tensors = self._snapshot.reached, set(self.inputs.tensors)
+        free = []
         for position in sorted(set(self.inputs.positions.values()) - set(self.inputs.objects)):
             part = self.inputs.parts[position]
             is_tensor = position in tensors
@@ -246,11 +251,11 @@ class _Recorder:
                 complaint = "it assigns to an input, and that is another tensor now"
                 self.pinned_bytes += _bytes_of(part)
             else:
-                complaint = "an input is an object that it also reaches in another way"
-                self._tape.guard(position, lambda new: id(new) not in reached, complaint)
+                free.append(position)
                 self.tensors += [position] * is_tensor
                 continue
             self._tape.guard(position, partial(operator.is_, part), complaint)
+        self._tape.add(partial(_require_unreached, reached), *free)
         self.middle = len(self._tape)
 
     def _check_logs(self, lengths: dict[str, int]) -> None:
@@ -301,6 +306,11 @@ class _Recorder:
             return tape.add(partial(_make_container, kind, list(children)), *positions)
         what = "nothing" if value is MISSING else f"a new {kind.__name__}"
         raise UnreplayableError(f"it {action} {what}, which a replay cannot do")
+
+
+def _require_unreached(reached: set[int], *inputs: object) -> None:
+    if not reached.isdisjoint(map(id, inputs)):
+        raise UnreplayableError("an input is an object that it also reaches in another way")
 
 
 def _holds_data(tree: Any, seen: set[int]) -> bool:

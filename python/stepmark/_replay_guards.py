@@ -331,7 +331,8 @@ class _Walk:
                 self._visit_attributes(name, vars(value), is_whole=False)
         else:
             self._visit_contents(name, value)
-            self._visit_object(name, value)
+            if type(value) not in (tuple, list, dict):
+                self._visit_object(name, value)
 
     def _visit_contents(self, name: str, value: Any) -> None:
         if isinstance(value, types.MethodType):

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
 from types import EllipsisType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
@@ -135,19 +133,23 @@ class Inputs:
                 if id(each) not in self.positions:
                     self._add_part(each, self.objects)
 
-    def with_trees(self, trees: Iterable[object]) -> Inputs:
+    def continued(self) -> Inputs:
+        """The same parts, for more trees to be added. The new `form` is of those alone."""
         more = Inputs()
-        vars(more).update((name, value.copy()) for name, value in vars(self).items())
-        for tree in trees:
-            more.add(tree)
+        more.parts += self.parts
+        more.positions |= self.positions
+        more.numbers += self.numbers
+        more.tensors += self.tensors
+        more.objects += self.objects
         return more
 
 
 def _type_of(x: Tensor) -> tuple[object, ...] | None:
     """None for a tensor that holds an error, which is raised if the step uses it."""
-    with suppress(Exception):
+    try:
         return type(x), _core.device_of(x), _core.dtype_of(x), _core.shape_of(x)
-    return None
+    except Exception:
+        return None
 
 
 def is_data(tree: object) -> bool:

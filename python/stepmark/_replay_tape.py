@@ -70,8 +70,9 @@ class Tape:
 
     def run(self, values: list[Any], end: int) -> None:
         """Adds values until there are `end` of them."""
+        value_at = values.__getitem__
         for function, operands in self._steps[len(values) - self._given : end - self._given]:
-            values.append(function(*[values[position] for position in operands]))
+            values.append(function(*map(value_at, operands)))
 
 
 open_tapes: set[Tape] = set()
