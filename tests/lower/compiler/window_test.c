@@ -1,5 +1,7 @@
-/* Dynamic slices and updates become windows: they cost no kernel and no memory of their own. */
+/* Dynamic slices and updates become windows. They cost no kernel and no memory of their own, and
+ * every back end gives zeros outside them. */
 #include "tests/lower/lowered.h"
+#include "tests/support/support.h"
 
 LOWERING_SUITE(windows);
 
@@ -100,4 +102,89 @@ Test(windows, a_chain_of_updates_writes_only_the_updates) {
         cr_expect_eq(lowered.compilation.kernels.items[i].bytes, 2 * sizeof(float[2][16]));
     cr_expect(lowered.copies == 1 && lowered.plan->workspace_bytes == 0 && test_may_share(0, 0),
               "%s", lowered.text);
+}
+
+/* ---- Values, on each back end directly ---- */
+
+/* 1, 2, 3 and so on. */
+static smi_node *counting(smi_type type) {
+    float *numbers = smi_allocate((size_t)smi_type_size(type), sizeof *numbers);
+    cr_assert(numbers);
+    for (int64_t i = 0; i < smi_type_size(type); i++)
+        numbers[i] = (float)(i + 1);
+    smi_node *input = test_trace_input(&lowered.trace, type, numbers);
+    smi_free(numbers);
+    return input;
+}
+
+static void expect_run(test_backend backend, smi_node *root, bool strays, const float *expected) {
+    test_run run = test_backend_run(backend, &lowered.trace, 1, &root, NULL);
+    cr_assert(run.status == SM_OK && !run.offence, "%s", smi_error_text());
+    cr_expect_eq(run.index_fault, strays, "on %s", backend.backend->name);
+    cr_expect_eq(test_first_difference(smi_node_type(root), run.outputs[0], expected), -1, "on %s",
+                 backend.backend->name);
+    test_run_free(&run);
+}
+
+/* Reads and writes three elements of five, from a start that has this value. */
+static void expect_window_at(test_backend backend, smi_node *start, int64_t value) {
+    enum { LENGTH = 5, WINDOW = 3 };
+    int64_t first = value < 0 ? value + LENGTH : value;
+    float read[WINDOW] = {0}, written[LENGTH] = {1, 2, 3, 4, 5};
+    for (int64_t i = 0; i < WINDOW; i++) {
+        if (first >= -i && first < LENGTH - i) {
+            read[i] = written[first + i];
+            written[first + i] = (float)(-1 - i);
+        }
+    }
+    bool strays = first < 0 || first > LENGTH - WINDOW;
+    smi_node *x = counting(TYPE(SM_F32, LENGTH));
+    smi_node *update = smi_unary(build, SMI_OP_NEGATE, counting(TYPE(SM_F32, WINDOW)));
+    expect_run(backend, window_at(x, 0, start, WINDOW), strays, read);
+    expect_run(backend, smi_dynamic_update_slice(build, x, update, 1, &start), strays, written);
+}
+
+static void expect_windows_at_every_start(test_backend backend) {
+    for (sm_dtype dtype = SM_I8; dtype <= SM_I64; dtype++) {
+        for (int64_t value = -9; value <= 6; value++) {
+            uint64_t bits = smi_bits_from_integer(dtype, value);
+            expect_window_at(backend, smi_scalar(build, dtype, bits, SMI_ROLE_USER), value);
+            expect_window_at(backend, test_trace_input(&lowered.trace, (smi_type){dtype}, &bits),
+                             value);
+        }
+    }
+    expect_window_at(backend, smi_scalar(build, SM_I64, INT64_MAX, SMI_ROLE_USER), INT64_MAX);
+    expect_window_at(backend, smi_scalar(build, SM_I64, UINT64_C(1) << 63, SMI_ROLE_USER),
+                     INT64_MIN);
+    expect_window_at(backend, smi_scalar(build, SM_U64, UINT64_MAX, SMI_ROLE_USER), INT64_MAX);
+}
+
+Test(windows, read_zeros_and_skip_writes_outside_for_any_start) {
+    expect_windows_at_every_start(test_backend_decomposing());
+    for (size_t index = 0; test_device_name(index); index++) {
+        test_backend backend = test_backend_open(test_device_name(index));
+        expect_windows_at_every_start(backend);
+        test_backend_close(backend);
+    }
+}
+
+/* The compiler computes such a window alone, from windows of the operands. */
+Test(windows, the_window_of_an_expression_is_zero_outside_too) {
+    enum { ROWS = 4096 };
+    smi_node *sum = smi_add(build, counting(TYPE(SM_F32, ROWS, 1, 2)), counting(TYPE(SM_F32, 2)));
+    smi_node *y = RESHAPE(smi_unary(build, SMI_OP_NEGATE, sum), ROWS, 2, 1);
+    for (size_t index = 0; test_device_name(index); index++) {
+        test_backend backend = test_backend_open(test_device_name(index));
+        for (int64_t length = 1; length <= 2; length++) {
+            for (int64_t first = ROWS - 2; first <= ROWS; first++) {
+                float expected[4] = {0};
+                for (int64_t i = 0; i < 2 * length && first + i / 2 < ROWS; i++)
+                    expected[i] = (float)-((2 * first + i + 1) + (i % 2 + 1));
+                smi_node *start = smi_scalar(build, SM_I64, (uint64_t)first, SMI_ROLE_USER);
+                expect_run(backend, window_at(y, 0, start, length), first + length > ROWS,
+                           expected);
+            }
+        }
+        test_backend_close(backend);
+    }
 }

@@ -19,7 +19,7 @@ vulkan_tests = executable(
 cases = [
   'cache_key', 'clipping', 'constants', 'custom_op', 'depth', 'donation', 'effects', 'failure',
   'gradient', 'gradient_rules', 'growth', 'optimizer', 'random', 'rebinding', 'replay',
-  'speculation', 'step', 'threads',
+  'speculation', 'step', 'threads', 'windows', 'moving_windows',
 ]
 parts = {
   'backend': [vulkan_tests, '*', 1],
