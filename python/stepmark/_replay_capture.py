@@ -295,7 +295,7 @@ class _Recorder:
         tape, kind = self._tape, type(value)
         if id(value) in self._snapshot.reached:
             return tape.constant(value)
-        if isinstance(value, Tensor) and not getattr(value, "__dict__", None):
+        if isinstance(value, Tensor) and not kind.__dictoffset__:
             self.outputs.append(Tensor(value))
             return tape.add(partial(_rebuild, kind, value.is_watched, self.outputs[-1]))
         if is_tuple(value):

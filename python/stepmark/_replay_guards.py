@@ -9,10 +9,10 @@ objects counts. Reaching too much costs a capture that was not needed, and never
 
 from __future__ import annotations
 
-import functools
 import gc
 import itertools
 import operator
+import os
 import re
 import sys
 import threading
@@ -21,12 +21,12 @@ import weakref
 from abc import ABC
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import ContextDecorator
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple
 
 from ._module import Module
+from ._replay_code import read_code
 from ._replay_inputs import CONSTANTS
 from ._replay_tape import UnreplayableError, is_number, same_number
 from ._tensor import Tensor
@@ -37,8 +37,6 @@ MOST_ARRAY_BYTES = 1 << 20
 
 MISSING = object()
 """What is read from a variable or an attribute that is not there."""
-
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "stepmark"}
 
 # The modules and functions whose results depend on something that the walk cannot see.
 _IMPURE = re.compile(
@@ -74,67 +72,13 @@ class Unwalked:
     """The base of objects whose state no step depends on."""
 
 
-class _Code(NamedTuple):
-    """What a function's code, with the code nested in it, refers to."""
-
-    names: frozenset[str]
-    variables: dict[str, set[tuple[str, ...]]]  # with the attributes taken, as in np.random.rand
-    logs: frozenset[str]  # variables that it only appends to or counts up
-    imports: frozenset[str]
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _word(instruction: Any) -> str:
-    match instruction.opname:
-        case "LOAD_GLOBAL" | "LOAD_DEREF" | "LOAD_NAME" | "LOAD_CLASSDEREF":
-            return f"<{instruction.argval}"
-        case "STORE_GLOBAL" | "STORE_DEREF" | "DELETE_GLOBAL" | "DELETE_DEREF":
-            return f">{instruction.argval}"
-        case "LOAD_ATTR" | "LOAD_METHOD" | "STORE_ATTR" | "IMPORT_FROM":
-            return f".{instruction.argval}"
-        case "IMPORT_NAME":
-            return f"import:{instruction.argval}"
-        case "LOAD_CONST" | "LOAD_SMALL_INT":
-            return "CONST"
-        case "BINARY_OP" | "BINARY_SUBSCR":
-            return "+=" if instruction.argrepr == "+=" else "OP"
-        case "COMPARE_OP" | "CONTAINS_OP" if not {"<", ">"} & set(instruction.argrepr):
-            return "EQUAL"
-    return str(instruction.opname)
-
-
-# The words of `v.append`, `v += 1` and `v[0] += 1`. If some Python compiles them otherwise, such a
-# variable is guarded like any other.
-_LOGGING = r"<(\w+) (?:\.append|CONST \+= >\1|CONST COPY COPY OP CONST \+= SWAP SWAP STORE_SUBSCR) "
-
-
-@functools.lru_cache(maxsize=1024)
-def _read_code(code: types.CodeType) -> _Code:
-    import dis
-
-    codes = list(_nested(code))
-    words = "".join(f"{_word(each)} " for part in codes for each in dis.get_instructions(part))
-    variables: dict[str, set[tuple[str, ...]]] = {}
-    for name, chain in re.findall(r"[<>](\w+)((?: \.\w+)*)", re.sub(_LOGGING, "", words)):
-        variables.setdefault(name, set()).add(tuple(chain.split(" .")[1:]))
-    names = [name for part in codes for name in (*part.co_names, *part.co_consts)]
-    names += ["__eq__"] * ("EQUAL" in words)
-    return _Code(
-        frozenset(name for name in names if isinstance(name, str)),
-        variables,
-        frozenset(re.findall(_LOGGING, words)).difference(variables),
-        frozenset(re.findall(r"import:(\S+)", words)),
-    )
-
-
 def _is_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    """A user's file may have the name of one of Python's own modules, such as trace.py."""
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in ("numpy", "stepmark")
+    path = getattr(sys.modules.get(package), "__file__", None)
+    return path is None or path.startswith(os.path.dirname(os.__file__))
 
 
 def _is_impure(value: object) -> bool:
@@ -171,6 +115,11 @@ def _holds_members(value: object) -> bool:
         children = value.values() if isinstance(value, dict) else value
         return any(isinstance(child, Tensor | Module | dict | list | tuple) for child in children)
     return isinstance(value, Tensor | Module)
+
+
+def _holds_tensors(value: Any) -> bool:
+    children = value.values() if isinstance(value, dict) else value
+    return not isinstance(value, int) and any(isinstance(child, Tensor) for child in children)
 
 
 def _contents(cell: types.CellType) -> object:
@@ -250,6 +199,8 @@ class Snapshot:
 
 
 class _Walk:
+    """Breadth first, so that each place is named by a short path, such as `model.0.training`."""
+
     def __init__(self, roots: dict[str, object], is_input: Callable[[str, object], bool]) -> None:
         self.places: list[Place] = []
         self.values: list[Any] = []
@@ -316,8 +267,10 @@ class _Walk:
         self.reached.add(id(value))
         if isinstance(value, Tensor):
             self.tensors.append(value)
-        elif isinstance(value, Unwalked | ContextDecorator):
-            pass
+            if not _is_library(type(value).__module__):
+                self._visit_object(name, value)
+        elif isinstance(value, Unwalked) or type(value).__module__ == "contextlib":
+            pass  # such as `no_grad()` as a decorator, whose generator is made anew for each call
         elif _is_impure(value) or isinstance(value, Iterator):
             raise _hidden(name)
         elif isinstance(value, types.FunctionType):
@@ -425,7 +378,7 @@ class _Walk:
             self._queue.extend((name, _contents(cell)) for cell in cells.values())
             self._queue.append((name, vars(function).get("__wrapped__")))
             return
-        code = _read_code(function.__code__)
+        code = read_code(function.__code__)
         self._add_names(code.names)
         self._visit_attributes(name, vars(function), is_whole=False)
         self._queue.extend([(name, function.__defaults__), (name, function.__kwdefaults__)])
@@ -468,8 +421,3 @@ class _Walk:
                 inner = _item(f"{place.name}.{first}", vars(value), first)
                 rest = {chain[1:] for chain in chains if chain[:1] == (first,)}
                 self._visit_variable(vars(value), inner, rest)
-
-
-def _holds_tensors(value: Any) -> bool:
-    children = value.values() if isinstance(value, dict) else value
-    return not isinstance(value, int) and any(isinstance(child, Tensor) for child in children)

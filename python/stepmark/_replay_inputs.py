@@ -145,7 +145,9 @@ class Inputs:
 
 
 def _type_of(x: Tensor) -> tuple[object, ...] | None:
-    """None for a tensor that holds an error, which is raised if the step uses it."""
+    """None for one with attributes, or with an error that the step raises only if it uses it."""
+    if type(x).__dictoffset__:
+        return None
     try:
         return type(x), _core.device_of(x), _core.dtype_of(x), _core.shape_of(x)
     except Exception:

@@ -28,6 +28,7 @@ package_files = [
   '_reentry.py',
   '_replay.py',
   '_replay_capture.py',
+  '_replay_code.py',
   '_replay_guards.py',
   '_replay_inputs.py',
   '_replay_tape.py',

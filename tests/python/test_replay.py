@@ -318,6 +318,27 @@ def test_variables_attributes_items_and_arrays_are_guarded():
     assert compare(program) == 10
 
 
+def test_the_attributes_of_a_tensor_are_guarded():
+    class Scaled(sm.Tensor):
+        pass
+
+    def program(wrap):
+        x, step = Scaled(vector(1)), wrap(lambda x: x * x.scale)
+        return [step(x) for x.scale in (2, 2, 3, 4)]
+
+    assert compare(program) == 2
+
+
+def test_a_function_that_is_outlined_can_be_replayed():
+    def program(wrap):
+        w = nn.Parameter(vector(1, 2))
+        block = sm.outlined(lambda x, n: nn.dropout(sm.tanh(x * w * n), 0.25))
+        step = wrap(lambda x, n: sm.gradients(sm.sum(block(block(x, n), n + 1)), w))
+        return [step(vector(i, 1), i / 4) for i in range(4)]
+
+    assert compare(program) == 3
+
+
 def test_a_variable_that_has_changed_once_becomes_an_input():
     def program(wrap):
         step = wrap(lambda x: x * temperature + noise)
