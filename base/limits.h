@@ -60,6 +60,9 @@ enum {
 
 /* A loop that never marks. */
 enum {
+    /* Untracked work is cut automatically past this many nodes, or this much data from the host. */
+    SMI_AUTOMATIC_CUT_NODES = 1 << 17,
+    SMI_AUTOMATIC_CUT_MEBIBYTES = 32,
     /* Nodes traced and still held since the last mark, unless STEPMARK_MAX_UNMARKED_NODES says
      * otherwise. They take about 1 GiB, and are far more than any real step has. */
     SMI_MAX_UNMARKED_NODES = 1 << 23,

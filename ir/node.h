@@ -18,6 +18,7 @@ typedef enum {
     SMI_NODE_OUTPUT = 1 << 4,  /* of the graph being cut */
     SMI_NODE_SPECULATED = 1 << 5, /* kept on a guess, and not used yet */
     SMI_NODE_UNREACHED = 1 << 6,  /* a gradient's zeros for what the loss does not use */
+    SMI_NODE_SEVERED = 1 << 7,    /* a summary stands for its history; see the tracer's summary.h */
 } smi_node_flag;
 
 /* A gradient leaf's attributes. */

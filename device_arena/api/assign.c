@@ -1,5 +1,5 @@
 /* Changing what a tensor stands for: assigning to it, and watching it. */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 
 #include <stepmark/gradient.h>
 #include <stepmark/tensor.h>
@@ -35,12 +35,20 @@ bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
             smi_handle *target = smi_call_handle(call, targets[i]);
             smi_handle_set_node(&call->device->trace.handles, target, nodes[i]);
             smi_call_note_use(call, target, SMI_USE_ASSIGN);
+            if (target->watched)
+                smi_pacer_note_update(&call->device->trace.pacer, target, false);
         }
         smi_node_release(call->builder.pool, nodes[i]);
     }
     if (nodes != &one)
         smi_free(nodes);
     return call->builder.status == SM_OK;
+}
+
+void smi_call_note_update(smi_call *call, sm_tensor tensor) {
+    smi_handle *handle = smi_call_handle(call, tensor);
+    if (handle)
+        smi_pacer_note_update(&call->device->trace.pacer, handle, true);
 }
 
 sm_status sm_assign(sm_tensor target, sm_tensor value) {

@@ -18,97 +18,26 @@ smi_builder *smi_call_begin(smi_call *call, const char *name) {
     return &call->builder;
 }
 
-static void enter(smi_call *call, sm_device *locked) {
-    call->device = locked;
-    call->builder.pool = &locked->trace.nodes;
-}
-
-bool smi_call_lock(smi_call *call, sm_device *device) {
-    if (call->builder.status != SM_OK)
-        return false;
-    if (call->device && call->device != device)
-        smi_build_fail(&call->builder, SM_ERROR_DEVICE, "got a tensor on another device, %s",
-                       smi_device_name(call->device));
-    else if (!call->device && smi_build_try(&call->builder, smi_device_lock(device)))
-        enter(call, device);
-    return call->builder.status == SM_OK;
-}
-
 bool smi_call_device(smi_call *call, sm_device *device) {
-    return smi_call_lock(call, device);
-}
-
-static SMI_COLD void fail_stale(smi_call *call, uint64_t id) {
-    smi_build_fail(&call->builder, SM_ERROR_HANDLE,
-                   id == 0 ? "the handle is zeroed; expected one from the library"
-                           : "the handle is stale: it was released, its device was closed, or it "
-                             "was a temporary that ended at a mark or with its scope (sm_keep "
-                             "prevents that)");
-}
-
-/* Two devices are never locked at once, so this one is left while the other is looked at. */
-static SMI_COLD void fail_foreign(smi_call *call, uint64_t id) {
-    smi_lock_suspend(&call->device->lock);
-    sm_device *other = smi_device_lock_number(smi_id_device(id));
-    if (other && smi_handle_find(&other->trace.handles, id))
-        smi_build_fail(&call->builder, SM_ERROR_DEVICE,
-                       "got tensors on %s and %s; expected one device",
-                       smi_device_name(call->device), smi_device_name(other));
-    else
-        fail_stale(call, id);
-    if (other)
-        pthread_mutex_unlock(&other->lock.mutex);
-    smi_lock_resume(&call->device->lock);
-}
-
-static SMI_COLD void explain_missing(smi_call *call, uint64_t id) {
-    if (smi_is_error_tensor((sm_tensor){id})) {
-        call->builder.status = smi_error_tensor_raise((sm_tensor){id});
-        call->passed_on.id = id;
-    } else if (call->device && call->device->number != smi_id_device(id)) {
-        fail_foreign(call, id);
-    } else {
-        fail_stale(call, id);
-    }
-}
-
-static smi_handle *find(smi_call *call, uint64_t id, bool of_tensor) {
-    if (SMI_UNLIKELY(call->builder.status != SM_OK))
-        return NULL;
-    if (!call->device) {
-        sm_device *device = smi_device_lock_number(smi_id_device(id));
-        if (device)
-            enter(call, device);
-    }
-    smi_handle *handle = call->device ? smi_handle_find(&call->device->trace.handles, id) : NULL;
-    if (handle && smi_handle_is_tensor(handle) == of_tensor)
-        return handle;
-    explain_missing(call, id);
-    return NULL;
-}
-
-smi_handle *smi_call_handle(smi_call *call, sm_tensor tensor) {
-    return find(call, tensor.id, true);
-}
-
-smi_handle *smi_call_node_handle(smi_call *call, uint64_t id) {
-    return find(call, id, false);
+    bool is_first = !call->device;
+    return smi_call_lock(call, device) &&
+           (!is_first || !device->trace.pacer.is_due || smi_call_cut(call));
 }
 
 const smi_node *smi_call_peek(smi_call *call, sm_tensor tensor) {
-    smi_handle *handle = find(call, tensor.id, true);
+    smi_handle *handle = smi_call_handle(call, tensor);
     smi_call_note_use(call, handle, SMI_USE_SHAPE);
     return handle ? handle->node : NULL;
 }
 
 bool smi_call_is_watched(smi_call *call, sm_tensor tensor) {
-    smi_handle *handle = find(call, tensor.id, true);
+    smi_handle *handle = smi_call_handle(call, tensor);
     smi_call_note_use(call, handle, SMI_USE_GRADIENT);
     return handle && handle->watched;
 }
 
 smi_node *smi_call_operand(smi_call *call, sm_tensor tensor) {
-    smi_handle *handle = find(call, tensor.id, true);
+    smi_handle *handle = smi_call_source(call, tensor);
     if (!handle)
         return NULL;
     const smi_value *value = smi_node_resolve(handle->node)->value;
@@ -118,10 +47,6 @@ smi_node *smi_call_operand(smi_call *call, sm_tensor tensor) {
     handle->used_serial = handle->node->serial;
     smi_call_note_use(call, handle, SMI_USE_VALUE);
     return handle->node;
-}
-
-bool smi_call_unshare(smi_call *call, smi_handle *handle) {
-    return smi_build_try(&call->builder, smi_handle_unshare(&call->device->trace.handles, handle));
 }
 
 bool smi_call_operands(smi_call *call, size_t count, const sm_tensor *tensors, smi_node **nodes) {
@@ -134,15 +59,6 @@ bool smi_call_operands(smi_call *call, size_t count, const sm_tensor *tensors, s
 
 uint64_t smi_call_step(const smi_call *call) {
     return call->device->trace.step;
-}
-
-uint64_t smi_call_mark_serial(const smi_call *call) {
-    return call->device->trace.mark_serial;
-}
-
-smi_node *smi_call_leaf_of(const smi_call *call, uint64_t id) {
-    const smi_handle *handle = smi_handle_find(&call->device->trace.handles, id);
-    return handle && handle->watched ? handle->node : NULL;
 }
 
 sm_random_state smi_call_random_state(const smi_call *call) {
@@ -195,6 +111,9 @@ sm_tensor smi_call_wrap(smi_call *call, smi_node *node) {
     uint32_t list = reserve_temporaries(call, 1);
     if (!list)
         return (sm_tensor){0};
+    smi_pacer *pacer = &call->device->trace.pacer;
+    if (SMI_UNLIKELY(call->builder.pool->node_count > pacer->watch_above))
+        smi_pacer_note_op(pacer, node);
     smi_handle *handle = smi_handle_new_temporary(&call->device->trace.handles, list,
                                                   call->thread->lifetime_depth, node);
     return (sm_tensor){smi_handle_id(&call->device->trace.handles, handle)};

@@ -15,17 +15,9 @@
 #ifndef SMI_DEVICE_ARENA_API_CALL_H
 #define SMI_DEVICE_ARENA_API_CALL_H
 
-#include "ir/build.h"
+#include "device_arena/api/call_state.h"
 
 #include <stepmark/random.h>
-
-typedef struct {
-    smi_builder builder;
-    const char *name;
-    struct smi_thread *thread;
-    sm_device *device;   /* locked; NULL before the first operand */
-    sm_tensor passed_on; /* the error tensor among the operands, if that is the failure */
-} smi_call;
 
 smi_builder *smi_call_begin(smi_call *call, const char *name);
 
@@ -44,6 +36,9 @@ const smi_node *smi_call_peek(smi_call *call, sm_tensor tensor);
 /* False after a failure too. */
 bool smi_call_is_watched(smi_call *call, sm_tensor tensor);
 
+/* Tells the device that this call is an optimizer's step, which changes `tensor` among others. */
+void smi_call_note_update(smi_call *call, sm_tensor tensor);
+
 /* Points each target at its new value as sm_assign does: all of them, or none. Nodes from
  * smi_call_operand must not be used afterwards. False after a failure. */
 bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
@@ -51,12 +46,8 @@ bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
 
 /* What follows needs the device, and so an operand or smi_call_device first. */
 
-/* The number of the step being traced, and the serial of the last node made before it. */
+/* The number of the step being traced. */
 uint64_t smi_call_step(const smi_call *call);
-uint64_t smi_call_mark_serial(const smi_call *call);
-
-/* The leaf of the watched tensor with this id; NULL if it is gone or no longer watched. */
-smi_node *smi_call_leaf_of(const smi_call *call, uint64_t id);
 
 /* The state for the next random draw, and the advancing of it past one that has been made. */
 sm_random_state smi_call_random_state(const smi_call *call);

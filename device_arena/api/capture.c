@@ -9,7 +9,7 @@
  * Whatever else the step learned about a tensor becomes a guard. If no later step could pass the
  * guards, or something that cannot be guarded went into the step, the capture is refused.
  */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 #include "device_arena/api/replay.h"
 #include "device_arena/api/thread.h"
 

@@ -1,6 +1,6 @@
 /* Looking at pending work without cutting it. */
 #include "base/text.h"
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 
 #include <inttypes.h>
 #include <stepmark/export.h>

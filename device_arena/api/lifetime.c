@@ -1,6 +1,6 @@
 /* When tensors end: keeping, releasing, and lifetime scopes. */
+#include "device_arena/api/device_call.h"
 #include "device_arena/api/error_tensor.h"
-#include "device_arena/api/lookup.h"
 #include "device_arena/api/thread.h"
 
 #include <stepmark/tensor.h>

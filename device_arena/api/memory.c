@@ -1,5 +1,6 @@
 /* Sharing memory with the caller: tensors over the caller's memory, and mappings of a tensor's. */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
+#include "device_arena/api/transfer.h"
 
 #include <stepmark/device.h>
 #include <stepmark/tensor.h>
@@ -138,7 +139,7 @@ static sm_status map(const char *name, sm_tensor tensor, bool is_writable, void 
         return smi_report(name, smi_fail(SM_ERROR_ARGUMENT, "a result pointer is NULL"));
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, name);
-    smi_call_handle(&call, tensor);
+    smi_call_source(&call, tensor);
     sm_mapping *mapping = smi_build_allocate(builder, 1, sizeof *mapping);
     if (mapping)
         fill_mapping(&call, tensor, is_writable, mapping);

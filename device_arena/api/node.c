@@ -1,8 +1,12 @@
 /* The public view of nodes: walking them, and their metadata. Users never see an
  * alias, only the node that it stands for. */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 
 #include <stepmark/node.h>
+
+static uint32_t operand_count(const smi_node *node) {
+    return smi_node_has_marker(node) ? 0 : node->operand_count;
+}
 
 static smi_node *begin_on_node(smi_call *call, const char *name, sm_node node) {
     smi_call_begin(call, name);
@@ -51,7 +55,7 @@ const char *sm_node_op(sm_node node) {
     const smi_node *found = begin_on_node(&call, "node_op", node);
     const char *name = NULL;
     if (found)
-        name = smi_ops[found->value && found->operand_count == 0 ? SMI_OP_INPUT : found->op].name;
+        name = smi_ops[found->value && operand_count(found) == 0 ? SMI_OP_INPUT : found->op].name;
     smi_call_end(&call);
     return name;
 }
@@ -59,7 +63,7 @@ const char *sm_node_op(sm_node node) {
 size_t sm_node_operand_count(sm_node node) {
     smi_call call;
     const smi_node *found = begin_on_node(&call, "node_operand_count", node);
-    size_t count = found ? found->operand_count : 0;
+    size_t count = found ? operand_count(found) : 0;
     smi_call_end(&call);
     return count;
 }
@@ -67,10 +71,10 @@ size_t sm_node_operand_count(sm_node node) {
 sm_status sm_node_operand(sm_node node, size_t index, sm_node *operand) {
     smi_call call;
     smi_node *found = begin_on_node(&call, "node_operand", node);
-    if (found && index >= found->operand_count)
+    if (found && index >= operand_count(found))
         found =
             smi_build_fail(&call.builder, SM_ERROR_ARGUMENT,
-                           "got operand %zu of a node that has %u", index, found->operand_count);
+                           "got operand %zu of a node that has %u", index, operand_count(found));
     return return_node(&call, found ? smi_node_operands(found)[index] : NULL, operand);
 }
 

@@ -1,5 +1,5 @@
 /* What is known of a tensor without computing it. */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 
 #include <stepmark/gradient.h>
 #include <stepmark/tensor.h>

@@ -6,7 +6,7 @@
 #include "device_arena/api/random.h"
 
 #include "base/mix.h"
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 
 static _Atomic uint64_t process_rank;
 

@@ -3,7 +3,7 @@
 #include "device_arena/api/replay.h"
 
 #include "base/sized.h"
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 #include "device_arena/api/random.h"
 
 #include <stepmark/device.h>

@@ -1,5 +1,5 @@
 /* The public calls that ask a device what it holds and what it has done. */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 #include "device_arena/trace/explain.h"
 #include "device_arena/trace/sync.h"
 

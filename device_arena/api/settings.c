@@ -1,6 +1,6 @@
 /* The public calls that set how a device traces and runs. */
 #include "base/sized.h"
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 
 #include <string.h>
 

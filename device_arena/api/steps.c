@@ -1,5 +1,5 @@
 /* The public calls of a step's life: mark, sync, wait and discard. */
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 #include "device_arena/api/thread.h"
 #include "device_arena/trace/discard.h"
 #include "device_arena/trace/sync.h"

@@ -1,7 +1,7 @@
 /* Getting data into tensors and out of them. */
 #include "device_arena/api/transfer.h"
 
-#include "device_arena/api/lookup.h"
+#include "device_arena/api/device_call.h"
 #include "device_arena/api/thread.h"
 #include "device_arena/trace/sync.h"
 
@@ -14,6 +14,7 @@ static smi_node *upload(smi_call *call, smi_type type, smi_chunk_source *source,
     if (!node || !smi_build_try(&call->builder, smi_growth_admit_upload(&call->device->trace.growth,
                                                                         smi_type_bytes(type))))
         return NULL;
+    smi_pacer_note_upload(&call->device->trace.pacer, smi_type_bytes(type));
     node->value = smi_value_create(type);
     sm_status status = node->value
                            ? smi_runtime_fill(&call->device->runtime, node->value, source, context)
@@ -93,7 +94,7 @@ static void download(smi_call *call, smi_node *node, smi_chunk_sink *sink, void 
 
 /* As smi_call_operand, but a failed run is left for the read to report. */
 static smi_node *node_to_read(smi_call *call, sm_tensor tensor) {
-    smi_handle *handle = smi_call_handle(call, tensor);
+    smi_handle *handle = smi_call_source(call, tensor);
     smi_call_note_use(call, handle, SMI_USE_VALUE);
     return handle ? handle->node : NULL;
 }
@@ -162,6 +163,26 @@ sm_status sm_sync_tensors(size_t count, const sm_tensor *tensors) {
     return smi_call_end(&call);
 }
 
+/* No gradient crosses devices, so one for a tensor that the copy came from must fail. */
+static smi_summary *summarize_source(smi_call *call, smi_node *node) {
+    smi_trace *trace = &call->device->trace;
+    smi_summary_moment moment = {trace->step, trace->mark_serial, .is_mark = true, .is_copy = true};
+    smi_summary *summary = NULL;
+    if (!call->builder.no_gradient)
+        smi_build_try(&call->builder, smi_history_summarize_copy(&trace->history, &trace->handles,
+                                                                 node, moment, &summary));
+    return summary;
+}
+
+static smi_node *sever(smi_builder *builder, smi_node *copy, smi_summary *summary) {
+    smi_node *alias = smi_summary_node(builder->pool, summary, copy);
+    if (!smi_build_try(builder, alias ? SM_OK : SM_ERROR_MEMORY))
+        return NULL;
+    alias->next = builder->made;
+    builder->made = alias;
+    return alias;
+}
+
 sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "to_device");
@@ -171,6 +192,7 @@ sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
     int64_t dims[SM_MAX_RANK];
     smi_type type = {(sm_dtype)node->dtype, node->rank, dims};
     smi_copy_words(dims, smi_node_dims(node), node->rank);
+    smi_summary *summary = summarize_source(&call, node);
     unsigned char *data = smi_build_allocate(builder, smi_type_bytes(type), 1);
     download(&call, node, copy_out, data);
 
@@ -184,6 +206,9 @@ sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
         if (capture)
             smi_capture_note_transfer(capture, call.thread, &capture->imports, node);
     }
+    if (node && summary)
+        node = sever(builder, node, summary);
+    smi_summary_release(summary);
     smi_free(data);
     return smi_call_return(&call, node);
 }

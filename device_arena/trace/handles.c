@@ -111,11 +111,13 @@ void smi_handle_make_live(smi_handles *handles, smi_handle *handle) {
     detach(handles, handle);
     append(handles, SMI_LIVE_LIST, handle);
     handle->kind = SMI_HANDLE_LIVE;
+    handles->live_count++;
     handle->node->temporaries--;
     link_holder(handles, handle);
 }
 
 void smi_handle_free(smi_handles *handles, smi_handle *handle) {
+    handles->live_count -= handle->kind == SMI_HANDLE_LIVE;
     if (handle->kind == SMI_HANDLE_LIVE)
         unlink_holder(handles, handle);
     else if (handle->kind == SMI_HANDLE_TEMPORARY)

@@ -34,8 +34,11 @@ typedef struct {
     uint32_t generation;
     uint32_t previous, next;
     uint32_t previous_holder, next_holder;
-    uint32_t keeps;    /* of a live tensor */
-    uint32_t lifetime; /* of a temporary: the depth of the lifetime scope that owns it */
+    uint32_t keeps;      /* of a live tensor */
+    uint32_t lifetime;   /* of a temporary: the depth of the lifetime scope that owns it */
+    uint32_t last_round; /* for the pacer: the last round that updated it; */
+    uint8_t rounds;      /* how many have since the mark; */
+    bool ends_round;     /* and whether it was the last to be updated in one */
     uint8_t kind;
     bool watched;  /* `node` is then its gradient leaf */
     bool survives; /* working state while a lifetime scope ends */
@@ -48,6 +51,7 @@ typedef struct {
     smi_pool *buffers;
     SMI_VECTOR(smi_handle) entries;
     uint32_t first_free, free_count;
+    size_t live_count;
     uint32_t first_generation; /* above any given out before the device was last closed */
 } smi_handles;
 

@@ -76,6 +76,18 @@ sm_status smi_sync_nodes(smi_trace *trace, sm_cause cause, size_t count, smi_nod
     return status;
 }
 
+sm_status smi_sync_automatically(smi_trace *trace) {
+    /* A capture is one graph, and strict mode forbids whatever splits a step. */
+    bool is_allowed = !trace->capture && !trace->strict.options.forbid_early_reads;
+    if (is_allowed)
+        SMI_TRY(smi_trace_cut_automatically(trace));
+    smi_pacer_note_cut(&trace->pacer);
+    if (!is_allowed)
+        return SM_OK;
+    SMI_TRY(smi_sync_oldest(trace, 0));
+    return smi_runtime_take_report(trace->runtime);
+}
+
 sm_status smi_sync_compile(smi_trace *trace, sm_graph *graph) {
     smi_cache *cache = &trace->runtime->cache;
     sm_sync_event event = {sizeof event, smi_graph_hash(graph->flat), trace->step, SM_CAUSE_NONE,

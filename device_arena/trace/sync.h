@@ -11,6 +11,9 @@ sm_status smi_sync_oldest(smi_trace *trace, size_t most_waiting);
 /* Cuts and syncs what these nodes need. The caller holds each by a reference of its own. */
 sm_status smi_sync_nodes(smi_trace *trace, sm_cause cause, size_t count, smi_node *const *nodes);
 
+/* Makes the automatic cut that is due, and syncs it. As sm_sync does, it reports what runs have. */
+sm_status smi_sync_automatically(smi_trace *trace);
+
 /* As smi_runtime_await, with a span in the profile. */
 sm_status smi_sync_await(smi_trace *trace, uint64_t run);
 

@@ -21,6 +21,7 @@ static sm_status read_settings(smi_trace_settings *settings) {
 
 static sm_status open_parts(smi_trace *trace, unsigned device_number) {
     SMI_TRY(smi_handles_open(&trace->handles, device_number, &trace->nodes, &trace->runtime->pool));
+    smi_pacer_open(&trace->pacer, &trace->handles);
     SMI_TRY(read_settings(&trace->settings));
     SMI_TRY(smi_growth_open(&trace->growth, &trace->handles));
     trace->hash_log = smi_hash_log_create();
@@ -51,6 +52,7 @@ void smi_trace_close(smi_trace *trace) {
     smi_handles_close(&trace->handles);
     smi_node_pool_free(&trace->nodes);
     smi_flattener_free(&trace->flattener);
+    smi_history_free(&trace->history);
     smi_speculation_free(&trace->speculation);
     smi_vector_free(&trace->strict.graphs);
     smi_hash_log_free(trace->hash_log);
@@ -160,12 +162,6 @@ static size_t count_holders(const smi_trace *trace, const smi_graph *graph) {
     return count;
 }
 
-/* What becomes of a node once its value has been asked for, by a read or by a live tensor. */
-static void drop_untracked_history(smi_trace *trace, smi_node *node) {
-    if (!(node->flags & SMI_NODE_TRACKED))
-        smi_node_drop_history(&trace->nodes, node);
-}
-
 /* Connects a cut to the nodes that it was flattened from, most of which this frees. */
 static void attach_to_nodes(smi_trace *trace, smi_cut *cut) {
     const smi_flattener *flattener = &trace->flattener;
@@ -186,18 +182,22 @@ static void attach_to_nodes(smi_trace *trace, smi_cut *cut) {
     smi_flatten_drop_idle_rules(flattener, &trace->nodes);
     for (uint32_t i = 0; i < graph->output_count; i++) {
         smi_node *node = flattener->nodes.items[graph->outputs[i]];
-        drop_untracked_history(trace, node);
+        if (!(node->flags & SMI_NODE_TRACKED))
+            smi_node_drop_history(&trace->nodes, node);
         smi_node_release(&trace->nodes, node);
     }
 }
 
 static sm_status cut_graph(smi_trace *trace, sm_cause cause, sm_graph *synced) {
     smi_flattener *flattener = &trace->flattener;
-    bool is_early = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
-    if (is_early) {
+    bool is_read = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
+    bool is_early = is_read || cause == SM_CAUSE_AUTOMATIC;
+    if (is_read)
         SMI_TRY(smi_growth_admit_read(&trace->growth));
+    if (cause != SM_CAUSE_MARK)
+        SMI_TRY(smi_history_log_uses(&trace->history, flattener));
+    if (is_early)
         smi_flatten_drop_idle_output_rules(flattener, &trace->nodes);
-    }
     smi_speculation_learn(&trace->speculation, flattener, smi_trace_counters(trace));
     if (is_early && smi_trace_speculates(trace))
         smi_speculation_extend(&trace->speculation, flattener, smi_trace_counters(trace));
@@ -243,28 +243,35 @@ sm_status smi_trace_cut_effects(smi_trace *trace, sm_cause cause) {
     return close_cut(trace, cause);
 }
 
-/* Makes a live tensor, which has a value by now, a constant to the next step's gradients. */
-static void end_history(smi_trace *trace, smi_handle *handle) {
-    smi_node *node = smi_node_resolve(handle->node);
-    node->flags &= (uint8_t) ~(SMI_NODE_TRACKED | SMI_NODE_USED);
-    smi_node_drop_history(&trace->nodes, node);
-    handle->used_serial = 0;
-    if (handle->node != node && !handle->watched)
-        smi_handle_set_node(&trace->handles, handle, node);
-    if (handle->fallback && smi_node_is_computed(node))
-        smi_handle_set_fallback(&trace->handles, handle, NULL, handle->version);
+static sm_status cut_step(smi_trace *trace, sm_cause cause) {
+    smi_trace_flatten_step(trace);
+    return close_cut(trace, cause);
+}
+
+sm_status smi_trace_cut_automatically(smi_trace *trace) {
+    uint64_t start = smi_recording_now(), cuts = trace->cuts.ever_added;
+    SMI_TRY(cut_step(trace, SM_CAUSE_AUTOMATIC));
+    smi_history_sever_spent(&trace->history, &trace->handles,
+                            (smi_summary_moment){trace->step, trace->mark_serial});
+    smi_counter_add(smi_trace_counters(trace), SMI_COUNTER_AUTOMATIC_CUTS,
+                    (int64_t)(trace->cuts.ever_added - cuts));
+    smi_trace_end_span(trace, "automatic cut", trace->step, start);
+    return SM_OK;
 }
 
 sm_status smi_trace_mark(smi_trace *trace) {
     uint64_t start = smi_recording_now();
-    smi_trace_flatten_step(trace);
-    SMI_TRY(close_cut(trace, SM_CAUSE_MARK));
-    for (smi_handle *live = NULL; (live = smi_handle_next_live(&trace->handles, live));)
-        end_history(trace, live);
+    smi_summary_moment moment = {trace->step, trace->mark_serial, .is_mark = true};
+    sm_status status = smi_history_prepare_mark(&trace->history, &trace->handles, moment);
+    if (status == SM_OK)
+        status = cut_step(trace, SM_CAUSE_MARK);
+    smi_history_finish_mark(&trace->history, &trace->handles, status == SM_OK);
+    SMI_TRY(status);
     smi_trace_end_span(trace, "mark", trace->step, start);
     trace->step++;
     trace->mark_serial = trace->nodes.last_serial;
     smi_speculation_end_step(&trace->speculation);
+    smi_pacer_note_mark(&trace->pacer);
     smi_growth_begin_step(&trace->growth, trace->step);
     smi_pool_tick(&trace->runtime->pool);
     return SM_OK;

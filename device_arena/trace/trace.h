@@ -8,6 +8,8 @@
 #include "device_arena/trace/effects.h"
 #include "device_arena/trace/growth.h"
 #include "device_arena/trace/hash_log.h"
+#include "device_arena/trace/history.h"
+#include "device_arena/trace/pacer.h"
 #include "device_arena/trace/speculation.h"
 #include "device_arena/trace/strict.h"
 
@@ -35,6 +37,8 @@ typedef struct {
     smi_capture *capture; /* the one in progress, or NULL */
 
     smi_trace_settings settings;
+    smi_history history;
+    smi_pacer pacer;
     smi_growth growth;
     smi_speculation speculation;
     smi_strict strict;
@@ -81,6 +85,9 @@ sm_status smi_trace_cut_effects(smi_trace *trace, sm_cause cause);
 /* Cuts all effects and the pending work of all live tensors, ends their history, and advances the
  * step. */
 sm_status smi_trace_mark(smi_trace *trace);
+
+/* The same cut, within the step. History for which a gradient can still be asked is kept. */
+sm_status smi_trace_cut_automatically(smi_trace *trace);
 
 /* These two leave in the flattener the graph that smi_trace_cut_nodes or smi_trace_mark would cut,
  * and change nothing. */

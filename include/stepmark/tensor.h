@@ -61,8 +61,8 @@ SM_API sm_status sm_map_writable(sm_tensor tensor, void **data, sm_mapping **map
 /* NULL is ignored. Blocks as sm_device_close does, if nothing else keeps the device open. */
 SM_API void sm_unmap(sm_mapping *mapping);
 
-/* The same value on a device. If that is another device, this blocks as sm_read does, and no
- * gradient flows back through the copy. */
+/* The same value on a device. If that is another device, this blocks as sm_read does. No
+ * gradient crosses devices: one that would have to is SM_ERROR_GRADIENT. */
 SM_API sm_tensor sm_to_device(sm_tensor tensor, sm_device *device);
 
 /* Syncs what these tensors of one device need, marked or not, and no more. Blocks only while the

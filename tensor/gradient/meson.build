@@ -8,4 +8,5 @@ sources += files(
   'reverse.c',
   'structural.c',
   'tape.c',
+  'wholeness.c',
 )

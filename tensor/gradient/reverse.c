@@ -2,7 +2,8 @@
  *
  * 1. The inputs' leaves go on the tape as requested.
  * 2. A depth-first walk from the outputs over tracked nodes lists those that lead to a requested
- *    leaf, each after its operands. It stops at leaves, barriers and values of earlier steps.
+ *    leaf, each after its operands. It stops at leaves, barriers and values of earlier steps,
+ *    where wholeness.h checks that nothing is being left out.
  * 3. That list is taken backwards. Each node's rule passes its gradient on to its wanted operands.
  *
  * Every order comes from the walk and none from the nodes' serials, so the graph that results does
@@ -12,9 +13,8 @@
 #include "ir/decompose.h"
 #include "tensor/gradient/custom.h"
 #include "tensor/gradient/nested.h"
-#include "tensor/gradient/tape.h"
+#include "tensor/gradient/wholeness.h"
 
-#include <stdlib.h>
 #include <stepmark/gradient.h>
 
 typedef struct {
@@ -26,10 +26,9 @@ typedef struct {
 typedef struct {
     smi_call call;
     smi_tape tape;
-    const char *subject; /* what messages call an output */
-    size_t output_count, input_count;
-    smi_node **outputs, **seeds, **leaves, **results; /* one allocation */
-    uint64_t outside_serial; /* for a body: nodes up to this one are its edge, or lie beyond */
+    smi_gradient_request request;
+    smi_node **seeds, **results; /* one allocation with the request's outputs and leaves */
+    uint64_t outside_serial;     /* for a body: nodes up to this one are its edge, or lie beyond */
     SMI_VECTOR(walk_frame) stack;
     SMI_VECTOR(uint32_t) order; /* entries of the tape */
 } reversal;
@@ -49,59 +48,22 @@ static void push(reversal *pass, smi_node *node, uint32_t first_operand) {
         smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
 }
 
-/* Whether a node was computed in this step, from operands that gradients may flow back to. */
-static bool has_history(const reversal *pass, const smi_node *node) {
-    return !(node->flags & (SMI_NODE_BARRIER | SMI_NODE_LEAF)) && node->operand_count > 0 &&
-           node->serial > smi_call_mark_serial(&pass->call);
-}
-
-/* The present leaf of the tensor that a leaf was made for, or NULL if that is no longer watched. */
-static smi_node *present_leaf(const reversal *pass, const smi_node *leaf) {
-    uint64_t owner = (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_OWNER];
-    return smi_call_leaf_of(&pass->call, owner);
-}
-
-SMI_COLD static void refuse_input(reversal *pass, const smi_node *leaf, const char *what) {
-    size_t index = 0;
-    while (pass->leaves[index] != leaf)
-        index++;
-    smi_build_fail(&pass->call.builder, SM_ERROR_GRADIENT, "input %zu (%s) was %s after %s used it",
-                   index, smi_type_name(smi_node_type(leaf)).text, what, pass->subject);
-}
-
-static void check_leaf(reversal *pass, const smi_node *leaf) {
-    const smi_node *present = present_leaf(pass, leaf);
-    if (!present || present == leaf)
-        return;
-    const smi_tape_entry *entry = smi_tape_find(&pass->tape, present);
-    if (entry && entry->requested)
-        refuse_input(pass, present, "assigned or watched again");
-}
-
 /* Meets a node. Returns whether it is wanted, which a node that is pushed here tells its user
  * later. */
 static bool reach(reversal *pass, smi_node *node) {
     if (node->serial <= pass->outside_serial)
         return smi_tape_find(&pass->tape, node) != NULL;
-    bool is_leaf = node->flags & SMI_NODE_LEAF;
-    bool is_tracked = node->flags & SMI_NODE_TRACKED;
-    /* A mark ends its own thread's temporaries and untracks every live tensor. */
-    if (!is_leaf && is_tracked && node->serial <= smi_call_mark_serial(&pass->call))
-        smi_build_fail(
-            &pass->call.builder, SM_ERROR_GRADIENT,
-            "another thread marked the step while %s was traced, which ended its history",
-            pass->subject);
-    if (!is_leaf && !(is_tracked && has_history(pass, node)))
+    if (!(node->flags & SMI_NODE_TRACKED))
         return false;
     smi_tape_entry *entry = smi_tape_enter(&pass->tape, node);
     if (!entry)
         return false;
     if (!entry->reached) {
         entry->reached = true;
-        if (is_leaf)
-            check_leaf(pass, node);
-        else
+        if (smi_has_history(&pass->call, node))
             push(pass, node, smi_has_rule(node) ? SMI_RULE_INPUT : 0);
+        else
+            smi_check_end_of_history(&pass->request, node);
     }
     return entry->wanted;
 }
@@ -192,72 +154,6 @@ static void walk(reversal *pass, smi_node *output) {
     }
 }
 
-/* The serial of the node that a tensor was used as before this step's sm_watch, or 0. */
-static uint64_t covered_serial(const reversal *pass, const smi_node *leaf) {
-    if (leaf->serial <= smi_call_mark_serial(&pass->call))
-        return 0;
-    return (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_WATCHED];
-}
-
-static void search(reversal *pass, smi_node *node) {
-    smi_tape_entry *entry = has_history(pass, node) ? smi_tape_enter(&pass->tape, node) : NULL;
-    if (entry && !entry->searched) {
-        entry->searched = true;
-        push(pass, node, 0);
-    }
-}
-
-/* A tensor's use from before its watch, as the search sorts and finds them. */
-typedef struct {
-    uint64_t covered;
-    const smi_node *leaf;
-} late_watch;
-
-static int compare_watches(const void *left, const void *right) {
-    const late_watch *a = left, *b = right;
-    return (a->covered > b->covered) - (a->covered < b->covered);
-}
-
-/* Uses from before a watch are not tracked, so finding them takes a walk over all of the history.
- */
-static void search_early_uses(reversal *pass, const late_watch *watches, size_t count) {
-    for (size_t index = 0; index < pass->output_count; index++)
-        search(pass, pass->outputs[index]);
-    while (pass->stack.count > 0 && is_sound(pass)) {
-        const smi_node *user = pass->stack.items[--pass->stack.count].node;
-        for (size_t index = 0; index < user->operand_count; index++) {
-            smi_node *operand = smi_node_operands(user)[index];
-            const late_watch *watch = bsearch(&(late_watch){.covered = operand->serial}, watches,
-                                              count, sizeof *watches, compare_watches);
-            if (watch && user->serial < watch->leaf->serial)
-                refuse_input(pass, watch->leaf, "watched");
-            search(pass, operand);
-        }
-    }
-}
-
-/* An input watched too late would otherwise get a gradient that misses its earlier uses. */
-static void check_late_watches(reversal *pass) {
-    uint64_t newest_output = 0;
-    for (size_t index = 0; index < pass->output_count; index++)
-        newest_output = SMI_MAX(newest_output, pass->outputs[index]->serial);
-    SMI_VECTOR(late_watch) watches = {0};
-    for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
-        const smi_node *leaf = pass->leaves[index];
-        uint64_t covered = covered_serial(pass, leaf);
-        /* A read may have dropped the history in which the search would find the use. */
-        if (covered && leaf->serial > newest_output)
-            refuse_input(pass, leaf, "watched");
-        else if (covered && !smi_vector_push(&watches, (late_watch){covered, leaf}))
-            smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
-    }
-    if (watches.count > 0) {
-        qsort(watches.items, watches.count, sizeof *watches.items, compare_watches);
-        search_early_uses(pass, watches.items, watches.count);
-    }
-    smi_vector_free(&watches);
-}
-
 static void apply_rule(const smi_backward *backward) {
     origin_change change = enter_origin(backward->builder, backward->node);
     if (smi_has_rule(backward->node))
@@ -283,8 +179,8 @@ static void apply_call_rule(reversal *pass, const smi_backward *backward) {
 
 static void propagate(reversal *pass) {
     smi_builder *builder = &pass->call.builder;
-    for (size_t index = 0; index < pass->output_count; index++)
-        add_if_wanted(pass, pass->outputs[index], pass->seeds[index]);
+    for (size_t index = 0; index < pass->request.output_count; index++)
+        add_if_wanted(pass, pass->request.outputs[index], pass->seeds[index]);
     for (size_t index = pass->order.count; index-- > 0 && is_sound(pass);) {
         smi_tape_entry *entry = &pass->tape.entries.items[pass->order.items[index]];
         smi_backward backward = {builder, entry->node, smi_tape_total(&pass->tape, entry),
@@ -308,8 +204,8 @@ static void propagate(reversal *pass) {
 static void reverse_region(smi_call *call, const smi_region *region, smi_node *const *seeds,
                            size_t count, smi_node **gradients) {
     reversal pass = {.call = *call,
-                     .output_count = region->result_count,
-                     .outputs = (smi_node **)region->results,
+                     .request = {&pass.call, &pass.tape, "a result", region->result_count,
+                                 .outputs = (smi_node **)region->results},
                      .seeds = (smi_node **)seeds,
                      .outside_serial = region->outside_serial};
     pass.tape.builder = &pass.call.builder;
@@ -319,8 +215,8 @@ static void reverse_region(smi_call *call, const smi_region *region, smi_node *c
         if (entry)
             entry->wanted = true;
     }
-    for (size_t index = 0; index < pass.output_count && is_sound(&pass); index++)
-        walk(&pass, pass.outputs[index]);
+    for (size_t index = 0; index < pass.request.output_count && is_sound(&pass); index++)
+        walk(&pass, pass.request.outputs[index]);
     if (is_sound(&pass))
         propagate(&pass);
     for (size_t index = 0; index < count && is_sound(&pass); index++)
@@ -333,8 +229,8 @@ static void reverse_region(smi_call *call, const smi_region *region, smi_node *c
 
 static void collect_results(reversal *pass) {
     smi_builder *builder = &pass->call.builder;
-    for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
-        smi_tape_entry *entry = smi_tape_find(&pass->tape, pass->leaves[index]);
+    for (size_t index = 0; index < pass->request.input_count && is_sound(pass); index++) {
+        smi_tape_entry *entry = smi_tape_find(&pass->tape, pass->request.leaves[index]);
         smi_node *total = smi_tape_total(&pass->tape, entry);
         pass->results[index] = total ? total : smi_constant_like(builder, entry->node, 0);
         /* An optimizer leaves such an input alone, where a gradient of zeros would decay it. */
@@ -343,28 +239,12 @@ static void collect_results(reversal *pass) {
     }
 }
 
-static void check_output(reversal *pass, const smi_node *output) {
-    smi_builder *builder = &pass->call.builder;
-    if (!smi_dtype_in((sm_dtype)output->dtype, SMI_FLOAT))
-        smi_build_fail(builder, SM_ERROR_DTYPE, "%s must be a float, got %s", pass->subject,
-                       smi_type_name(smi_node_type(output)).text);
-    else if ((output->flags & SMI_NODE_LEAF) && present_leaf(pass, output) == output)
+static void request_inputs(reversal *pass, const sm_tensor *inputs) {
+    if (pass->request.input_count > 0 &&
+        !smi_call_operands(&pass->call, pass->request.input_count, inputs, pass->request.leaves))
         return;
-    else if (output->serial <= smi_call_mark_serial(&pass->call))
-        smi_build_fail(builder, SM_ERROR_GRADIENT,
-                       "%s is from an earlier step, and its history ended at the mark",
-                       pass->subject);
-    else if ((output->flags & SMI_NODE_BARRIER) && output->op != SMI_OP_ALIAS)
-        smi_build_fail(builder, SM_ERROR_GRADIENT, "%s was made in a no-gradient scope",
-                       pass->subject);
-}
-
-static void request(reversal *pass, const sm_tensor *inputs) {
-    if (pass->input_count > 0 &&
-        !smi_call_operands(&pass->call, pass->input_count, inputs, pass->leaves))
-        return;
-    for (size_t index = 0; index < pass->input_count && is_sound(pass); index++) {
-        smi_node *leaf = pass->leaves[index];
+    for (size_t index = 0; index < pass->request.input_count && is_sound(pass); index++) {
+        smi_node *leaf = pass->request.leaves[index];
         if (!smi_call_is_watched(&pass->call, inputs[index]))
             smi_build_fail(&pass->call.builder, SM_ERROR_GRADIENT,
                            "input %zu (%s) is not watched; call sm_watch before using it", index,
@@ -379,53 +259,58 @@ static void request(reversal *pass, const sm_tensor *inputs) {
 static bool begin(reversal *pass, const char *name, const sm_tensor *outputs,
                   const sm_tensor *gradients) {
     smi_builder *builder = pass->tape.builder = smi_call_begin(&pass->call, name);
-    if (pass->output_count == 0)
+    if (pass->request.output_count == 0)
         return smi_build_fail(builder, SM_ERROR_ARGUMENT, "expected at least one output");
-    if (pass->output_count > SMI_MAX_HANDLES || pass->input_count > SMI_MAX_HANDLES)
+    if (pass->request.output_count > SMI_MAX_HANDLES || pass->request.input_count > SMI_MAX_HANDLES)
         return smi_build_fail(builder, SM_ERROR_LIMIT, "more than %d tensors", SMI_MAX_HANDLES);
-    if (!gradients && pass->input_count > 0)
+    if (!gradients && pass->request.input_count > 0)
         return smi_build_fail(builder, SM_ERROR_ARGUMENT, "gradients is NULL");
-    pass->outputs = smi_build_allocate(builder, 2 * (pass->output_count + pass->input_count),
-                                       sizeof *pass->outputs);
-    if (!pass->outputs)
+    pass->request.outputs =
+        smi_build_allocate(builder, 2 * (pass->request.output_count + pass->request.input_count),
+                           sizeof *pass->request.outputs);
+    if (!pass->request.outputs)
         return false;
-    pass->seeds = pass->outputs + pass->output_count;
-    pass->leaves = pass->seeds + pass->output_count;
-    pass->results = pass->leaves + pass->input_count;
-    if (!smi_call_operands(&pass->call, pass->output_count, outputs, pass->outputs))
+    pass->seeds = pass->request.outputs + pass->request.output_count;
+    pass->request.leaves = pass->seeds + pass->request.output_count;
+    pass->results = pass->request.leaves + pass->request.input_count;
+    if (!smi_call_operands(&pass->call, pass->request.output_count, outputs, pass->request.outputs))
         return false;
-    for (size_t index = 0; index < pass->output_count; index++)
-        check_output(pass, pass->outputs[index]);
+    for (size_t index = 0; index < pass->request.output_count; index++)
+        smi_check_output(&pass->request, pass->request.outputs[index]);
     return is_sound(pass);
 }
 
 static void differentiate(reversal *pass, const sm_tensor *inputs) {
-    request(pass, inputs);
-    for (size_t index = 0; index < pass->output_count && is_sound(pass); index++)
-        walk(pass, pass->outputs[index]);
+    request_inputs(pass, inputs);
+    for (size_t index = 0; index < pass->request.output_count && is_sound(pass); index++)
+        walk(pass, pass->request.outputs[index]);
     if (is_sound(pass))
-        check_late_watches(pass);
+        smi_check_late_watches(&pass->request);
     if (is_sound(pass))
         propagate(pass);
     collect_results(pass);
+    /* While another tensor's gradient may still be asked, earlier ones are part of its history. */
+    if (is_sound(pass))
+        smi_call_note_gradient(&pass->call,
+                               pass->request.has_other_leaf ? 0 : pass->request.newest_spent_leaf);
 }
 
 static sm_status end(reversal *pass, sm_tensor *gradients) {
     free_pass(pass);
-    size_t count = pass->input_count <= SMI_MAX_HANDLES ? pass->input_count : 0;
+    size_t count = pass->request.input_count <= SMI_MAX_HANDLES ? pass->request.input_count : 0;
     sm_status status = smi_call_return_all(&pass->call, count, pass->results, gradients);
-    smi_free(pass->outputs);
+    smi_free(pass->request.outputs);
     return status;
 }
 
 sm_status sm_grad(sm_tensor loss, size_t count, const sm_tensor *inputs, sm_tensor *gradients) {
-    reversal pass = {.subject = "the loss", .output_count = 1, .input_count = count};
+    reversal pass = {.request = {&pass.call, &pass.tape, "the loss", 1, count}};
     if (begin(&pass, "grad", &loss, gradients)) {
         smi_builder *builder = &pass.call.builder;
-        if (smi_node_size(pass.outputs[0]) != 1)
+        if (smi_node_size(pass.request.outputs[0]) != 1)
             smi_build_fail(builder, SM_ERROR_SHAPE, "the loss must have one element, got %s",
-                           smi_type_name(smi_node_type(pass.outputs[0])).text);
-        pass.seeds[0] = smi_constant_like(builder, pass.outputs[0], 1);
+                           smi_type_name(smi_node_type(pass.request.outputs[0])).text);
+        pass.seeds[0] = smi_constant_like(builder, pass.request.outputs[0], 1);
         differentiate(&pass, inputs);
     }
     return end(&pass, gradients);
@@ -435,8 +320,8 @@ sm_status sm_grad(sm_tensor loss, size_t count, const sm_tensor *inputs, sm_tens
  * does to its handle. */
 static void adopt_seeds(reversal *pass) {
     smi_builder *builder = &pass->call.builder;
-    for (size_t index = 0; index < pass->output_count && is_sound(pass); index++) {
-        smi_type type = smi_node_type(pass->outputs[index]);
+    for (size_t index = 0; index < pass->request.output_count && is_sound(pass); index++) {
+        smi_type type = smi_node_type(pass->request.outputs[index]);
         smi_type given = smi_node_type(pass->seeds[index]);
         if (!smi_same_type(given, type))
             smi_build_fail(builder, given.dtype == type.dtype ? SM_ERROR_SHAPE : SM_ERROR_DTYPE,
@@ -450,7 +335,7 @@ static void adopt_seeds(reversal *pass) {
 
 sm_status sm_vjp(size_t output_count, const sm_tensor *outputs, const sm_tensor *output_gradients,
                  size_t count, const sm_tensor *inputs, sm_tensor *gradients) {
-    reversal pass = {.subject = "an output", .output_count = output_count, .input_count = count};
+    reversal pass = {.request = {&pass.call, &pass.tape, "an output", output_count, count}};
     if (begin(&pass, "vjp", outputs, gradients) &&
         smi_call_operands(&pass.call, output_count, output_gradients, pass.seeds)) {
         adopt_seeds(&pass);

@@ -159,8 +159,10 @@ static void take_step(stepping *step, const sm_tensor *gradients, sm_tensor lear
     for (size_t index = 0; index < optimizer->parameter_count && builder->status == SM_OK; index++)
         if (step->gradients[index])
             update_parameter(step, index);
-    if (builder->status == SM_OK)
-        smi_call_assign(&step->call, step->change_count, step->targets, step->values);
+    if (builder->status != SM_OK || step->change_count == 0)
+        return;
+    smi_call_note_update(&step->call, step->targets[step->change_count - 1]);
+    smi_call_assign(&step->call, step->change_count, step->targets, step->values);
 }
 
 sm_status sm_optimizer_step(sm_optimizer *optimizer, size_t count, const sm_tensor *gradients,

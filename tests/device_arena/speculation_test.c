@@ -83,8 +83,8 @@ Test(speculation, a_wrong_guess_costs_memory_only_until_the_mark) {
     }
 }
 
-Test(speculation, a_step_with_several_reads_settles_with_no_matmul_run_twice) {
-    enum { LAYERS = 3, SETTLED = LAYERS + 1 };
+Test(speculation, a_step_with_several_reads_settles_in_its_second_pass_with_no_matmul_run_twice) {
+    enum { LAYERS = 3, SETTLED = 2 };
     FOR_EACH_DEVICE(device) {
         sm_tensor w = sm_watch(sm_keep(TENSOR(device, SM_F32, SM_DIMS(2, 2), 1, 0, 0, 1)));
         sm_tensor gradient = sm_keep(VECTOR(device, 0));
@@ -139,10 +139,7 @@ Test(speculation, a_late_watch_ends_the_same_with_and_without_it) {
             REQUIRE_OK(sm_set_speculation(device, speculates));
             sm_tensor gradient = late_gradient(device, of_square);
             EXPECT_COUNTER(device, "values_speculated", 2L * speculates);
-            if (of_square == ONLY_GUESSED)
-                EXPECT_ERROR(gradient, SM_ERROR_GRADIENT, "was watched after the loss used it");
-            else
-                EXPECT_VALUES(gradient, 4); /* what was read is a constant */
+            EXPECT_ERROR(gradient, SM_ERROR_GRADIENT, "was watched after the loss used it");
             test_close(device);
         }
     }

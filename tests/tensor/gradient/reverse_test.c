@@ -100,12 +100,13 @@ Test(gradient, accumulates_over_four_marks) {
     }
 }
 
-Test(gradient, a_recurrent_state_is_constant_across_marks) {
+Test(gradient, a_recurrent_state_is_constant_once_its_parameter_is_updated) {
     FOR_EACH_DEVICE(device) {
         sm_tensor w = parameter(device, 2), state = sm_keep(number(device, 1));
         for (int step = 0; step < 3; step++) {
             REQUIRE_OK(sm_assign(state, sm_multiply(state, w)));
             EXPECT_VALUES(grad(state, w), 1 << step);
+            REQUIRE_OK(sm_assign(w, number(device, 2)));
             REQUIRE_OK(sm_mark_step(device));
         }
     }
@@ -123,7 +124,8 @@ Test(gradient, copies_of_a_watched_tensor_stay_apart) {
             EXPECT_VALUES(grad(loss, b), 4);
             REQUIRE_OK(sm_mark_step(device));
         }
-        EXPECT_VALUES(grad(sm_multiply(frozen, a), a), 2);
+        sm_tensor loss = sm_multiply(frozen, a), gradient;
+        EXPECT_STATUS(sm_grad(loss, 1, &a, &gradient), SM_ERROR_GRADIENT, "ended at a mark");
         REQUIRE_OK(sm_assign(a, number(device, 5)));
         EXPECT_VALUES(grad(sm_multiply(frozen, a), a), 2);
     }

@@ -1,0 +1,24 @@
+/* An op call with access to its device, as the public calls of this folder make it. */
+#ifndef SMI_DEVICE_ARENA_API_DEVICE_CALL_H
+#define SMI_DEVICE_ARENA_API_DEVICE_CALL_H
+
+#include "device_arena/api/call.h"
+#include "device_arena/api/lookup.h"
+
+/* Begins a call that is about a device as a whole, and makes no node. False after a failure. */
+static inline bool smi_call_begin_on(smi_call *call, const char *name, sm_device *device) {
+    smi_call_begin(call, name)->status = SM_OK; /* it can do without an origin */
+    return smi_call_lock(call, device);
+}
+
+/* The same for one that gives a text. */
+static inline bool smi_call_begin_text(smi_call *call, const char *name, sm_device *device,
+                                       char **text) {
+    if (text)
+        *text = NULL;
+    if (smi_call_begin_on(call, name, device) && !text)
+        smi_build_fail(&call->builder, SM_ERROR_ARGUMENT, "the result pointer is NULL");
+    return call->builder.status == SM_OK;
+}
+
+#endif

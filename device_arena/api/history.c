@@ -1,0 +1,39 @@
+/* The tracer's knowledge of history, for gradients. */
+#include "device_arena/api/history.h"
+
+#include "device_arena/device.h"
+
+uint64_t smi_call_mark_serial(const smi_call *call) {
+    return call->device->trace.mark_serial;
+}
+
+smi_node *smi_call_leaf_of(const smi_call *call, uint64_t id) {
+    const smi_handle *handle = smi_handle_find(&call->device->trace.handles, id);
+    return handle && handle->watched ? handle->node : NULL;
+}
+
+void smi_call_visit_severed(const smi_call *call, const smi_node *severed,
+                            smi_severance_visitor *visit, void *context) {
+    smi_trace *trace = &call->device->trace;
+    const smi_summary *summary = smi_summary_of(severed);
+    for (size_t i = 0; i < summary->count; i++) {
+        smi_dependency dependency = summary->dependencies[i];
+        const smi_node *leaf = smi_call_leaf_of(call, dependency.tensor);
+        if (dependency.tensor == 0)
+            visit(context, NULL, SMI_SEVERED_BY_OTHER_THREAD);
+        else if (leaf && smi_dependency_is_present(&trace->handles, dependency))
+            visit(context, leaf, summary->is_of_copy ? SMI_SEVERED_BY_COPY : SMI_SEVERED_BY_MARK);
+        else if (leaf && dependency.serial == 0 && summary->step == trace->step)
+            visit(context, leaf, SMI_SEVERED_AFTER_UPDATE);
+    }
+}
+
+void smi_call_visit_dropped(smi_call *call, size_t count, const uint64_t *serials,
+                            smi_dropped_visitor *visit, void *context) {
+    smi_build_try(&call->builder, smi_history_visit_uses(&call->device->trace.history, count,
+                                                         serials, visit, context));
+}
+
+void smi_call_note_gradient(smi_call *call, uint64_t carried) {
+    smi_pacer_note_gradient(&call->device->trace.pacer, carried);
+}

@@ -1,0 +1,37 @@
+/* What a gradient may ask of its device in an op call: where history has ended, and why. */
+#ifndef SMI_DEVICE_ARENA_API_HISTORY_H
+#define SMI_DEVICE_ARENA_API_HISTORY_H
+
+#include "device_arena/api/call.h"
+
+/* The serial of the last node made before the present step. */
+uint64_t smi_call_mark_serial(const smi_call *call);
+
+/* The leaf of the watched tensor with this id; NULL if it is gone or no longer watched. */
+smi_node *smi_call_leaf_of(const smi_call *call, uint64_t id);
+
+/* Why the gradient of a watched tensor cannot pass a severed node. */
+typedef enum {
+    SMI_SEVERED_BY_MARK,
+    SMI_SEVERED_BY_COPY,         /* to another device, and back */
+    SMI_SEVERED_BY_OTHER_THREAD, /* and of which tensors is not known */
+    SMI_SEVERED_AFTER_UPDATE,    /* the history led to a value that this step has replaced */
+} smi_severance;
+
+/* Calls `visit` with the leaf of each watched tensor that a severed node's history led to, or with
+ * NULL where that is not known. */
+typedef void smi_severance_visitor(void *context, const smi_node *leaf, smi_severance why);
+void smi_call_visit_severed(const smi_call *call, const smi_node *severed,
+                            smi_severance_visitor *visit, void *context);
+
+/* Calls `visit` with the serials of each user and operand in the history that this step's reads
+ * have dropped from the nodes with these serials. */
+typedef void smi_dropped_visitor(void *context, uint64_t user, uint64_t operand);
+void smi_call_visit_dropped(smi_call *call, size_t count, const uint64_t *serials,
+                            smi_dropped_visitor *visit, void *context);
+
+/* Tells the device that a gradient has been taken. `carried` is the serial of the newest leaf of an
+ * earlier gradient that its history led to, or 0. */
+void smi_call_note_gradient(smi_call *call, uint64_t carried);
+
+#endif

@@ -1,0 +1,56 @@
+/* The rare paths of finding an op call's device and handles. */
+#include "device_arena/api/lookup.h"
+
+#include "device_arena/api/error_tensor.h"
+#include "device_arena/trace/sync.h"
+
+bool smi_call_lock(smi_call *call, sm_device *device) {
+    if (call->builder.status != SM_OK)
+        return false;
+    if (call->device && call->device != device)
+        smi_build_fail(&call->builder, SM_ERROR_DEVICE, "got a tensor on another device, %s",
+                       smi_device_name(call->device));
+    else if (!call->device && smi_build_try(&call->builder, smi_device_lock(device))) {
+        call->device = device;
+        call->builder.pool = &device->trace.nodes;
+    }
+    return call->builder.status == SM_OK;
+}
+
+bool smi_call_cut(smi_call *call) {
+    return smi_build_try(&call->builder, smi_sync_automatically(&call->device->trace));
+}
+
+static void fail_stale(smi_call *call, uint64_t id) {
+    smi_build_fail(&call->builder, SM_ERROR_HANDLE,
+                   id == 0 ? "the handle is zeroed; expected one from the library"
+                           : "the handle is stale: it was released, its device was closed, or it "
+                             "was a temporary that ended at a mark or with its scope (sm_keep "
+                             "prevents that)");
+}
+
+/* Two devices are never locked at once, so this one is left while the other is looked at. */
+static void fail_foreign(smi_call *call, uint64_t id) {
+    smi_lock_suspend(&call->device->lock);
+    sm_device *other = smi_device_lock_number(smi_id_device(id));
+    if (other && smi_handle_find(&other->trace.handles, id))
+        smi_build_fail(&call->builder, SM_ERROR_DEVICE,
+                       "got tensors on %s and %s; expected one device",
+                       smi_device_name(call->device), smi_device_name(other));
+    else
+        fail_stale(call, id);
+    if (other)
+        pthread_mutex_unlock(&other->lock.mutex);
+    smi_lock_resume(&call->device->lock);
+}
+
+void smi_call_refuse_id(smi_call *call, uint64_t id) {
+    if (smi_is_error_tensor((sm_tensor){id})) {
+        call->builder.status = smi_error_tensor_raise((sm_tensor){id});
+        call->passed_on.id = id;
+    } else if (call->device && call->device->number != smi_id_device(id)) {
+        fail_foreign(call, id);
+    } else {
+        fail_stale(call, id);
+    }
+}
