@@ -82,7 +82,9 @@ void smi_call_add_effect(smi_call *call, smi_node *node) {
 smi_node *smi_call_hand_on(smi_call *call, smi_node *node) {
     if (SMI_UNLIKELY(!node))
         return smi_build_fail(&call->builder, SM_ERROR_INTERNAL, "the op has no result");
-    bool leaks_history = call->builder.no_gradient && node->flags & SMI_NODE_TRACKED;
+    /* An untracked float is stopped too, since its graph may be applied to watched tensors. */
+    bool leaks_history = call->builder.no_gradient && !(node->flags & SMI_NODE_BARRIER) &&
+                         smi_dtype_in((sm_dtype)node->dtype, SMI_FLOAT);
     return leaks_history ? smi_stop_gradient(&call->builder, node) : node;
 }
 

@@ -25,6 +25,19 @@ sm_status sm_graph_of(size_t count, const sm_tensor *tensors, sm_graph **graph) 
     return smi_call_end(&call);
 }
 
+/* If an operand of the graph is an argument that was watched, or that has one of the library's
+ * rules behind it, replaces that argument by the alias through which its gradient goes on. */
+static void find_history(const smi_flattener *flattener, smi_node *operand, smi_node **arguments) {
+    while (operand->op == SMI_OP_ALIAS &&
+           (smi_flatten_keeps_alias(operand) ||
+            !(operand->flags & SMI_NODE_LEAF || smi_has_rule(operand))))
+        operand = smi_node_operands(operand)[0];
+    const smi_graph graph = smi_graph_written(&flattener->writer);
+    smi_graph_node node = smi_graph_at(&graph, smi_node_resolve(operand)->position);
+    if (operand->op == SMI_OP_ALIAS && smi_op_is_argument(node.op))
+        arguments[smi_graph_argument_number(&graph, &node)] = operand;
+}
+
 /* The inputs and then the scalars that `roots` depend on, for the caller to free. */
 static smi_node **list_arguments(smi_call *call, size_t count, smi_node *const *roots,
                                  size_t argument_count) {
@@ -38,6 +51,11 @@ static smi_node **list_arguments(smi_call *call, size_t count, smi_node *const *
     for (size_t i = 0; found && i < argument_count; i++)
         found[i] = i < input_count ? flattener->inputs.items[i]
                                    : flattener->scalars.items[i - input_count];
+    for (size_t position = 0; found && position < flattener->nodes.count; position++) {
+        const smi_node *node = flattener->nodes.items[position];
+        for (uint32_t i = 0; i < smi_flatten_needed_operands(node); i++)
+            find_history(flattener, smi_node_operands(node)[i], found);
+    }
     return found;
 }
 

@@ -45,9 +45,10 @@ SM_API sm_status sm_graph_apply(const sm_graph *graph, sm_device *device, size_t
                                 const sm_tensor *arguments, size_t output_count,
                                 sm_tensor *outputs);
 
-/* The arguments with which the graph of these tensors' pending work computes them, as temporaries.
- * `argument_count` must be that graph's number of inputs and scalars. Syncs nothing. After a
- * failure each of `arguments` is an error tensor. */
+/* The arguments with which the graph of these tensors' pending work computes them, as temporaries
+ * through which gradients reach the watched tensors among them. `argument_count` must be that
+ * graph's number of inputs and scalars. Syncs nothing. After a failure each of `arguments` is an
+ * error tensor. */
 SM_API sm_status sm_pending_arguments(size_t count, const sm_tensor *tensors, size_t argument_count,
                                       sm_tensor *arguments);
 

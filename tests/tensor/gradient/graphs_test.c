@@ -104,6 +104,31 @@ Test(graph_gradient, a_tensor_that_was_watched_in_mid_graph_still_ends_the_flow)
     test_close(device);
 }
 
+Test(graph_gradient, pending_arguments_lead_back_to_the_watched_tensors) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = sm_watch(VECTOR(device, 0)), w = sm_watch(VECTOR(device, 3)), arguments[2];
+    sm_tensor hidden = sm_relu(x);
+    EXPECT_VALUES(hidden, 0);
+    sm_tensor y = sm_multiply(sm_add(hidden, w), sm_stop_gradient(w));
+    REQUIRE_OK(sm_pending_arguments(1, &y, 2, arguments));
+    y = apply_once(graph_of(y), device, 2, arguments);
+    EXPECT_VALUES(slope(y, w), 3);
+    EXPECT_VALUES(slope(y, x), 0);
+    test_close(device);
+}
+
+Test(graph_gradient, a_no_gradient_scope_stops_what_an_op_only_hands_on) {
+    sm_device *device = test_open("ref");
+    sm_tensor x = VECTOR(device, 3);
+    sm_no_grad_begin();
+    sm_tensor same = sm_astype(x, SM_F32);
+    REQUIRE_OK(sm_no_grad_end());
+    sm_graph *graph = graph_of(sm_multiply(x, same));
+    x = sm_watch(VECTOR(device, 3));
+    EXPECT_VALUES(slope(apply_once(graph, device, 1, &x), x), 3);
+    test_close(device);
+}
+
 static void count_destruction(void *count) {
     ++*(int *)count;
 }
