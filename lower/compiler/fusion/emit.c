@@ -360,21 +360,22 @@ static sm_status write_command(emitter *out, const smi_group *group) {
     return smi_plan_writer_add_command(&out->writer, &kernel);
 }
 
-static sm_status write_commands(emitter *out) {
-    const smi_grouping *grouping = out->grouping;
+static sm_status write_commands(emitter *out, smi_grouping *grouping) {
     SMI_TRY(smi_plan_writer_begin(&out->writer, grouping->groups.count));
     out->results = smi_allocate(grouping->uses.count, sizeof *out->results);
     if (!out->results)
         return SM_ERROR_MEMORY;
-    for (size_t group = grouping->groups.count; group-- > 0;)
-        SMI_TRY(write_command(out, &grouping->groups.items[group]));
+    while (grouping->groups.count > 0) {
+        SMI_TRY(write_command(out, &grouping->groups.items[grouping->groups.count - 1]));
+        SMI_TRY(smi_group_drop_last(grouping));
+    }
     return smi_plan_writer_finish(&out->writer);
 }
 
-sm_status smi_emit(const smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan) {
+sm_status smi_emit(smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan) {
     emitter out = {grouping, grouping->graph, grouping->traits,
                    .writer = {plan, grouping->graph, grouping->traits, max_displacements}};
-    sm_status status = write_commands(&out);
+    sm_status status = write_commands(&out, grouping);
     smi_plan_writer_free(&out.writer);
     smi_free(out.results);
     smi_vector_free(&out.box.accesses);

@@ -5,7 +5,7 @@
 #include "lower/compiler/fusion/groups.h"
 #include "lower/plan/plan.h"
 
-/* Every use must be settled. Fills `plan` as smi_fuse describes. */
-sm_status smi_emit(const smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan);
+/* Every use must be settled. Fills `plan` as smi_fuse describes, and uses the groups up. */
+sm_status smi_emit(smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan);
 
 #endif

@@ -12,6 +12,9 @@ enum {
     MAX_ACCESSES = 128,
     /* Views cost no instruction, and a full group should not have to store its broadcasts. */
     VIEW_ALLOWANCE = 2,
+    /* Groups are the largest part of a long compile, so their memory goes back this many at a time
+     * while the commands are written. */
+    TRIMMED_GROUPS = 8192,
 };
 
 sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uint32_t max_buffers) {
@@ -44,6 +47,13 @@ sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group) {
     if (!smi_vector_push(&grouping->groups, empty))
         return SM_ERROR_MEMORY;
     return size ? smi_box_create(size, &grouping->groups.items[*group].box) : SM_OK;
+}
+
+sm_status smi_group_drop_last(smi_grouping *grouping) {
+    smi_group *last = &grouping->groups.items[--grouping->groups.count];
+    smi_vector_free(&last->box.accesses);
+    bool trims = grouping->groups.capacity - grouping->groups.count >= TRIMMED_GROUPS;
+    return !trims || smi_vector_trim(&grouping->groups) ? SM_OK : SM_ERROR_MEMORY;
 }
 
 bool smi_group_has_room(const smi_grouping *grouping, uint32_t group, uint32_t buffers) {

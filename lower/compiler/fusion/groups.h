@@ -67,6 +67,9 @@ void smi_grouping_free(smi_grouping *grouping);
 /* Adds a group over `size` points, or one with no box if that is 0. */
 sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group);
 
+/* Frees the latest group, which is the first to run. */
+sm_status smi_group_drop_last(smi_grouping *grouping);
+
 /* Whether a group can take another node, and this many more buffers. */
 bool smi_group_has_room(const smi_grouping *grouping, uint32_t group, uint32_t buffers);
 
