@@ -27,6 +27,7 @@
     X(BYTES_IN_USE, "bytes_in_use")                                                                \
     X(BYTES_PEAK, "bytes_peak")                                                                    \
     X(BYTES_POOLED, "bytes_pooled")                                                                \
+    X(BYTES_FOR_COMPILING, "bytes_for_compiling")                                                  \
     X(BYTES_IN_PROGRAMS, "bytes_in_programs")                                                      \
     X(BYTES_IN_NODES, "bytes_in_nodes")                                                            \
     X(AUTOMATIC_CUTS, "automatic_cuts")

@@ -21,8 +21,10 @@ size_t smi_meter_end(smi_meter *own) {
 
 /* `sign` is 1 for a block that is gained, and -1 for one that is lost. */
 static void *metered(void *block, int64_t sign) {
-    if (SMI_UNLIKELY(meter) && block)
+    if (SMI_UNLIKELY(meter) && block) {
         meter->bytes += sign * (int64_t)smi_os_block_bytes(block);
+        meter->peak = SMI_MAX(meter->peak, meter->bytes);
+    }
     return block;
 }
 

@@ -28,7 +28,7 @@ void smi_free_pages(void *memory, size_t bytes);
  * gives the size of whatever was built meanwhile. A meter does not count while an inner one does.
  */
 typedef struct smi_meter {
-    int64_t bytes;
+    int64_t bytes, peak;
     struct smi_meter *outer;
 } smi_meter;
 

@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "ir/overlay.h"
 
 #include <inttypes.h>
 
@@ -39,11 +40,36 @@ static void drop_programs(smi_cache *cache, smi_program **first) {
     }
 }
 
+/* What a graph's origins and overlay take, which is a tenth or more of a long step's entry. */
+static size_t annotation_bytes(const sm_graph *synced) {
+    const smi_overlay *overlay = synced->overlay;
+    const smi_graph *extras = overlay ? overlay->extras : NULL;
+    size_t bytes = synced->origins ? synced->flat->node_count * sizeof(smi_origin *) : 0;
+    if (overlay)
+        bytes += overlay->link_count * sizeof *overlay->links +
+                 overlay->detour_count * sizeof *overlay->detours +
+                 overlay->barrier_count * sizeof *overlay->barriers;
+    if (extras)
+        bytes += extras->encoding_bytes + extras->node_count * sizeof *extras->places;
+    return bytes;
+}
+
+/* Gives an entry the graph that it shows to users, or NULL, in place of the one that it had. */
+static void set_synced(smi_cache *cache, smi_cache_entry *entry, sm_graph *synced) {
+    sm_graph *old = entry->synced;
+    size_t gained = synced ? annotation_bytes(synced) : 0, lost = old ? annotation_bytes(old) : 0;
+    cache->bytes += gained - lost;
+    smi_counter_add(&cache->target->counters, SMI_COUNTER_BYTES_IN_PROGRAMS,
+                    (int64_t)gained - (int64_t)lost);
+    entry->synced = sm_graph_retain(synced);
+    smi_graph_handle_release(old);
+}
+
 static void remove_entry(smi_cache *cache, smi_cache_entry *entry) {
     HASH_DEL(cache->table, entry);
     DL_DELETE(cache->by_use, entry);
     drop_programs(cache, &entry->programs);
-    smi_graph_handle_release(entry->synced);
+    set_synced(cache, entry, NULL);
     smi_free(entry);
 }
 
@@ -78,7 +104,7 @@ static smi_cache_entry *add_entry(smi_cache *cache, sm_hash hash, sm_graph *sync
         return NULL;
     }
     DL_APPEND(cache->by_use, entry);
-    entry->synced = sm_graph_retain(synced);
+    set_synced(cache, entry, synced);
     entry->serial = ++cache->last_serial;
     for (size_t i = 0; i < SMI_REMEMBERED_EVICTIONS; i++)
         entry->was_evicted |= smi_same_hash(cache->evicted[i], hash);
@@ -88,11 +114,8 @@ static smi_cache_entry *add_entry(smi_cache *cache, sm_hash hash, sm_graph *sync
 static void note_use(smi_cache *cache, smi_cache_entry *entry, sm_graph *synced) {
     DL_DELETE(cache->by_use, entry);
     DL_APPEND(cache->by_use, entry);
-    if (smi_graph_is_annotated(synced) || smi_graph_is_annotated(entry->synced)) {
-        sm_graph *old = entry->synced;
-        entry->synced = sm_graph_retain(synced);
-        smi_graph_handle_release(old);
-    }
+    if (smi_graph_is_annotated(synced) || smi_graph_is_annotated(entry->synced))
+        set_synced(cache, entry, synced);
 }
 
 smi_program *smi_cache_use(smi_cache *cache, sm_hash hash, sm_graph *synced,

@@ -68,6 +68,10 @@ sm_status smi_program_compile(smi_target *target, smi_graph *graph, smi_graph_re
         return status;
     }
     smi_counter_add(&target->counters, SMI_COUNTER_BYTES_IN_PROGRAMS, (int64_t)program->bytes);
+    /* The C library keeps that memory for the next compile. Only one compile runs at a time. */
+    int64_t more = (int64_t)program->compilation.working_bytes -
+                   smi_counter_get(&target->counters, SMI_COUNTER_BYTES_FOR_COMPILING);
+    smi_counter_add(&target->counters, SMI_COUNTER_BYTES_FOR_COMPILING, SMI_MAX(more, 0));
     *result = program;
     return SM_OK;
 }

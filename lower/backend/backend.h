@@ -17,6 +17,7 @@ typedef struct {
 struct sm_compilation {
     const smi_graph *graph; /* as given to `compile` */
     size_t workspace_bytes, scratch_bytes, program_bytes;
+    size_t working_bytes; /* the most that compiling took beside the program; 0 if unknown */
     SMI_VECTOR(smi_sharing) sharings;
     SMI_VECTOR(sm_kernel_info) kernels; /* own their names and nodes */
 };
@@ -39,6 +40,10 @@ struct sm_execution {
 
 /* Takes the kernels out of a compilation. `first` may be NULL. NULL if memory runs out. */
 smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first);
+
+/* Ends the meter under which a built-in back end has compiled, and sets the program's size: what
+ * the meter found, and `more`. */
+void smi_compilation_end_meter(sm_compilation *compilation, smi_meter *meter, size_t more);
 
 /* Frees what a compilation has collected. */
 void smi_compilation_free(sm_compilation *compilation);

@@ -25,6 +25,12 @@ void sm_compilation_set_program_bytes(sm_compilation *compilation, size_t bytes)
         compilation->program_bytes = bytes;
 }
 
+void smi_compilation_end_meter(sm_compilation *compilation, smi_meter *meter, size_t more) {
+    size_t kept = smi_meter_end(meter);
+    sm_compilation_set_program_bytes(compilation, kept + more);
+    compilation->working_bytes = (size_t)meter->peak - kept;
+}
+
 sm_status sm_compilation_allow_sharing(sm_compilation *compilation, size_t output, size_t input) {
     if (!compilation)
         return smi_fail(SM_ERROR_ARGUMENT, "the compilation is NULL");

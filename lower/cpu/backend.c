@@ -189,7 +189,7 @@ static sm_status compile(void *device, const sm_graph *graph, sm_compilation *co
     smi_meter meter;
     smi_meter_begin(&meter);
     sm_status status = build(self, device, graph->flat, compilation);
-    sm_compilation_set_program_bytes(compilation, sizeof *self + smi_meter_end(&meter));
+    smi_compilation_end_meter(compilation, &meter, sizeof *self);
     smi_float_mode_restore(&callers);
     if (status == SM_OK)
         *program = self;

@@ -26,7 +26,7 @@ static sm_status compile(void *device, const sm_graph *graph, sm_compilation *co
     smi_meter meter;
     smi_meter_begin(&meter);
     sm_status status = smi_ref_compile(graph->flat, compilation, &made);
-    sm_compilation_set_program_bytes(compilation, smi_meter_end(&meter));
+    smi_compilation_end_meter(compilation, &meter, 0);
     *compiled = made;
     return status;
 }

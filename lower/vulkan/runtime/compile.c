@@ -223,8 +223,7 @@ sm_status smi_vulkan_compile(smi_vulkan_device *device, const smi_graph *graph,
     smi_meter meter;
     smi_meter_begin(&meter);
     sm_status status = build(own, graph, compilation);
-    size_t bytes = sizeof *own + smi_meter_end(&meter) + driver_bytes(own);
-    sm_compilation_set_program_bytes(compilation, bytes);
+    smi_compilation_end_meter(compilation, &meter, sizeof *own + driver_bytes(own));
     if (status != SM_OK) {
         smi_vulkan_destroy(own);
         return status;

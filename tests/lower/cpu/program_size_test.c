@@ -2,6 +2,9 @@
 #include "lower/registry.h"
 #include "tests/lower/lowered.h"
 #include "tests/support/heap.h"
+#include "tests/support/support.h"
+
+#include <stdlib.h>
 
 LOWERING_SUITE(program_size);
 
@@ -20,6 +23,7 @@ static size_t bytes_for_each_kernel(const sm_backend *backend) {
     bytes -= test_heap_bytes();
     cr_expect_geq((int64_t)compilation.program_bytes, bytes - 64);
     cr_expect_leq((int64_t)compilation.program_bytes, bytes + 16 * blocks);
+    cr_expect(backend == &smi_ref_backend || compilation.working_bytes > 0);
     size_t each = compilation.program_bytes / compilation.kernels.count;
     smi_compilation_free(&compilation);
     if (backend->close)
@@ -61,4 +65,40 @@ Test(program_size, an_update_with_a_kernel_of_its_own_takes_a_few) {
     lower_updates(1);
     size_t each = bytes_for_each_kernel(&smi_cpu_backend);
     cr_expect_lt(each, 8192, "%zu bytes", each);
+}
+
+static int64_t most_heap;
+
+static bool note_heap(size_t bytes) {
+    (void)bytes;
+    most_heap = SMI_MAX(most_heap, test_heap_bytes());
+    return true;
+}
+
+Test(program_size, the_counters_account_for_the_heap_of_a_loop_on_ever_new_lengths) {
+    setenv("STEPMARK_PROGRAM_CACHE_MIB", "4", true);
+    sm_device *device = test_open("cpu");
+    sm_tensor w = sm_watch(sm_keep(sm_ones(device, SM_F32, SM_DIMS(4, 4))));
+    int64_t before = test_heap_bytes();
+    test_set_gate(note_heap);
+    for (int length = 300; length < 320; length++) {
+        sm_tensor h = w, gradient;
+        for (int i = 0; i < length; i++)
+            h = sm_sigmoid(sm_matmul(h, w));
+        REQUIRE_OK(sm_grad(sm_sum(h, SM_ALL_AXES, false), 1, &w, &gradient));
+        REQUIRE_OK(sm_assign(w, sm_subtract(w, gradient)));
+        REQUIRE_OK(sm_mark_step(device));
+        REQUIRE_OK(sm_sync(device));
+        REQUIRE_OK(sm_wait(device));
+    }
+    test_set_gate(NULL);
+    static const char *const names[] = {"bytes_peak", "bytes_pooled", "bytes_in_programs",
+                                        "bytes_in_nodes", "bytes_for_compiling"};
+    int64_t counted = 0, grown = most_heap - before;
+    for (size_t i = 0; i < SMI_COUNT(names); i++)
+        counted += sm_counter(device, names[i]);
+    cr_expect_gt(sm_counter(device, "cache_evictions"), 0);
+    cr_expect(5 * counted >= 4 * grown && 5 * counted <= 6 * grown, "%lld bytes counted of %lld",
+              (long long)counted, (long long)grown);
+    test_close(device);
 }
