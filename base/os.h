@@ -57,6 +57,9 @@ void smi_os_unmap(void *memory, size_t bytes);
 /* The memory that a block from malloc takes, with its header and its rounding. */
 size_t smi_os_block_bytes(void *block);
 
+/* Has malloc give the system the whole pages between the blocks that are in use. */
+void smi_os_trim_heap(void);
+
 /* A hint that this memory is best held in large pages. */
 void smi_os_prefer_huge_pages(void *memory, size_t bytes);
 

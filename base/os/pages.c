@@ -31,6 +31,13 @@ size_t smi_os_block_bytes(void *block) {
     return malloc_usable_size(block) + sizeof(size_t);
 }
 
+/* Other C libraries have no such call, and give pages back unasked. */
+void smi_os_trim_heap(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
+
 /* One fault then maps what would take 512, and a strided walk stays within the TLB. Only the pages
  * that lie wholly inside are asked for, so the process holds no more than it did. */
 void smi_os_prefer_huge_pages(void *memory, size_t bytes) {

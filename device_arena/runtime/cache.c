@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/os.h"
 #include "ir/overlay.h"
 
 #include <inttypes.h>
@@ -12,6 +13,9 @@ enum {
     /* A loop needs a few graphs, such as one to train and one to evaluate, however large. */
     LEAST_ENTRIES = 4,
     MOST_PROGRAMS_OF_ENTRY = 16,
+    /* Programs of many sizes that come and go leave holes of a third of the heap. It is trimmed
+     * whenever this much has been evicted, which takes many milliseconds to compile. */
+    TRIMMED_BYTES = 4 << 20,
 };
 
 smi_cache_entry *smi_cache_find(const smi_cache *cache, sm_hash hash) {
@@ -89,7 +93,13 @@ static bool is_over_limit(const smi_cache *cache) {
 static void evict_oldest(smi_cache *cache) {
     int64_t count = smi_counter_add(&cache->target->counters, SMI_COUNTER_CACHE_EVICTIONS, 1);
     cache->evicted[count % SMI_REMEMBERED_EVICTIONS] = cache->by_use->hash;
+    size_t before = cache->bytes;
     remove_entry(cache, cache->by_use);
+    cache->untrimmed_bytes += before - cache->bytes;
+    if (cache->untrimmed_bytes >= TRIMMED_BYTES) {
+        cache->untrimmed_bytes = 0;
+        smi_os_trim_heap();
+    }
 }
 
 /* An entry with no program yet; NULL if memory runs out. */

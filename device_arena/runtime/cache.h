@@ -36,6 +36,7 @@ typedef struct {
     int64_t max_entries;
     int64_t max_mebibytes; /* 0 for the default, which grows with the device's data */
     size_t bytes;
+    size_t untrimmed_bytes; /* evicted since the heap was last trimmed */
     uint64_t last_serial;
     sm_hash last_compiled;
     sm_hash evicted[SMI_REMEMBERED_EVICTIONS];
