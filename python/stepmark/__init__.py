@@ -1,17 +1,9 @@
 """Lazy tensors that follow the array API standard. Each distinct step is compiled once."""
 
+import typing as _typing
 from math import e, inf, nan, pi
 
 from . import _core, _inspection, _ops, _tensor, nn, optim, random
-from ._annotations import get_metadata, scope, set_metadata, source_locations
-from ._capture import (
-    SyncEvent,
-    explain_compile,
-    live_tensor_report,
-    set_speculation,
-    set_strict,
-    set_sync_callback,
-)
 from ._creation import (
     arange,
     empty_like,
@@ -47,7 +39,6 @@ from ._dtypes import (
 from ._exchange import asarray, from_dlpack
 from ._files import load, load_with_metadata, save
 from ._gradient import custom_gradient, grad, gradients, no_grad, unwatch, value_and_grad
-from ._graph import Graph, GraphInfo, Kernel, Node, graph_of, synced_graph
 from ._manipulation import (
     astype,
     broadcast_arrays,
@@ -71,7 +62,6 @@ from ._manipulation import (
 from ._module import watch
 from ._nested import outlined
 from ._ops import *  # noqa: F403
-from ._profile import Profile, profile, set_nan_check, set_step_name
 from ._reduction import (
     cumulative_prod,
     cumulative_sum,
@@ -80,7 +70,6 @@ from ._reduction import (
     sum,
     tensordot,
 )
-from ._replay import explain_replay, replayed
 from ._steps import (
     counters,
     discard,
@@ -93,6 +82,35 @@ from ._steps import (
     wait,
 )
 from ._tensor import Tensor
+
+# Most programs use none of these modules, which take as long to import as all of the others.
+if _typing.TYPE_CHECKING:
+    from ._annotations import get_metadata, scope, set_metadata, source_locations
+    from ._capture import (
+        SyncEvent,
+        explain_compile,
+        live_tensor_report,
+        set_speculation,
+        set_strict,
+        set_sync_callback,
+    )
+    from ._graph import Graph, GraphInfo, Kernel, Node, graph_of, synced_graph
+    from ._profile import Profile, profile, set_nan_check, set_step_name
+    from ._replay import explain_replay, replayed
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            from importlib import import_module
+
+            for module in ("._annotations", "._graph", "._capture", "._profile", "._replay"):
+                if name in (names := vars(import_module(module, __name__))):
+                    return globals().setdefault(name, names[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = _core.version
 __array_api_version__ = _tensor.API_VERSION

@@ -5,7 +5,6 @@ NumPy is imported on first use, since that takes longer than importing all of th
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -147,6 +146,8 @@ def foreign_operand(value: object, partner: Tensor) -> Any:
         return value._to_tensor(lambda number: _core.operand(number, like()))
     if not hasattr(value, "__array__"):
         return NotImplemented
+    import numbers
+
     # Beside a float, one of NumPy's scalars is a number like any other.
     is_weak = isinstance(value, numbers.Real) and _dtypes.isdtype(partner.dtype, _dtypes.FLOATING)
     return asarray(value, dtype=partner.dtype if is_weak else None, device=partner.device)

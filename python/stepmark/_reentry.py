@@ -17,8 +17,8 @@ from __future__ import annotations
 
 import math
 import sys
-import weakref
 from _thread import get_ident
+from _weakref import ReferenceType  # weakref.ref, without the time that its module takes to import
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -72,21 +72,21 @@ class Source:
         """A watched tensor is never held, since a copy would keep its old value in memory."""
         self.is_transfer = is_transfer
         self._time = _time_on(x)
-        self._tensor: Callable[[], Tensor | None] = weakref.ref(x)
+        self._tensor: Callable[[], Tensor | None] = ReferenceType(x)
         if holds and not x.is_watched:
             value = x.copy()
             self._tensor = lambda: value
         if holds:
             if len(_sources) == _MOST_SOURCES and (oldest := _sources[0]()):
                 oldest._tensor = lambda: None
-            _sources.append(weakref.ref(self))
+            _sources.append(ReferenceType(self))
 
     def tensor(self) -> Tensor | None:
         x = self._tensor()
         return x if x is not None and _time_on(x) == self._time else None
 
 
-_sources: deque[weakref.ref[Source]] = deque(maxlen=_MOST_SOURCES)
+_sources: deque[ReferenceType[Source]] = deque(maxlen=_MOST_SOURCES)
 
 
 def _time_on(x: Tensor) -> tuple[int, int]:

@@ -104,6 +104,16 @@ def test_threads_trace_read_and_step():
         assert list(pool.map(work, range(4))) == [0, 190, 380, 570]
 
 
+def test_the_tools_are_imported_on_first_use():
+    program = """
+import sys, stepmark as sm
+print([name for name in ("_graph", "_replay") if f"stepmark.{name}" in sys.modules])
+from stepmark import *
+print(replayed is sm._replay.replayed, Graph is sm._graph.Graph, hasattr(sm, "absent"))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"[]\nTrue True False\n"
+
+
 def test_importing_and_tracing_need_no_numpy():
     program = "import sys, stepmark as sm; print((sm.ones(1) + 1).item(), 'numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program]) == b"2.0 False\n"
