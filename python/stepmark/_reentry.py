@@ -1,16 +1,15 @@
-"""Refuses a gradient that would have to pass through NumPy, `math` or another device.
+"""Refuses a gradient that would have to pass through NumPy or `math`.
 
 In `np.exp(x) * x`, the value of `x` leaves the graph and comes back as a constant, so half of the
 gradient is missing. Reading a value is always allowed, since that is how a loss is logged. But host
 data that comes back after a read gets a gradient rule that raises. The rule is only called if a
 loss depends on that data and the gradient is asked of something behind the read.
 
-Data is taken to come from a read on any of these grounds:
+Data is taken to come from a read on either of these grounds:
 
 - It says so. NumPy passes a `_derived.Array` on to its views and results, with the read's `Source`.
 - It is new since the read, which was in the same line, the same `forward`, or the same function
   under `grad`.
-- It comes from another device, while a copy that went to another device still exists.
 """
 
 from __future__ import annotations
@@ -31,10 +30,10 @@ from . import _core, _dtypes, _ops
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-MESSAGE = (
-    "the gradient would be incomplete: the loss uses a value that left the graph, for NumPy, "
-    "Python or another device, and came back as a constant. Compute it with stepmark's functions "
-    "on one device; or if it is meant as a constant, or only for a log, read stop_gradient(x)"
+_MESSAGE = (
+    "the gradient would be incomplete: the loss uses a value that left the graph, for NumPy or "
+    "Python, and came back as a constant. Compute it with stepmark's functions; or if it is meant "
+    "as a constant, or only for a log, read stop_gradient(x)"
 )
 
 # A source holds a tensor's history, so a list of a million logged arrays must not hold them all.
@@ -46,7 +45,7 @@ _MOST_ITEMS = 256
 
 
 def _refuse(outputs: list[Tensor], operands: list[Tensor]) -> list[Tensor | None]:
-    raise RuntimeError(MESSAGE)
+    raise RuntimeError(_MESSAGE)
 
 
 def _pass_on(outputs: list[Tensor], operands: list[Tensor]) -> list[Tensor | None]:
@@ -68,9 +67,8 @@ def _guarded(tensor: Tensor, origins: Iterable[Tensor | None]) -> Tensor:
 class Source:
     """A tensor that was read, until the next mark or gradient puts its value in the past."""
 
-    def __init__(self, x: Tensor, *, holds: bool = True, is_transfer: bool = False) -> None:
+    def __init__(self, x: Tensor, *, holds: bool = True) -> None:
         """A watched tensor is never held, since a copy would keep its old value in memory."""
-        self.is_transfer = is_transfer
         self._time = _time_on(x)
         self._tensor: Callable[[], Tensor | None] = ReferenceType(x)
         if holds and not x.is_watched:
@@ -100,17 +98,6 @@ def _bases(value: Any) -> Iterator[Any]:
     while numpy and issubclass(type(value), numpy.ndarray) and value.base is not None:
         value = value.base
         yield value
-
-
-def transfer(x: Tensor, device: _core.Capsule) -> Tensor:
-    """The value of `x` on another device."""
-    sources = [source for held in list(_sources) if (source := held()) and source.is_transfer]
-    departed = {source: origin for source in sources if (origin := source.tensor()) is not None}
-    copy = _core.to_device(x, device)
-    carried = [*departed, Source(x, is_transfer=True)] if _core.needs_gradient(x) else [*departed]
-    if carried:  # for as long as the copy, or work that is made from it, exists
-        _core.set_metadata(copy, "python sources", carried)
-    return _guarded(copy, departed.values())
 
 
 # ---- Data that is new since a read ----

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from . import _core, _dtypes, _exchange, _export, _indexing, _ops, _reentry
-from ._devices import Device, DeviceLike, handle_of, resolve
+from ._devices import Device, DeviceLike, handle_of
 from ._dtypes import DType
 
 if TYPE_CHECKING:
@@ -106,9 +106,7 @@ class Tensor(_core.TensorBase):
         """The same value on a device. For another device this waits, and no gradient can pass."""
         if stream is not None:
             raise ValueError("to_device: there are no streams")
-        if resolve(device) is self.device:
-            return self.copy()
-        return _reentry.transfer(self, handle_of(device))
+        return _core.to_device(self, handle_of(device))
 
     def __copy__(self) -> Self:
         return _rebuild(type(self), self.is_watched, self)

@@ -36,12 +36,12 @@ DETOURS = [
 @pytest.mark.parametrize("detour", DETOURS)
 def test_a_detour_through_the_host_fails_the_gradient(detour):
     function = eval(f"lambda x: sm.sum({detour})", {**globals(), "tanh": math.tanh})
-    with pytest.raises(RuntimeError, match=r"incomplete.*stop_gradient"):
+    with pytest.raises(RuntimeError, match=r"(incomplete|another device).*stop_gradient"):
         sm.grad(function)(sm.ones(1))
     x = sm.watch(sm.ones(1))
     loss = function(x)
     assert math.isfinite(loss)
-    with pytest.raises(RuntimeError, match="incomplete"):
+    with pytest.raises(RuntimeError, match=r"incomplete|another device"):
         sm.optim.SGD([x], lr=1).minimize(loss)
     assert x.tolist() == [1]
 
