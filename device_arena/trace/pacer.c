@@ -4,8 +4,7 @@
 #include "base/limits.h"
 
 enum {
-    /* The first two rounds are never cut. The steady graph then compiles in the loop's fifth turn.
-     */
+    /* Rounds that are not cut. The steady graph then compiles in the loop's fifth turn. */
     LEAST_PATIENCE = 2,
     /* A marked step with more rounds than this, or this many times the usual allowances, is taken
      * for an epoch, and says nothing of the next. */
@@ -39,7 +38,6 @@ static void start_counting(smi_pacer *pacer, size_t node_allowance) {
 void smi_pacer_open(smi_pacer *pacer, smi_handles *handles) {
     *pacer = (smi_pacer){.handles = handles,
                          .round = 1,
-                         .patience = LEAST_PATIENCE,
                          .node_allowance = SMI_AUTOMATIC_CUT_NODES,
                          .byte_allowance = (int64_t)SMI_AUTOMATIC_CUT_MEBIBYTES << 20};
     start_counting(pacer, pacer->node_allowance);
@@ -91,6 +89,17 @@ void smi_pacer_note_op(smi_pacer *pacer, const smi_node *result) {
 
 /* ---- Rounds ---- */
 
+/* A loop that reads in every round gets one fewer, since speculation needs a turn to settle too. */
+static uint32_t patience(const smi_pacer *pacer) {
+    bool always_reads = pacer->read_rounds >= LEAST_PATIENCE;
+    return SMI_MAX(pacer->marked_rounds, (uint32_t)(LEAST_PATIENCE - always_reads));
+}
+
+void smi_pacer_note_read(smi_pacer *pacer) {
+    pacer->read_rounds += pacer->last_read_round != pacer->round;
+    pacer->last_read_round = pacer->round;
+}
+
 static void end_round(smi_pacer *pacer) {
     smi_handle *last = smi_handle_find(pacer->handles, pacer->last_updated);
     if (last)
@@ -103,7 +112,7 @@ void smi_pacer_note_gradient(smi_pacer *pacer, uint64_t carried) {
     end_round(pacer);
     if (carried > pacer->gradient_serials[0] || pacer->follows_gradients) {
         pacer->most_rounds = SMI_MAX(pacer->most_rounds, pacer->chained_gradients + 2);
-        pacer->follows_gradients |= pacer->chained_gradients + 2 > pacer->patience;
+        pacer->follows_gradients |= pacer->chained_gradients + 2 > patience(pacer);
         pacer->chained_gradients += pacer->chained_gradients <= MOST_PATIENCE;
     }
     pacer->is_due |= pacer->follows_gradients;
@@ -118,7 +127,7 @@ void smi_pacer_note_update(smi_pacer *pacer, smi_handle *handle, bool by_optimiz
         handle->last_round = pacer->round;
         handle->rounds += handle->rounds <= MOST_PATIENCE;
         pacer->most_rounds = SMI_MAX(pacer->most_rounds, handle->rounds);
-        pacer->follows_updates |= handle->rounds > pacer->patience;
+        pacer->follows_updates |= handle->rounds > patience(pacer);
     }
     smi_handle *before = smi_handle_find(pacer->handles, pacer->last_updated);
     if (before && before != handle)
@@ -145,11 +154,11 @@ void smi_pacer_note_mark(smi_pacer *pacer) {
     if (pacer->most_rounds <= MOST_PATIENCE)
         pacer->follows_updates = pacer->follows_gradients = false;
     if (pacer->most_rounds > 0 && pacer->most_rounds <= MOST_PATIENCE)
-        pacer->patience = SMI_MAX(pacer->most_rounds, LEAST_PATIENCE);
+        pacer->marked_rounds = pacer->most_rounds;
     for (smi_handle *live = NULL;
          pacer->most_rounds > 0 && (live = smi_handle_next_live(handles, live));)
         live->rounds = 0;
-    pacer->most_rounds = pacer->chained_gradients = 0;
+    pacer->most_rounds = pacer->chained_gradients = pacer->read_rounds = 0;
 
     int64_t nodes = (int64_t)(handles->nodes->last_serial - pacer->serial_at_mark);
     pacer->node_allowance = (size_t)learn_allowance(SMI_AUTOMATIC_CUT_NODES, nodes);

@@ -4,8 +4,9 @@
  * A program that marks must get the cuts that it asks for, so the pacer waits for evidence:
  *
  * - Updates. A *round* is the assignments to watched tensors that follow a gradient, or one step of
- *   an optimizer. A tensor that is updated in a third round since the mark shows a loop. From then
- *   on a cut is due at the assignment that ended the round before.
+ *   an optimizer. A tensor that is updated in a third round since the mark shows a loop, as does a
+ * second if each has had an early read. From then on a cut is due at the assignment that ended the
+ * round before.
  * - Gradients. In `w = w - rate * grad(f)(w)` nothing watched is assigned, but each gradient's
  *   history leads into the one before. After the third, a cut is due at every gradient.
  * - Size. Untracked work, or the data that it holds, has grown large. The cut waits for the run of
@@ -24,7 +25,9 @@ typedef struct {
     size_t watch_above; /* a count of held nodes, past which each op is looked at */
     smi_handles *handles;
 
-    uint32_t round, patience;
+    uint32_t round;
+    uint32_t marked_rounds;                /* in the last marked step that had any; 0 before that */
+    uint32_t read_rounds, last_read_round; /* how many since the mark have had an early read */
     uint32_t most_rounds; /* of one tensor since the mark, or of a chain of gradients */
     uint32_t chained_gradients;
     uint64_t last_updated;        /* the id of a tensor */
@@ -42,6 +45,7 @@ void smi_pacer_open(smi_pacer *pacer, smi_handles *handles);
 
 /* An op's result, while more than `watch_above` nodes are held. */
 void smi_pacer_note_op(smi_pacer *pacer, const smi_node *result);
+void smi_pacer_note_read(smi_pacer *pacer);
 void smi_pacer_note_upload(smi_pacer *pacer, size_t bytes);
 
 /* `carried` is the serial of the newest leaf of an earlier gradient that this one's history led

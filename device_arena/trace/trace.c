@@ -192,8 +192,10 @@ static sm_status cut_graph(smi_trace *trace, sm_cause cause, sm_graph *synced) {
     smi_flattener *flattener = &trace->flattener;
     bool is_read = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
     bool is_early = is_read || cause == SM_CAUSE_AUTOMATIC;
-    if (is_read)
+    if (is_read) {
         SMI_TRY(smi_growth_admit_read(&trace->growth));
+        smi_pacer_note_read(&trace->pacer);
+    }
     if (cause != SM_CAUSE_MARK)
         SMI_TRY(smi_history_log_uses(&trace->history, flattener));
     if (is_early)
