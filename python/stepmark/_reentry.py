@@ -69,7 +69,8 @@ class Source:
 
     def __init__(self, x: Tensor, *, holds: bool = True) -> None:
         """A watched tensor is never held, since a copy would keep its old value in memory."""
-        self._time = _time_on(x)
+        self._device = x.device
+        self._time = self._now()
         self._tensor: Callable[[], Tensor | None] = ReferenceType(x)
         if holds and not x.is_watched:
             value = x.copy()
@@ -80,15 +81,17 @@ class Source:
             _sources.append(ReferenceType(self))
 
     def tensor(self) -> Tensor | None:
-        x = self._tensor()
-        return x if x is not None and _time_on(x) == self._time else None
+        x = self._tensor() if self._now() == self._time else None
+        try:
+            return x if x is not None and _core.needs_gradient(x) else None
+        except Exception:  # A failed run or a discard took its value, and not the array's.
+            return None
+
+    def _now(self) -> tuple[int, int]:
+        return _core.step_count(self._device._handle), _core.gradients_taken()
 
 
 _sources: deque[ReferenceType[Source]] = deque(maxlen=_MOST_SOURCES)
-
-
-def _time_on(x: Tensor) -> tuple[int, int]:
-    return _core.step_count(x.device._handle), _core.gradients_taken()
 
 
 def _bases(value: Any) -> Iterator[Any]:

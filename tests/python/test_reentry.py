@@ -146,6 +146,15 @@ def test_a_snapshot_from_an_earlier_step_is_a_constant(marks):
     assert sm.gradients(sm.sum((w - snapshot) ** 2), w).tolist() == [-1]
 
 
+def test_an_array_restores_a_parameter_that_has_failed_since(counted):
+    w = sm.watch(sm.asarray([1.0]))
+    saved = np.asarray(w)
+    w.assign(w[sm.asarray([5])])
+    with pytest.raises(IndexError):
+        w.tolist()
+    assert w.assign(sm.asarray(saved)).tolist() == [1]
+
+
 def test_what_numpy_makes_of_a_parameter_is_an_ordinary_array():
     w = sm.watch(sm.asarray([1.0, 4.0]))
     root = np.sqrt(w)
