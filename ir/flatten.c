@@ -27,13 +27,13 @@ static uint32_t add_detour(smi_flattener *flattener, uint32_t user, uint32_t slo
     return smi_flatten_value_of(alias)->position;
 }
 
-static uint32_t write_node(smi_flattener *flattener, smi_node *node, smi_op op, int attribute_count,
-                           const int64_t *attributes) {
+SMI_INLINE uint32_t write_node(smi_flattener *flattener, smi_node *node, smi_op op,
+                               uint32_t operand_count, int attribute_count,
+                               const int64_t *attributes) {
     smi_graph_writer *writer = &flattener->writer;
-    uint32_t operand_count = smi_flatten_needed_operands(node);
-    uint32_t position =
-        smi_graph_write_head(writer, (smi_graph_head){(uint8_t)op, node->dtype, node->rank,
-                                                      (uint8_t)attribute_count, operand_count});
+    smi_graph_head head = {(uint8_t)op, node->dtype, node->rank, (uint8_t)attribute_count,
+                           operand_count};
+    uint32_t position = smi_graph_write_head(writer, head);
     if (position == SMI_NO_NODE)
         return SMI_NO_NODE;
     smi_graph_place place = writer->places.items[position];
@@ -43,7 +43,8 @@ static uint32_t write_node(smi_flattener *flattener, smi_node *node, smi_op op, 
             operand = add_detour(flattener, position, i, smi_node_operands(node)[i]);
         writer->operands.items[place.operands + i] = operand;
     }
-    if (smi_flatten_keeps_barrier(node) && !smi_vector_push(&flattener->overlay.barriers, position))
+    if (!smi_overlay_write_barrier(&flattener->overlay, position, head,
+                                   node->flags & SMI_NODE_BARRIER))
         return out_of_memory(flattener);
     smi_copy_words(writer->words.items + place.words, smi_node_dims(node), node->rank);
     smi_copy_words(writer->words.items + place.words + node->rank, attributes, attribute_count);
@@ -58,7 +59,7 @@ static uint32_t write_input(smi_flattener *flattener, smi_node *node) {
     if (!smi_vector_push(&flattener->inputs, node))
         return out_of_memory(flattener);
     int64_t number = flattener->writer.input_count++;
-    uint32_t position = write_node(flattener, node, SMI_OP_INPUT, 1, &number);
+    uint32_t position = write_node(flattener, node, SMI_OP_INPUT, 0, 1, &number);
     if (mark)
         *mark = (smi_value_mark){flattener->visit, position};
     return position;
@@ -90,8 +91,8 @@ static uint32_t write_tuple(smi_flattener *flattener, smi_node *tuple) {
     int64_t attributes[SMI_MAX_ATTRIBUTES];
     smi_flatten_bodies(flattener, &flattener->writer, (uint32_t)flattener->nodes.count, tuple,
                        attributes);
-    uint32_t position =
-        write_node(flattener, tuple, (smi_op)tuple->op, tuple->attribute_count, attributes);
+    uint32_t position = write_node(flattener, tuple, (smi_op)tuple->op, tuple->operand_count,
+                                   tuple->attribute_count, attributes);
     for (uint32_t index = 0; index < smi_node_result_count(tuple); index++) {
         smi_graph_node written = {
             SMI_OP_RESULT, smi_node_result_type(tuple, index), 1, &position, 1, &(int64_t){index}};
@@ -128,12 +129,12 @@ static uint32_t place_node(smi_flattener *flattener, smi_node *node) {
     if (node->dtype == SMI_TUPLE)
         return write_tuple(flattener, node);
     if (node->op != SMI_OP_SCALAR)
-        return write_node(flattener, node, (smi_op)node->op, node->attribute_count,
-                          smi_node_attributes(node));
+        return write_node(flattener, node, (smi_op)node->op, node->operand_count,
+                          node->attribute_count, smi_node_attributes(node));
     if (!smi_vector_push(&flattener->scalars, node))
         return out_of_memory(flattener);
     int64_t number = flattener->writer.scalar_count++;
-    return write_node(flattener, node, SMI_OP_SCALAR, 1, &number);
+    return write_node(flattener, node, SMI_OP_SCALAR, 0, 1, &number);
 }
 
 static inline bool finish(void *flattener, smi_node *node) {

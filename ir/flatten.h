@@ -92,11 +92,4 @@ static inline bool smi_flatten_keeps_alias(const smi_node *alias) {
                                     smi_node_resolve((smi_node *)below)->value);
 }
 
-/* Whether a node that is not an alias stops a gradient that its op would pass on. */
-static inline bool smi_flatten_keeps_barrier(const smi_node *node) {
-    return node->flags & SMI_NODE_BARRIER && smi_flatten_needed_operands(node) > 0 &&
-           node->op != SMI_OP_BITCAST &&
-           (node->dtype == SMI_TUPLE || smi_dtype_in((sm_dtype)node->dtype, SMI_FLOAT));
-}
-
 #endif

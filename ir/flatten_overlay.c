@@ -125,8 +125,9 @@ static bool write_work(smi_flattener *flattener, const smi_node *node) {
         if (operands)
             operands[0] = number;
     }
-    return operands && (!smi_flatten_keeps_barrier(node) ||
-                        smi_vector_push(&flattener->overlay.barriers, number));
+    smi_graph_head head = {node->op, node->dtype, .operand_count = node->operand_count};
+    return operands && smi_overlay_write_barrier(&flattener->overlay, number, head,
+                                                 node->flags & SMI_NODE_BARRIER);
 }
 
 static sm_status finish_overlay(smi_flattener *flattener, smi_overlay **overlay) {

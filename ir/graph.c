@@ -39,28 +39,22 @@ sm_hash smi_graph_hash(const smi_graph *graph) {
     return (sm_hash){hash.low64, hash.high64};
 }
 
-uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head) {
-    size_t position = writer->heads.count;
-    size_t word_count = (size_t)head.rank + head.attribute_count;
-    if (SMI_UNLIKELY(writer->status != SM_OK))
-        return SMI_NO_NODE;
-    if (SMI_UNLIKELY(position == SMI_MAX_GRAPH_NODES ||
-                     writer->operands.count + head.operand_count > UINT32_MAX)) {
+bool smi_graph_make_room(smi_graph_writer *writer, smi_graph_head head) {
+    if (writer->status != SM_OK)
+        return false;
+    if (writer->heads.count == SMI_MAX_GRAPH_NODES ||
+        writer->operands.count + head.operand_count > UINT32_MAX)
         writer->status = smi_fail(SM_ERROR_LIMIT, "the graph is over the limit of %d nodes",
                                   SMI_MAX_GRAPH_NODES);
-        return SMI_NO_NODE;
-    }
-    smi_graph_place place = {(uint32_t)writer->operands.count, (uint32_t)writer->words.count};
     /* One spare entry each, so that neither array is NULL in a graph that needs none. */
-    if (!smi_vector_reserve(&writer->operands, (size_t)head.operand_count + 1) ||
-        !smi_vector_reserve(&writer->words, word_count + 1) ||
-        !smi_vector_push(&writer->places, place) || !smi_vector_push(&writer->heads, head)) {
+    else if (!smi_vector_reserve(&writer->operands, (size_t)head.operand_count + 1) ||
+             !smi_vector_reserve(&writer->words, (size_t)head.rank + head.attribute_count + 1) ||
+             !smi_vector_reserve(&writer->places, 1) || !smi_vector_reserve(&writer->heads, 1))
         writer->status = SM_ERROR_MEMORY;
-        return SMI_NO_NODE;
-    }
-    writer->operands.count += head.operand_count;
-    writer->words.count += word_count;
-    return (uint32_t)position;
+    /* Room that lies past a limit must not be used without coming here. */
+    writer->heads.capacity = SMI_MIN(writer->heads.capacity, (size_t)SMI_MAX_GRAPH_NODES);
+    writer->operands.capacity = SMI_MIN(writer->operands.capacity, (size_t)UINT32_MAX);
+    return writer->status == SM_OK;
 }
 
 uint32_t *smi_graph_write_open(smi_graph_writer *writer, const smi_graph_node *node) {

@@ -4,6 +4,7 @@
 #ifndef SMI_IR_GRAPH_H
 #define SMI_IR_GRAPH_H
 
+#include "base/compiler.h"
 #include "base/index_table.h"
 #include "base/vector.h"
 #include "ir/op.h"
@@ -165,8 +166,28 @@ sm_status smi_graph_check_inlined_size(uint64_t size);
 /* As smi_graph_write, but gives room for the operands, for the caller to fill in; or NULL. */
 uint32_t *smi_graph_write_open(smi_graph_writer *writer, const smi_graph_node *node);
 
-/* As smi_graph_write, but the caller fills in the operands and words at the node's place. */
-uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head);
+/* The slow path of the next. False after a failure. */
+bool smi_graph_make_room(smi_graph_writer *writer, smi_graph_head head);
+
+/* As smi_graph_write, but the caller fills in the operands and words at the node's place. Every
+ * node of every step is written here. The places grow before the heads, and so have room too. */
+static inline uint32_t smi_graph_write_head(smi_graph_writer *writer, smi_graph_head head) {
+    size_t position = writer->heads.count;
+    smi_graph_place place = {(uint32_t)writer->operands.count, (uint32_t)writer->words.count};
+    size_t operand_end = writer->operands.count + head.operand_count;
+    size_t word_end = writer->words.count + head.rank + head.attribute_count;
+    if (SMI_UNLIKELY(writer->status != SM_OK || position >= writer->heads.capacity ||
+                     operand_end >= writer->operands.capacity ||
+                     word_end >= writer->words.capacity) &&
+        !smi_graph_make_room(writer, head))
+        return SMI_NO_NODE;
+    writer->heads.items[position] = head;
+    writer->places.items[position] = place;
+    writer->heads.count = writer->places.count = position + 1;
+    writer->operands.count = operand_end;
+    writer->words.count = word_end;
+    return (uint32_t)position;
+}
 
 /* The graph so far, for smi_graph_at. It borrows from the writer until the next write. */
 smi_graph smi_graph_written(const smi_graph_writer *writer);

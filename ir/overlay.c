@@ -224,17 +224,22 @@ smi_origin *smi_annotated_origin(const smi_annotated_graph *whole, uint32_t numb
     return whole->overlay->origins ? whole->overlay->origins[number - count] : NULL;
 }
 
-/* For barriers and for links, which start with a node's number too. */
-static int compare_numbers(const void *left, const void *right) {
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
+bool smi_annotated_is_barrier(const smi_annotated_graph *whole, uint32_t number) {
+    size_t passed = 0, end = whole->overlay ? whole->overlay->barrier_count : 0;
+    while (passed < end) {
+        size_t middle = (passed + end) / 2;
+        if (whole->overlay->barriers[middle] <= number)
+            passed = middle + 1;
+        else
+            end = middle;
+    }
+    smi_graph_node node = smi_annotated_node(whole, number);
+    return passed % 2 && smi_can_be_barrier(node.op, node.type.dtype, node.operand_count);
 }
 
-bool smi_annotated_is_barrier(const smi_annotated_graph *whole, uint32_t number) {
-    const smi_overlay *overlay = whole->overlay;
-    return overlay && overlay->barrier_count > 0 &&
-           bsearch(&number, overlay->barriers, overlay->barrier_count, sizeof number,
-                   compare_numbers);
+static int compare_to_link(const void *number, const void *link) {
+    uint32_t a = *(const uint32_t *)number, b = ((const smi_overlay_link *)link)->node;
+    return (a > b) - (a < b);
 }
 
 const smi_overlay_link *smi_annotated_link(const smi_annotated_graph *whole, uint32_t number) {
@@ -242,5 +247,5 @@ const smi_overlay_link *smi_annotated_link(const smi_annotated_graph *whole, uin
     if (!overlay || overlay->link_count == 0)
         return NULL;
     return bsearch(&number, overlay->links, overlay->link_count, sizeof *overlay->links,
-                   compare_numbers);
+                   compare_to_link);
 }

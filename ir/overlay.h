@@ -43,8 +43,9 @@ typedef struct smi_overlay {
     size_t link_count, detour_count, barrier_count;
     const smi_overlay_link *links; /* in the order of their nodes */
     const smi_detour *detours;
-    const uint32_t *barriers; /* the nodes from no-gradient scopes, in order */
-    bool has_rules;           /* of users, here or in a body */
+    /* Where runs of nodes from no-gradient scopes begin and end, by turns. The last may not end. */
+    const uint32_t *barriers;
+    bool has_rules; /* of users, here or in a body */
 } smi_overlay;
 
 /* A flat graph with what its trace knew. It borrows all three, and the last two may be NULL. */
@@ -102,6 +103,20 @@ typedef struct {
  * that graph's children, and puts their numbers at the end of `attributes`. */
 void smi_link_children(smi_graph_writer *graph, const smi_overlay_link *link, smi_op op,
                        int attribute_count, int64_t *attributes);
+
+/* Whether a node would pass a gradient on, so that it matters if it is from a no-gradient scope. */
+static inline bool smi_can_be_barrier(smi_op op, sm_dtype dtype, uint32_t operand_count) {
+    return operand_count > 0 && (dtype == SMI_TUPLE || smi_dtype_in(dtype, SMI_FLOAT)) &&
+           op != SMI_OP_BITCAST && op != SMI_OP_RESULT && op != SMI_OP_ALIAS;
+}
+
+/* For each node in order, says whether it is from such a scope. False if memory runs out. */
+static inline bool smi_overlay_write_barrier(smi_overlay_writer *writer, uint32_t number,
+                                             smi_graph_head head, bool is_barrier) {
+    return is_barrier == writer->barriers.count % 2 ||
+           !smi_can_be_barrier((smi_op)head.op, (sm_dtype)head.dtype, head.operand_count) ||
+           smi_vector_push(&writer->barriers, number);
+}
 
 /* `*overlay` is NULL if there is nothing to say. */
 sm_status smi_overlay_create(const smi_overlay_writer *writer, smi_overlay **overlay);

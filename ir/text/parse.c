@@ -224,8 +224,10 @@ static sm_status parse_node(parser *work) {
         node.attribute_count = SMI_RULE_ATTRIBUTES;
     SMI_TRY(expect_mark(scanner, ':', "':' and a type"));
     SMI_TRY(parse_type(scanner, dims, &node.type));
-    if (smi_scan_keyword(scanner, "no_gradient") &&
-        !smi_vector_push(&work->overlay.barriers, (uint32_t)number))
+    smi_graph_head head = {(uint8_t)node.op, (uint8_t)node.type.dtype,
+                           .operand_count = node.operand_count};
+    if (!smi_overlay_write_barrier(&work->overlay, (uint32_t)number, head,
+                                   smi_scan_keyword(scanner, "no_gradient")))
         return SM_ERROR_MEMORY;
     SMI_TRY(parse_origin(work));
     if (work->in_overlay && !smi_vector_push(&work->overlay.origins, work->origins.items[number]))
