@@ -32,7 +32,8 @@ static bool is_outside(const smi_region *region, smi_node *node) {
     /* The library's rule stays with its value, if a read has computed that. */
     if (node->op == SMI_OP_ALIAS && smi_gradient_is_named(smi_gradient_kind_of(node)))
         node = smi_node_resolve(node);
-    return node->serial <= region->outside_serial || node->value || node->flags & SMI_NODE_LEAF ||
+    return node->serial <= region->outside_serial || node->value ||
+           node->flags & (SMI_NODE_LEAF | SMI_NODE_SEVERED) ||
            smi_op_is_argument((smi_op)node->op) || region->has_effect(node);
 }
 

@@ -25,12 +25,12 @@ sm_status sm_graph_of(size_t count, const sm_tensor *tensors, sm_graph **graph) 
     return smi_call_end(&call);
 }
 
-/* If an operand of the graph is an argument that was watched, or that has one of the library's
- * rules behind it, replaces that argument by the alias through which its gradient goes on. */
+/* If an operand of the graph is an argument that was watched, or has a summary or one of the
+ * library's rules behind it, replaces that argument by the alias that a gradient must meet. */
 static void find_history(const smi_flattener *flattener, smi_node *operand, smi_node **arguments) {
     while (operand->op == SMI_OP_ALIAS &&
            (smi_flatten_keeps_alias(operand) ||
-            !(operand->flags & SMI_NODE_LEAF || smi_has_rule(operand))))
+            !(operand->flags & (SMI_NODE_LEAF | SMI_NODE_SEVERED) || smi_has_rule(operand))))
         operand = smi_node_operands(operand)[0];
     const smi_graph graph = smi_graph_written(&flattener->writer);
     smi_graph_node node = smi_graph_at(&graph, smi_node_resolve(operand)->position);

@@ -8,7 +8,7 @@
 
 /* Differentiates a region whose first `count` placeholders have an entry in `gradients`. Each
  * result has a seed. An entry that is set on the way in asks for that placeholder's gradient, and
- * on the way out is that gradient, or NULL if none came. */
+ * on the way out is that gradient, or NULL if the results do not use it. */
 typedef void smi_region_reversal(smi_call *call, const smi_region *region, smi_node *const *seeds,
                                  size_t count, smi_node **gradients);
 

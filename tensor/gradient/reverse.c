@@ -29,6 +29,7 @@ typedef struct {
     smi_gradient_request request;
     smi_node **seeds, **results; /* one allocation with the request's outputs and leaves */
     uint64_t outside_serial;     /* for a body: nodes up to this one are its edge, or lie beyond */
+    bool has_calls;              /* or is inside one */
     SMI_VECTOR(walk_frame) stack;
     SMI_VECTOR(uint32_t) order; /* entries of the tape */
 } reversal;
@@ -132,6 +133,7 @@ static void finish_wanted(reversal *pass, smi_node *node) {
         }
     }
     entry->wanted = true;
+    pass->has_calls |= node->op == SMI_OP_CALL;
     if (!smi_vector_push(&pass->order, number))
         smi_build_try(&pass->call.builder, SM_ERROR_MEMORY);
     if (--pass->stack.count > 0)
@@ -177,6 +179,29 @@ static void apply_call_rule(reversal *pass, const smi_backward *backward) {
     leave_origin(backward->builder, change);
 }
 
+/* The walk reaches every operand of a call, also one that only an unused result needs. To tell such
+ * an input from one whose gradient is zero, use is passed on beside gradients. A call passes it on
+ * as a gradient of zeros. */
+static void pass_use_on(reversal *pass, const smi_tape_entry *entry) {
+    const smi_node *node = entry->node;
+    if (entry->gradient ? node->op == SMI_OP_CALL : !entry->used)
+        return;
+    for (uint32_t index = smi_has_rule(node) ? SMI_RULE_INPUT : 0; index < node->operand_count;
+         index++) {
+        smi_tape_entry *operand = smi_tape_find(&pass->tape, smi_node_operands(node)[index]);
+        if (operand)
+            operand->used = true;
+    }
+}
+
+/* The gradient of an input, or NULL if the outputs do not use it. */
+static smi_node *gradient_of(reversal *pass, const smi_node *input) {
+    smi_tape_entry *entry = smi_tape_find(&pass->tape, input);
+    smi_node *total = smi_tape_total(&pass->tape, entry);
+    bool is_used = pass->has_calls ? entry->used : entry->reached;
+    return total || !is_used ? total : smi_constant_like(&pass->call.builder, input, 0);
+}
+
 static void propagate(reversal *pass) {
     smi_builder *builder = &pass->call.builder;
     for (size_t index = 0; index < pass->request.output_count; index++)
@@ -185,6 +210,8 @@ static void propagate(reversal *pass) {
         smi_tape_entry *entry = &pass->tape.entries.items[pass->order.items[index]];
         smi_backward backward = {builder, entry->node, smi_tape_total(&pass->tape, entry),
                                  &pass->tape};
+        if (pass->has_calls)
+            pass_use_on(pass, entry);
         if (!backward.gradient)
             continue;
         if (entry->node->operand_count == 0)
@@ -207,7 +234,8 @@ static void reverse_region(smi_call *call, const smi_region *region, smi_node *c
                      .request = {&pass.call, &pass.tape, "a result", region->result_count,
                                  .outputs = (smi_node **)region->results},
                      .seeds = (smi_node **)seeds,
-                     .outside_serial = region->outside_serial};
+                     .outside_serial = region->outside_serial,
+                     .has_calls = true};
     pass.tape.builder = &pass.call.builder;
     for (size_t index = 0; index < count; index++) {
         smi_tape_entry *entry =
@@ -221,8 +249,7 @@ static void reverse_region(smi_call *call, const smi_region *region, smi_node *c
         propagate(&pass);
     for (size_t index = 0; index < count && is_sound(&pass); index++)
         if (gradients[index])
-            gradients[index] =
-                smi_tape_total(&pass.tape, smi_tape_find(&pass.tape, gradients[index]));
+            gradients[index] = gradient_of(&pass, gradients[index]);
     free_pass(&pass);
     *call = pass.call;
 }
@@ -230,11 +257,11 @@ static void reverse_region(smi_call *call, const smi_region *region, smi_node *c
 static void collect_results(reversal *pass) {
     smi_builder *builder = &pass->call.builder;
     for (size_t index = 0; index < pass->request.input_count && is_sound(pass); index++) {
-        smi_tape_entry *entry = smi_tape_find(&pass->tape, pass->request.leaves[index]);
-        smi_node *total = smi_tape_total(&pass->tape, entry);
-        pass->results[index] = total ? total : smi_constant_like(builder, entry->node, 0);
+        smi_node *gradient = gradient_of(pass, pass->request.leaves[index]);
+        pass->results[index] =
+            gradient ? gradient : smi_constant_like(builder, pass->request.leaves[index], 0);
         /* An optimizer leaves such an input alone, where a gradient of zeros would decay it. */
-        if (!entry->reached && pass->results[index])
+        if (!gradient && pass->results[index])
             pass->results[index]->flags |= SMI_NODE_UNREACHED;
     }
 }

@@ -13,6 +13,7 @@ typedef struct {
     bool requested;          /* the leaf of an input */
     bool reached;            /* by the walk from the outputs */
     bool wanted;             /* leads to a requested leaf */
+    bool used;               /* by the outputs, judged inside calls too; only where there are any */
     bool expanded;           /* its decomposition, if it needs one, has been walked */
     bool searched;           /* by the search for uses before a watch */
 } smi_tape_entry;

@@ -142,3 +142,52 @@ def test_a_body_may_not_assign_to_its_argument_or_mark():
     with pytest.raises(ValueError, match="got no results"):
         sm.outlined(lambda x: None)(x)
     assert x.tolist() == [1]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, sm.outlined], ids=["plain", "outlined"])
+def test_a_parameter_that_only_an_unused_result_needs_does_not_decay(wrap):
+    used, flat, stopped, unused = (sm.watch(sm.asarray([1.5])) for _ in range(4))
+    inner = wrap(lambda x: (x * used * sm.floor(flat) * sm.stop_gradient(stopped), x * unused))
+    optimizer = sm.optim.AdamW([used, flat, stopped, unused], lr=0.1, weight_decay=0.5)
+    optimizer.minimize(sm.sum(wrap(lambda x: inner(x))(sm.asarray([2.0]))[0]))
+    assert [used.item() < 1.4, flat.item() < 1.5] == [True, True]
+    assert [stopped.item(), unused.item()] == [1.5, 1.5]
+
+
+def test_a_gradient_behind_a_mark_or_a_copy_is_refused_through_a_call_too():
+    w = sm.watch(sm.asarray([2.0]))
+    hidden = w * w
+    sm.mark_step()
+    with pytest.raises(RuntimeError, match="ended at a mark"):
+        sm.gradients(sm.sum(sm.outlined(lambda x: x * hidden)(w)), w)
+    round_trip = sm.outlined(lambda x: x * (2 * x).to_device("ref").to_device(x.device))
+    with pytest.raises(RuntimeError, match="copy to another device"):
+        sm.gradients(sm.sum(round_trip(w)), w)
+
+
+@pytest.mark.parametrize("style", ["marked", "unmarked", "replayed"])
+def test_a_loop_of_outlined_layers_learns_as_the_plain_one_and_stops_compiling(style):
+    def losses(wrap):
+        sm.random.seed(1)
+        layers = [nn.Linear(4, 4) for _ in range(3)]
+        optimizer = sm.optim.SGD([layer.parameters() for layer in layers], lr=0.1)
+        block = wrap(lambda x, layer: nn.dropout(nn.gelu(layer(x)), 0.1))
+
+        def step(x):
+            for layer in layers:
+                x = block(x, layer)
+            loss = sm.mean((x - 1) ** 2)
+            optimizer.minimize(loss)
+            return loss
+
+        run, found, compiles = sm.replayed(step) if style == "replayed" else step, [], []
+        for _ in range(14):
+            loss = run(sm.asarray(np.ones((2, 4), np.float32)))
+            if style == "marked":
+                sm.mark_step()
+            found.append(float(loss))
+            compiles.append(sm.counters()["compiles"])
+        assert compiles[-1] == compiles[-5]
+        return found
+
+    np.testing.assert_allclose(losses(sm.outlined), losses(lambda f: f), rtol=1e-4)
