@@ -23,6 +23,11 @@ static void steps(void) {
 #include "steps.a-loop-with-one-graph.sample"
 }
 
+static void architecture(void) {
+    sm_device *cpu = device;
+#include "architecture.one-step-from-start-to-end.sample"
+}
+
 static void strict_mode(void) {
 #include "capture.why-did-it-compile.sample"
     CHECK(!sums_to(ones(SM_DIMS(2)), 2) && strstr(sm_error_message(), "strict"));
@@ -168,10 +173,10 @@ static void native_kernels(void) {
 
 int main(void) {
     void (*const samples[])(void) = {
-        steps,         strict_mode, replay,          files,      backend,
-        custom_op,     gradient,    custom_gradient, graph_text, nested_graph,
-        layers,        optimizer,   moving_window,   profile,    logged_values_and_kernel_records,
-        native_kernels};
+        steps,          strict_mode, replay,          files,      backend,
+        custom_op,      gradient,    custom_gradient, graph_text, nested_graph,
+        layers,         optimizer,   moving_window,   profile,    logged_values_and_kernel_records,
+        native_kernels, architecture};
     for (size_t i = 0; i < sizeof samples / sizeof *samples; i++) {
         CHECK(sm_device_open("cpu", &device) == SM_OK);
         samples[i]();
