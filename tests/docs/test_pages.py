@@ -34,7 +34,7 @@ class Pages(unittest.TestCase):
 
     def test_the_public_names_that_pages_mention_exist(self):
         declared = set(re.findall(r"\w+", "".join(header.text for header in headers_in(*FOLDERS))))
-        for page in PAGES:
+        for page in set(PAGES) - {SOURCE / "CHANGELOG.md"}:  # which names what has been removed
             with self.subTest(page.name):
                 mentioned = re.findall(r"\b(?:sm|SM)_\w*[^\W_]\b", prose_of(page))
                 self.assertEqual(set(mentioned) - declared, set())
