@@ -6,7 +6,7 @@
 /* Enough that submitting a segment costs little, and few enough to record again quickly. */
 enum { SEGMENT_STEPS = 64 };
 
-/* What lavapipe takes to record a barrier and a dispatch. No driver says. */
+/* About what lavapipe takes to record a barrier and a dispatch. No driver says. */
 enum { RECORDED_STEP_BYTES = 1024 };
 
 /* Flops in one dispatch or segment. A slow GPU needs some tenths of a second for these, and drivers
