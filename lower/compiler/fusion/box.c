@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_ACCESSES = 2 };
-
 smi_map smi_map_into(smi_type type, smi_type within) {
     smi_map map = {.rank = type.rank};
     smi_type_strides(within, map.strides);
@@ -168,9 +166,8 @@ bool smi_compose(const smi_domain *domain, const smi_access *access, const smi_m
 
 sm_status smi_box_create(int64_t size, smi_box *box) {
     *box = (smi_box){.domain = {.rank = size > 1, .extents = {size}}};
-    /* A long graph has many boxes at once, and most of them have few accesses. */
-    if (!smi_vector_resize(&box->accesses.items, &box->accesses.capacity, FIRST_ACCESSES,
-                           sizeof(smi_access)))
+    /* A long graph has many boxes at once, and many of them never get a second access. */
+    if (!smi_vector_resize(&box->accesses.items, &box->accesses.capacity, 1, sizeof(smi_access)))
         return SM_ERROR_MEMORY;
     box->accesses.items[box->accesses.count++] = smi_domain_identity(&box->domain);
     return SM_OK;
