@@ -104,3 +104,18 @@ Test(vulkan_pipelines, those_that_no_program_uses_are_kept_up_to_a_number_of_byt
     cr_expect_lt(HASH_COUNT(pipelines->table), SHADERS);
     test_close(device);
 }
+
+Test(vulkan_pipelines, each_counts_for_the_first_program_that_needs_it) {
+    sm_device *device = test_open("vulkan");
+    const smi_pipelines *pipelines = &pair_inside(device)->pipelines;
+    square(device);
+    int64_t first = sm_counter(device, "bytes_in_programs"), shaders = 0;
+    for (const smi_pipeline *each = pipelines->table; each; each = each->hh.next)
+        shaders += each->users > 0 ? (int64_t)each->bytes : 0;
+    cr_expect(shaders > 0 && first > shaders);
+    sm_tensor x = TENSOR(device, SM_F32, SM_DIMS(1, 1), 3);
+    EXPECT_VALUES(sm_square(x), 9);
+    cr_expect_eq(sm_counter(device, "compiles"), 2);
+    cr_expect_lt(sm_counter(device, "bytes_in_programs") - first, shaders);
+    test_close(device);
+}

@@ -165,15 +165,13 @@ Test(long_steps, what_a_step_of_a_recurrence_needs_is_made_no_sooner_than_that_s
 
 /* Neither is a plain sum, and the mean is read twice for each term. */
 static size_t running_statistics(sm_device *device, int64_t count, sm_tensor *results) {
-    sm_tensor w = noise(device, SM_DIMS(WIDTH, WIDTH));
-    sm_tensor h = w, mean = w, highest = w;
-    for (int64_t i = 0; i < count; i++) {
+    sm_tensor *mean = &results[0], *highest = &results[1], rate = sm_scalar(device, SM_F32, 0.25);
+    sm_tensor w = *mean = *highest = noise(device, SM_DIMS(WIDTH, WIDTH));
+    for (sm_tensor h = w; count > 0; count--) {
         h = sm_tanh(sm_add(sm_matmul(h, w), w));
-        mean = sm_add(mean, sm_multiply(sm_subtract(h, mean), sm_scalar(device, SM_F32, 0.25)));
-        highest = sm_maximum(h, highest);
+        *mean = sm_add(*mean, sm_multiply(sm_subtract(h, *mean), rate));
+        *highest = sm_maximum(h, *highest);
     }
-    results[0] = mean;
-    results[1] = highest;
     return 2;
 }
 
