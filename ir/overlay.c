@@ -233,8 +233,10 @@ bool smi_annotated_is_barrier(const smi_annotated_graph *whole, uint32_t number)
         else
             end = middle;
     }
+    if (passed % 2 == 0)
+        return false;
     smi_graph_node node = smi_annotated_node(whole, number);
-    return passed % 2 && smi_can_be_barrier(node.op, node.type.dtype, node.operand_count);
+    return smi_can_be_barrier(node.op, node.type.dtype, node.operand_count);
 }
 
 static int compare_to_link(const void *number, const void *link) {

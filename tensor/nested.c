@@ -52,7 +52,8 @@ sm_status sm_body_end(size_t count, const sm_tensor *parameters, size_t result_c
     smi_node **placeholders = take(&call, "parameters", count, parameters);
     smi_node **nodes = take(&call, "results", result_count, results);
     smi_region region = {0, count, placeholders, result_count, nodes, smi_node_has_effect};
-    find_beginning(builder, &region);
+    if (placeholders)
+        find_beginning(builder, &region);
     smi_node *tuple = smi_build_outlined_call(builder, &region);
     for (uint32_t i = 0; tuple && i < result_count; i++)
         nodes[i] = smi_result(builder, tuple, i);

@@ -15,7 +15,7 @@ sm_status sm_graph_of(size_t count, const sm_tensor *tensors, sm_graph **graph) 
                        graph ? "got no tensors; expected one or more"
                              : "the result pointer is NULL");
     smi_node **nodes = smi_build_allocate(builder, count, sizeof(smi_node *));
-    if (nodes && smi_call_operands(&call, count, tensors, nodes)) {
+    if (graph && nodes && smi_call_operands(&call, count, tensors, nodes)) {
         smi_trace_flatten_nodes(&call.device->trace, count, nodes);
         if (smi_build_try(builder,
                           smi_graph_handle_flattened(&call.device->trace.flattener, graph)))

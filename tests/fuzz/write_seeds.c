@@ -86,8 +86,9 @@ static void write_nested_graph(sm_device *device, int seed) {
     }
     sm_graph *graph;
     char *text;
-    require(sm_body_end(1, &outer, 1, &y, &y) == SM_OK && sm_graph_of(1, &y, &graph) == SM_OK &&
-            sm_graph_to_text(graph, &text) == SM_OK);
+    require(sm_body_end(1, &outer, 1, &y, &y) == SM_OK);
+    require(sm_graph_of(1, &y, &graph) == SM_OK);
+    require(sm_graph_to_text(graph, &text) == SM_OK);
     *strstr(text, "hash") = '#';
     write_file(path_of("graph_text", SEEDS + 1 + seed), text, strlen(text));
     sm_text_free(text);
