@@ -1,16 +1,14 @@
 /* Turning a traced step into a replay.
  *
  * The graph says what is computed, but not where the next run's inputs come from. So each value
- * that the step needs is looked up among its holders: the listed inputs, and the tensors that had
- * it when the capture began and whose value the step used. A run reads it from the first holder,
- * and checks that the others still share it. A value with no holder was made in the step, and stays
- * as it is.
+ * that the step needs is looked up among its holders. A run reads it from the first, and checks
+ * that the others still share it. A value with no holder was made in the step, and stays as it is.
  *
  * Whatever else the step learned about a tensor becomes a guard. If no later step could pass the
  * guards, or something that cannot be guarded went into the step, the capture is refused.
  */
 #include "device_arena/api/device_call.h"
-#include "device_arena/api/replay.h"
+#include "device_arena/api/replay_ends.h"
 #include "device_arena/api/thread.h"
 
 #include <stepmark/device.h>
@@ -59,22 +57,7 @@ sm_status sm_capture_begin(sm_device *device) {
     return smi_call_end(&call);
 }
 
-/* ---- Who holds each value ---- */
-
-typedef enum {
-    HOLDER_UNCHANGED,
-    HOLDER_CHANGED,  /* a live tensor that holds something else by now */
-    HOLDER_RELEASED, /* which can no longer say whether the step used it */
-    HOLDER_UNLISTED, /* a temporary, which the mark ends */
-    HOLDER_IMPORTED, /* a tensor on another device */
-} holder_state;
-
-typedef struct {
-    smi_source_kind kind;
-    uint64_t which;
-    holder_state state;
-    uint32_t next; /* the value's next holder, or 0 */
-} holder;
+/* ---- Inputs ---- */
 
 typedef struct {
     smi_trace *trace;
@@ -83,16 +66,8 @@ typedef struct {
     size_t argument_count;
     const sm_tensor *arguments;
     sm_replay *replay;
-    uint64_t visit; /* marks the values that have holders, with the place of the first */
-    SMI_VECTOR(holder) holders;
+    smi_holders holders;
 } recorder;
-
-static bool is_argument(const recorder *state, uint64_t id) {
-    for (size_t i = 0; i < state->argument_count; i++)
-        if (state->arguments[i].id == id)
-            return true;
-    return false;
-}
 
 static smi_node *argument_node(const recorder *state, size_t index) {
     return smi_node_resolve(smi_handle_find(state->handles, state->arguments[index].id)->node);
@@ -102,30 +77,6 @@ static smi_source make_source(smi_source_kind kind, uint64_t which, const smi_no
     smi_source source = {kind, which, (sm_dtype)node->dtype, node->rank};
     smi_copy_words(source.dims, smi_node_dims(node), node->rank);
     return source;
-}
-
-static holder *first_holder(const recorder *state, const smi_value *value) {
-    bool is_held = value->mark.visit == state->visit && value->mark.position < state->holders.count;
-    return is_held ? &state->holders.items[value->mark.position] : NULL;
-}
-
-static const holder *next_holder(const recorder *state, const holder *each) {
-    return each->next ? &state->holders.items[each->next] : NULL;
-}
-
-static sm_status add_holder(recorder *state, smi_value *value, holder added) {
-    if (!smi_vector_reserve(&state->holders, 1))
-        return SM_ERROR_MEMORY;
-    uint32_t place = (uint32_t)state->holders.count;
-    holder *first = first_holder(state, value);
-    if (first) {
-        added.next = first->next;
-        first->next = place;
-    } else {
-        value->mark = (smi_value_mark){state->visit, place};
-    }
-    state->holders.items[state->holders.count++] = added;
-    return SM_OK;
 }
 
 static sm_status record_argument(recorder *state, size_t index) {
@@ -148,35 +99,6 @@ static sm_status record_argument(recorder *state, size_t index) {
     if (!smi_vector_push(&state->replay->arguments, argument))
         return SM_ERROR_MEMORY;
     state->replay->arguments.items[index].origin = smi_origin_retain(node->origin);
-    return node->value ? add_holder(state, node->value, (holder){SMI_FROM_ARGUMENT, index}) : SM_OK;
-}
-
-static sm_status record_holding(recorder *state, const smi_holding *holding) {
-    const smi_handle *handle = smi_handle_find(state->handles, holding->id);
-    if (handle && (!(handle->uses & SMI_USE_VALUE) || is_argument(state, holding->id)))
-        return SM_OK;
-    holder added = {SMI_FROM_TENSOR, holding->id};
-    if (!handle)
-        added.state = holding->was_live ? HOLDER_RELEASED : HOLDER_UNLISTED;
-    else if (handle->kind != SMI_HANDLE_LIVE)
-        added.state = HOLDER_UNLISTED;
-    else if (smi_node_resolve(handle->node)->value != holding->node->value)
-        added.state = HOLDER_CHANGED;
-    return add_holder(state, holding->node->value, added);
-}
-
-static sm_status record_holders(recorder *state) {
-    const smi_capture *capture = state->capture;
-    state->visit = ++state->trace->nodes.last_visit;
-    for (size_t i = 0; i < state->argument_count; i++)
-        SMI_TRY(record_argument(state, i));
-    for (size_t i = 0; i < capture->holdings.count; i++)
-        SMI_TRY(record_holding(state, &capture->holdings.items[i]));
-    for (size_t i = 0; i < capture->imports.count; i++) {
-        smi_value *value = capture->imports.items[i]->value;
-        if (!first_holder(state, value))
-            SMI_TRY(add_holder(state, value, (holder){.state = HOLDER_IMPORTED}));
-    }
     return SM_OK;
 }
 
@@ -199,10 +121,6 @@ static sm_status own(recorder *state, smi_node *node, smi_source *source) {
     return SM_OK;
 }
 
-static bool is_from_before(const recorder *state, const smi_node *node) {
-    return node->serial <= state->capture->start.serial;
-}
-
 static sm_status refuse_unlisted(const smi_node *node) {
     return smi_fail(SM_ERROR_STATE,
                     "the step uses a temporary %s from before the capture, which every run would "
@@ -210,23 +128,23 @@ static sm_status refuse_unlisted(const smi_node *node) {
                     smi_type_name(smi_node_type(node)).text);
 }
 
-static sm_status check_holder(const holder *each, const smi_node *node, bool is_shared) {
+static sm_status check_holder(const smi_holder *each, const smi_node *node, bool is_shared) {
     switch (each->state) {
-    case HOLDER_UNCHANGED: break;
-    case HOLDER_CHANGED:
+    case SMI_HOLDER_UNCHANGED: break;
+    case SMI_HOLDER_CHANGED:
         if (!is_shared)
             break;
         return smi_fail(SM_ERROR_STATE,
                         "several tensors began the step with one %s value and no longer share it, "
                         "so the next step is another graph; capture a later step",
                         smi_type_name(smi_node_type(node)).text);
-    case HOLDER_RELEASED:
+    case SMI_HOLDER_RELEASED:
         return smi_fail(SM_ERROR_STATE,
                         "the step read a live %s and then released it, so a replay could not read "
                         "it; carry state over with sm_assign, or list it as an input",
                         smi_type_name(smi_node_type(node)).text);
-    case HOLDER_UNLISTED: return refuse_unlisted(node);
-    case HOLDER_IMPORTED:
+    case SMI_HOLDER_UNLISTED: return refuse_unlisted(node);
+    case SMI_HOLDER_IMPORTED:
         return smi_fail(SM_ERROR_STATE,
                         "the step copies a %s from another device, which a replay would not; list "
                         "the copy as an input",
@@ -236,11 +154,12 @@ static sm_status check_holder(const holder *each, const smi_node *node, bool is_
 }
 
 static sm_status find_source(recorder *state, smi_node *node, smi_source *source) {
-    const holder *first = first_holder(state, node->value);
+    const smi_holder *first = smi_holders_first(&state->holders, node->value);
     if (!first)
-        return is_from_before(state, node) ? refuse_unlisted(node) : own(state, node, source);
+        return smi_node_predates(state->capture, node) ? refuse_unlisted(node)
+                                                       : own(state, node, source);
     *source = make_source(first->kind, first->which, node);
-    for (const holder *each = first; each; each = next_holder(state, each)) {
+    for (const smi_holder *each = first; each; each = smi_holders_next(&state->holders, each)) {
         SMI_TRY(check_holder(each, node, first->next != 0));
         if (each != first)
             SMI_TRY(
@@ -257,7 +176,7 @@ static sm_status find_user_scalar(const recorder *state, const smi_node *node, s
             return SM_OK;
         }
     }
-    return is_from_before(state, node) ? refuse_unlisted(node) : SM_OK;
+    return smi_node_predates(state->capture, node) ? refuse_unlisted(node) : SM_OK;
 }
 
 static sm_status find_scalar_source(const recorder *state, const smi_node *node,
@@ -272,7 +191,7 @@ static sm_status find_scalar_source(const recorder *state, const smi_node *node,
         *source = make_source(SMI_FROM_COUNTER, bits - state->capture->start.random.counter, node);
         break;
     }
-    if (is_from_before(state, node))
+    if (smi_node_predates(state->capture, node))
         return smi_fail(SM_ERROR_STATE, "the step uses a random draw from before the capture");
     return SM_OK;
 }
@@ -288,7 +207,7 @@ static sm_status record_graph(recorder *state) {
                                    &replay->scalars.items[replay->scalars.count++]));
     for (size_t i = 0; i < flattener->nodes.count; i++) {
         const smi_node *node = flattener->nodes.items[i];
-        if (!node->value && node->op != SMI_OP_SCALAR && is_from_before(state, node))
+        if (!node->value && node->op != SMI_OP_SCALAR && smi_node_predates(state->capture, node))
             return refuse_unlisted(node);
     }
     for (size_t i = 0; i < flattener->inputs.count; i++)
@@ -300,10 +219,10 @@ static sm_status record_graph(recorder *state) {
 /* ---- What the step learned about its tensors ---- */
 
 static sm_status guard_read(recorder *state, smi_node *node) {
-    const holder *first = first_holder(state, node->value);
-    if (!first && !is_from_before(state, node))
+    const smi_holder *first = smi_holders_first(&state->holders, node->value);
+    if (!first && !smi_node_predates(state->capture, node))
         return SM_OK;
-    if (first && first->state == HOLDER_CHANGED)
+    if (first && first->state == SMI_HOLDER_CHANGED)
         return smi_fail(SM_ERROR_STATE,
                         "the host read a %s that the step then changed, so the next step may be "
                         "another; read it outside the capture",
@@ -341,13 +260,8 @@ static sm_status guard_tensor(recorder *state, const smi_holding *holding) {
     for (size_t i = 0; i < state->argument_count; i++)
         if (state->arguments[i].id == holding->id)
             subject = state->replay->arguments.items[i].source;
-    if (state->capture->differentiates && handle->uses & SMI_USE_VALUE) {
-        if (holding->had_history)
-            return smi_fail(SM_ERROR_STATE,
-                            "a gradient may flow through a %s to work from before the capture",
-                            smi_type_name(smi_node_type(holding->node)).text);
-        SMI_TRY(add_guard(state, (smi_guard){SMI_GUARD_CONSTANT, subject}));
-    }
+    if ((handle->uses & SMI_USE_GRADIENT) == SMI_USE_GRADIENT)
+        SMI_TRY(add_guard(state, (smi_guard){SMI_GUARD_REQUESTED, subject}));
     /* Each step has its own temporaries, which it watches as it needs. */
     if (handle->kind != SMI_HANDLE_LIVE)
         return SM_OK;
@@ -371,7 +285,7 @@ static sm_status record_guards(recorder *state) {
 
 static sm_status add_update(recorder *state, uint64_t target, smi_source source) {
     bool is_new = !(smi_handle_find(state->handles, target)->uses & SMI_USE_EARLIER);
-    smi_replay_update update = {{target}, source, is_new};
+    smi_replay_update update = {{target}, source, .is_new = is_new};
     return smi_vector_push(&state->replay->updates, update) ? SM_OK : SM_ERROR_MEMORY;
 }
 
@@ -385,7 +299,7 @@ static sm_status record_outputs(recorder *state) {
             if (live->uses & SMI_USE_OTHER_THREAD)
                 return smi_fail(SM_ERROR_STATE, "another thread traced work into the step");
             /* An input that happens to be live is the caller's, not a result. */
-            if (!is_argument(state, id))
+            if (!smi_holders_is_argument(&state->holders, id))
                 SMI_TRY(add_update(state, id, make_source(SMI_FROM_OUTPUT, i, node)));
         }
     }
@@ -399,7 +313,8 @@ static sm_status record_moves(recorder *state) {
         uint64_t id = smi_handle_id(state->handles, live);
         smi_node *node = smi_node_resolve(live->node);
         bool is_set = live->uses & SMI_USE_ASSIGN || !(live->uses & SMI_USE_EARLIER);
-        if (!node->value || !is_set || live->uses & SMI_USE_OTHER_THREAD || is_argument(state, id))
+        if (!node->value || !is_set || live->uses & SMI_USE_OTHER_THREAD ||
+            smi_holders_is_argument(&state->holders, id))
             continue;
         smi_source source;
         SMI_TRY(find_source(state, node, &source));
@@ -447,11 +362,14 @@ static sm_status record(const smi_call *call, recorder *state) {
     if (replay->trace->flat->output_count == 0)
         return smi_fail(SM_ERROR_STATE, "the step left no work in any live tensor");
     replay->hash = smi_graph_hash(replay->trace->flat);
-    SMI_TRY(record_holders(state));
+    for (size_t i = 0; i < state->argument_count; i++)
+        SMI_TRY(record_argument(state, i));
+    SMI_TRY(smi_holders_find(&state->holders, trace, state->argument_count, state->arguments));
     SMI_TRY(record_graph(state));
     SMI_TRY(record_guards(state));
     SMI_TRY(record_outputs(state));
-    return record_moves(state);
+    SMI_TRY(record_moves(state));
+    return smi_replay_find_ends(replay, trace, &state->holders);
 }
 
 sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor *inputs,
@@ -476,7 +394,7 @@ sm_status sm_capture_end(sm_device *device, size_t count, const sm_tensor *input
     recorder state = {trace, &trace->handles, trace->capture, count, inputs};
     if (builder->status == SM_OK)
         builder->status = record(&call, &state);
-    smi_vector_free(&state.holders);
+    smi_holders_free(&state.holders);
     smi_capture_free(trace->capture, &trace->nodes);
     trace->capture = NULL;
     smi_call_end(&call);

@@ -21,4 +21,15 @@ static inline bool smi_call_begin_text(smi_call *call, const char *name, sm_devi
     return call->builder.status == SM_OK;
 }
 
+/* An alias of a value, with a summary in place of its history; NULL after a failure. */
+static inline smi_node *smi_call_sever(smi_call *call, smi_node *value, smi_summary *summary) {
+    smi_builder *builder = &call->builder;
+    smi_node *alias = smi_summary_node(builder->pool, summary, value);
+    if (!smi_build_try(builder, alias ? SM_OK : SM_ERROR_MEMORY))
+        return NULL;
+    alias->next = builder->made;
+    builder->made = alias;
+    return alias;
+}
+
 #endif

@@ -34,6 +34,11 @@ void smi_call_visit_dropped(smi_call *call, size_t count, const uint64_t *serial
                                                          serials, visit, context));
 }
 
+void smi_call_note_loss(smi_call *call, smi_node *loss) {
+    if (call->device->trace.capture)
+        smi_capture_note_loss(call->device->trace.capture, call->thread, loss);
+}
+
 void smi_call_note_gradient(smi_call *call, uint64_t carried) {
     smi_pacer_note_gradient(&call->device->trace.pacer, carried);
 }

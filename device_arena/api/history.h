@@ -30,6 +30,9 @@ typedef void smi_dropped_visitor(void *context, uint64_t user, uint64_t operand)
 void smi_call_visit_dropped(smi_call *call, size_t count, const uint64_t *serials,
                             smi_dropped_visitor *visit, void *context);
 
+/* Tells the device that a gradient of this node is being taken. */
+void smi_call_note_loss(smi_call *call, smi_node *loss);
+
 /* Tells the device that a gradient has been taken. `carried` is the serial of the newest leaf of an
  * earlier gradient that its history led to, or 0. */
 void smi_call_note_gradient(smi_call *call, uint64_t carried);

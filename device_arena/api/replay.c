@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "device_arena/api/device_call.h"
 #include "device_arena/api/random.h"
+#include "device_arena/trace/flow.h"
 
 #include <stepmark/device.h>
 
@@ -16,8 +17,11 @@ typedef struct {
     smi_node **outputs;
     /* The updates whose tensors are still there. */
     size_t update_count;
+    const smi_replay_update **updates;
     sm_tensor *targets;
     smi_node **values;
+    smi_node_list ends;
+    smi_summary *carried; /* what the inputs of the step's losses lead to; NULL if nothing */
 } runner;
 
 static smi_type expected_type(const smi_source *source) {
@@ -42,16 +46,15 @@ static void check_argument(runner *state, size_t index) {
 }
 
 /* The entry of an argument, a tensor or captured data; NULL if it has been released. */
-static smi_handle *find_handle(const runner *state, const smi_source *source) {
-    uint64_t id =
-        source->kind == SMI_FROM_ARGUMENT ? state->arguments[source->which].id : source->which;
+static smi_handle *find_handle(const runner *state, smi_source_kind kind, uint64_t which) {
+    uint64_t id = kind == SMI_FROM_ARGUMENT ? state->arguments[which].id : which;
     return smi_handle_find(&state->call.device->trace.handles, id);
 }
 
 /* The same one's node, which must have the captured type; NULL after a failure. */
 static smi_node *find_node(runner *state, const smi_source *source) {
     smi_builder *builder = &state->call.builder;
-    smi_handle *handle = find_handle(state, source);
+    smi_handle *handle = find_handle(state, source->kind, source->which);
     if (!handle)
         return smi_build_fail(builder, SM_ERROR_HANDLE,
                               "a live %s that the step reads has been released",
@@ -67,6 +70,29 @@ static smi_node *find_node(runner *state, const smi_source *source) {
     return !node->value || smi_build_try(builder, smi_value_check(node->value)) ? node : NULL;
 }
 
+/* What lies behind some ends as the run finds them, for the caller to release; NULL if nothing.
+ * For a result, a watched tensor counts itself, unless the run replaces its value. For a loss it
+ * does not, since the step's own gradient ends there. */
+static smi_summary *summarize(runner *state, smi_end_range range, bool is_of_result) {
+    smi_trace *trace = &state->call.device->trace;
+    smi_builder *builder = &state->call.builder;
+    state->ends.count = 0;
+    for (size_t i = range.first; i < range.first + range.count; i++) {
+        const smi_replay_end *end = &state->replay->ends.items[i];
+        const smi_handle *handle = end->is_after ? NULL : find_handle(state, end->kind, end->which);
+        bool counts = handle && handle->node->flags & SMI_NODE_TRACKED &&
+                      (!handle->watched || (is_of_result && !end->is_assigned));
+        if (counts && !smi_vector_push(&state->ends, handle->node))
+            smi_build_try(builder, SM_ERROR_MEMORY);
+    }
+    smi_summary *summary = NULL;
+    smi_summary_moment moment = {trace->step, trace->mark_serial, .is_mark = is_of_result};
+    if (builder->status == SM_OK)
+        smi_build_try(builder, smi_flow_summarize(&trace->history, &trace->handles, &state->ends,
+                                                  moment, &summary));
+    return summary;
+}
+
 /* True after a failure too, which is then the one to report. */
 static bool have_one_value(runner *state, const smi_guard *guard) {
     const smi_node *subject = find_node(state, &guard->subject);
@@ -77,7 +103,7 @@ static bool have_one_value(runner *state, const smi_guard *guard) {
 /* What has become of a guard's subject, or NULL if the guard holds. A tensor that the step only
  * asked about may have been released. */
 static const char *broken_by(runner *state, const smi_guard *guard) {
-    const smi_handle *handle = find_handle(state, &guard->subject);
+    const smi_handle *handle = find_handle(state, guard->subject.kind, guard->subject.which);
     switch (guard->kind) {
     case SMI_GUARD_SHARED:
         return have_one_value(state, guard)
@@ -91,10 +117,12 @@ static const char *broken_by(runner *state, const smi_guard *guard) {
                    : "has another shape now";
     case SMI_GUARD_WATCHED: return !handle || handle->watched ? NULL : "is no longer watched";
     case SMI_GUARD_UNWATCHED: return !handle || !handle->watched ? NULL : "is watched now";
-    case SMI_GUARD_CONSTANT:
-        return !handle || !smi_handle_has_history(handle)
+    case SMI_GUARD_REQUESTED:
+        return !handle ||
+                       !smi_flow_leads_to(state->carried,
+                                          smi_handle_id(&state->call.device->trace.handles, handle))
                    ? NULL
-                   : "now has a history, into which a gradient may flow";
+                   : "would get a gradient through the history of another tensor";
     }
     return NULL;
 }
@@ -106,6 +134,7 @@ static void check_guards(runner *state) {
         smi_build_fail(builder, SM_ERROR_STATE,
                        "the step takes gradients, and was captured %s a no-gradient scope",
                        builder->no_gradient ? "outside" : "in");
+    state->carried = summarize(state, replay->ends_of_losses, false);
     for (size_t i = 0; i < replay->guards.count && builder->status == SM_OK; i++) {
         const smi_guard *guard = &replay->guards.items[i];
         const char *change = broken_by(state, guard);
@@ -114,6 +143,7 @@ static void check_guards(runner *state) {
                            guard->subject.kind == SMI_FROM_ARGUMENT ? "an input" : "a live",
                            smi_type_name(expected_type(&guard->subject)).text, change);
     }
+    smi_summary_release(state->carried);
 }
 
 /* Gives the cut its inputs. Work that any of them still needs becomes a cut ahead of it. */
@@ -161,23 +191,93 @@ static smi_node *output_node(runner *state, size_t output) {
     return node;
 }
 
+/* The value alone. Whether its history goes with it is for cover_values to say. */
+static smi_node *moved_node(runner *state, const smi_source *source) {
+    return smi_stop_gradient(&state->call.builder, find_node(state, source));
+}
+
+/* The summary that a mark would give a result. Where it depends on a value that the run has yet to
+ * assign, the serial is 0 for now. */
+static smi_summary *summarize_result(runner *state, smi_end_range range) {
+    const smi_replay_end *ends = state->replay->ends.items + range.first;
+    smi_summary *before = summarize(state, range, true);
+    size_t count = before ? before->count : 0, after = 0;
+    for (size_t i = 0; i < range.count; i++)
+        after += ends[i].is_after;
+    if (after == 0)
+        return before;
+    smi_summary *summary = smi_summary_create(state->call.device->trace.step, count + after);
+    for (size_t i = 0; summary && i < count; i++)
+        summary->dependencies[summary->count++] = before->dependencies[i];
+    for (size_t i = 0; summary && i < range.count; i++) {
+        const smi_handle *handle = find_handle(state, ends[i].kind, ends[i].which);
+        if (ends[i].is_after && handle && handle->watched)
+            summary->dependencies[summary->count++] = (smi_dependency){ends[i].which};
+    }
+    smi_summary_release(before);
+    smi_build_try(&state->call.builder, summary ? SM_OK : SM_ERROR_MEMORY);
+    return summary;
+}
+
+static void fill_in_serials(runner *state) {
+    const smi_summary *last = NULL;
+    for (size_t i = 0; i < state->update_count; i++) {
+        const smi_node *value = state->values[i];
+        smi_summary *summary = value->flags & SMI_NODE_SEVERED ? smi_summary_of(value) : NULL;
+        for (size_t j = 0; summary && summary != last && j < summary->count; j++) {
+            smi_dependency *dependency = &summary->dependencies[j];
+            const smi_handle *handle = find_handle(state, SMI_FROM_TENSOR, dependency->tensor);
+            if (handle && dependency->serial == 0)
+                dependency->serial = smi_node_resolve(handle->node)->serial;
+        }
+        last = summary ? summary : last;
+    }
+}
+
+/* Gives each result the history that tracing and the mark would leave it, so that a later gradient
+ * through it fails instead of being partial. A watched tensor needs none. */
+static void cover_values(runner *state) {
+    smi_builder *builder = &state->call.builder;
+    smi_end_range known = {0};
+    smi_summary *summary = NULL;
+    for (size_t i = 0; i < state->update_count && builder->status == SM_OK; i++) {
+        smi_end_range range = state->updates[i]->ends;
+        if (find_handle(state, SMI_FROM_TENSOR, state->targets[i].id)->watched)
+            continue;
+        if (range.count > 0 && (range.first != known.first || range.count != known.count)) {
+            smi_summary_release(summary);
+            summary = summarize_result(state, known = range);
+        }
+        if (range.count > 0 && summary)
+            state->values[i] =
+                smi_call_sever(&state->call, smi_node_resolve(state->values[i]), summary);
+    }
+    smi_summary_release(summary);
+}
+
 static bool assign_targets(runner *state) {
     smi_builder *builder = &state->call.builder;
     size_t count = state->replay->updates.count;
     state->outputs =
         smi_build_allocate(builder, state->cut->run->graph->output_count, sizeof(smi_node *));
+    state->updates = smi_build_allocate(builder, count, sizeof(smi_replay_update *));
     state->targets = smi_build_allocate(builder, count, sizeof(sm_tensor));
     state->values = smi_build_allocate(builder, count, sizeof(smi_node *));
     for (size_t i = 0; i < count && builder->status == SM_OK; i++) {
         const smi_replay_update *update = &state->replay->updates.items[i];
         if (!smi_handle_find(&state->call.device->trace.handles, update->target.id))
             continue;
+        state->updates[state->update_count] = update;
         state->targets[state->update_count] = update->target;
         state->values[state->update_count++] = update->source.kind == SMI_FROM_OUTPUT
                                                    ? output_node(state, update->source.which)
-                                                   : find_node(state, &update->source);
+                                                   : moved_node(state, &update->source);
     }
-    return smi_call_assign(&state->call, state->update_count, state->targets, state->values);
+    cover_values(state);
+    if (!smi_call_assign(&state->call, state->update_count, state->targets, state->values))
+        return false;
+    fill_in_serials(state);
+    return true;
 }
 
 static void make_cut(runner *state) {
@@ -242,6 +342,7 @@ sm_status sm_replay_check(const sm_replay *replay, size_t count, const sm_tensor
                 find_node(&state, &update->source);
         }
     }
+    smi_vector_free(&state.ends);
     sm_status status = smi_call_end_quietly(&state.call);
     if (status != SM_OK)
         smi_error_show(state.call.name);
@@ -253,8 +354,10 @@ sm_status sm_replay_run(sm_replay *replay, size_t count, const sm_tensor *inputs
     if (begin(&state, "replay_run", count))
         make_cut(&state);
     smi_free(state.outputs);
+    smi_free(state.updates);
     smi_free(state.targets);
     smi_free(state.values);
+    smi_vector_free(&state.ends);
     /* A run stands for a mark, so it hands the pending error over even when it is rejected. Left
      * pending, this failure would come back from the next run, which has been applied by then. */
     if (smi_call_end(&state.call) != SM_OK)
@@ -270,7 +373,8 @@ static size_t bytes_of(const sm_replay *replay) {
     size_t for_each_node = sizeof *graph->places + sizeof(smi_origin *);
     return sizeof *replay + graph->encoding_bytes + graph->node_count * for_each_node +
            BYTES_OF(replay->arguments) + BYTES_OF(replay->inputs) + BYTES_OF(replay->scalars) +
-           BYTES_OF(replay->guards) + BYTES_OF(replay->updates) + replay->owned_bytes;
+           BYTES_OF(replay->guards) + BYTES_OF(replay->updates) + BYTES_OF(replay->ends) +
+           replay->owned_bytes;
 }
 
 sm_status sm_replay_describe(const sm_replay *replay, sm_replay_info *info) {
@@ -311,6 +415,7 @@ void sm_replay_destroy(sm_replay *replay) {
     smi_vector_free(&replay->scalars);
     smi_vector_free(&replay->updates);
     smi_vector_free(&replay->guards);
+    smi_vector_free(&replay->ends);
     smi_vector_free(&replay->owned_nodes);
     smi_free(replay);
 }

@@ -33,9 +33,23 @@ typedef struct {
     smi_origin *origin; /* to name it by */
 } smi_replay_argument;
 
+/* A tensor at which a gradient would leave the step. */
+typedef struct {
+    smi_source_kind kind; /* an argument or a tensor */
+    bool is_assigned;     /* by the step */
+    bool is_after;        /* the step used it as it leaves it, and not as it found it */
+    uint64_t which;
+} smi_replay_end;
+
+/* A part of the replay's `ends`. */
+typedef struct {
+    size_t first, count;
+} smi_end_range;
+
 typedef struct {
     sm_tensor target;
     smi_source source;
+    smi_end_range ends;
     bool is_new; /* the step made the target */
 } smi_replay_update;
 
@@ -45,7 +59,7 @@ typedef enum {
     SMI_GUARD_READ,      /* the host read its value, which `other` holds */
     SMI_GUARD_WATCHED,   /* it was watched, or the step left it so */
     SMI_GUARD_UNWATCHED, /* the opposite */
-    SMI_GUARD_CONSTANT,  /* the step's gradients stopped at it, since it had no history */
+    SMI_GUARD_REQUESTED, /* its gradient was asked for, and none flowed to it from outside */
 } smi_guard_kind;
 
 typedef struct {
@@ -64,6 +78,8 @@ struct sm_replay {
     SMI_VECTOR(smi_source) inputs, scalars;
     SMI_VECTOR(smi_guard) guards;
     SMI_VECTOR(smi_replay_update) updates;
+    SMI_VECTOR(smi_replay_end) ends;
+    smi_end_range ends_of_losses;
     SMI_VECTOR(uint64_t) owned_nodes;
     size_t owned_bytes;
 };

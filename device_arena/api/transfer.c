@@ -174,15 +174,6 @@ static smi_summary *summarize_source(smi_call *call, smi_node *node) {
     return summary;
 }
 
-static smi_node *sever(smi_builder *builder, smi_node *copy, smi_summary *summary) {
-    smi_node *alias = smi_summary_node(builder->pool, summary, copy);
-    if (!smi_build_try(builder, alias ? SM_OK : SM_ERROR_MEMORY))
-        return NULL;
-    alias->next = builder->made;
-    builder->made = alias;
-    return alias;
-}
-
 sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "to_device");
@@ -207,7 +198,7 @@ sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
             smi_capture_note_transfer(capture, call.thread, &capture->imports, node);
     }
     if (node && summary)
-        node = sever(builder, node, summary);
+        node = smi_call_sever(&call, node, summary);
     smi_summary_release(summary);
     smi_free(data);
     return smi_call_return(&call, node);

@@ -8,8 +8,7 @@ static sm_status note_holdings(smi_capture *capture, smi_handles *handles) {
             continue;
         SMI_TRY(smi_handle_unshare(handles, handle));
         smi_holding holding = {smi_handle_id(handles, handle), smi_node_resolve(handle->node),
-                               handle->kind == SMI_HANDLE_LIVE, handle->watched,
-                               smi_handle_has_history(handle)};
+                               handle->kind == SMI_HANDLE_LIVE, handle->watched};
         if (!smi_vector_push(&capture->holdings, holding))
             return SM_ERROR_MEMORY;
         smi_node_retain(holding.node);
@@ -40,6 +39,7 @@ void smi_capture_free(smi_capture *capture, smi_node_pool *nodes) {
         smi_node_release(nodes, capture->holdings.items[i].node);
     smi_vector_free(&capture->holdings);
     free_list(&capture->reads, nodes);
+    free_list(&capture->losses, nodes);
     free_list(&capture->imports, nodes);
     smi_free(capture);
 }
@@ -57,13 +57,22 @@ void smi_capture_note_use(smi_capture *capture, const void *thread, smi_handle *
     capture->differentiates |= use == SMI_USE_GRADIENT && thread == capture->thread;
 }
 
+static void add_node(smi_capture *capture, smi_node_list *list, smi_node *node) {
+    if (smi_vector_push(list, node))
+        smi_node_retain(node);
+    else
+        capture->lacks_memory = true;
+}
+
+void smi_capture_note_loss(smi_capture *capture, const void *thread, smi_node *loss) {
+    if (thread == capture->thread)
+        add_node(capture, &capture->losses, loss);
+}
+
 void smi_capture_note_transfer(smi_capture *capture, const void *thread, smi_node_list *list,
                                smi_node *node) {
     if (thread != capture->thread)
         return;
     capture->thread_reads++;
-    if (smi_vector_push(list, smi_node_resolve(node)))
-        smi_node_retain(smi_node_resolve(node));
-    else
-        capture->lacks_memory = true;
+    add_node(capture, list, smi_node_resolve(node));
 }

@@ -28,7 +28,7 @@ typedef enum {
 typedef struct {
     uint64_t id;
     smi_node *node; /* resolved and retained, so that the value keeps its identity */
-    bool was_live, was_watched, had_history;
+    bool was_live, was_watched;
 } smi_holding;
 
 typedef SMI_VECTOR(smi_node *) smi_node_list;
@@ -49,12 +49,12 @@ typedef struct smi_capture {
     bool lacks_memory;   /* for one of the lists */
     SMI_VECTOR(smi_holding) holdings;
     smi_node_list reads;   /* whose elements went to the host */
+    smi_node_list losses;  /* whose gradients it took */
     smi_node_list imports; /* copies from another device */
 } smi_capture;
 
-/* Whether a gradient would flow through a tensor to something before it. */
-static inline bool smi_handle_has_history(const smi_handle *handle) {
-    return !handle->watched && handle->node->flags & SMI_NODE_TRACKED;
+static inline bool smi_node_predates(const smi_capture *capture, const smi_node *node) {
+    return node->serial <= capture->start.serial;
 }
 
 /* Notes what every tensor holds. The caller fills in the rest. */
@@ -65,6 +65,8 @@ void smi_capture_free(smi_capture *capture, smi_node_pool *nodes);
 
 void smi_capture_note_use(smi_capture *capture, const void *thread, smi_handle *handle,
                           smi_use use);
+
+void smi_capture_note_loss(smi_capture *capture, const void *thread, smi_node *loss);
 
 /* Adds a node to the capture's `reads` or `imports`. */
 void smi_capture_note_transfer(smi_capture *capture, const void *thread, smi_node_list *list,

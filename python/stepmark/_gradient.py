@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType, FunctionType
@@ -24,13 +25,24 @@ def unwatch(x: Tensor, /) -> Tensor:
     return x
 
 
+class _Scopes(threading.local):
+    """Those of this thread, which a replayed step depends on."""
+
+    no_grad_depth = 0
+
+
+scopes = _Scopes()
+
+
 @contextmanager
 def no_grad() -> Iterator[None]:
     """What this thread traces inside is a constant to gradients, and keeps no history."""
     _core.no_grad_begin()
+    scopes.no_grad_depth += 1
     try:
         yield
     finally:
+        scopes.no_grad_depth -= 1
         _core.no_grad_end()
 
 

@@ -142,7 +142,7 @@ class _Replays(Unwalked):
         if self._learn_from(capture) or refusal:
             self._why_none = "the step before it set up or replaced what it reaches"
         else:
-            self._why_none = "the form of its arguments or the default device is new"
+            self._why_none = "its arguments' form, the default device or no_grad had changed"
             self._keep(_Entry(form, capture), call)
         _core.sync(capture.device._handle)
         return result

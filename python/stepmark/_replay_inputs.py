@@ -16,6 +16,7 @@ from . import _core
 from ._devices import Device, resolve
 from ._dtypes import DType
 from ._exchange import from_host
+from ._gradient import scopes
 from ._module import Module
 from ._replay_tape import StandIn, Tape, is_number, pinned, plain, stand_in
 from ._tensor import Tensor
@@ -167,7 +168,7 @@ class Call:
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.arguments, self.keywords = arguments, keywords
         self.inputs = inputs = Inputs()
-        inputs.form += (resolve(None), len(arguments), tuple(keywords))
+        inputs.form += (resolve(None), scopes.no_grad_depth > 0, len(arguments), tuple(keywords))
         for argument in (*arguments, *keywords.values()):
             inputs.add(argument, with_arrays=True)
         for position in inputs.arrays:

@@ -62,8 +62,9 @@ static SMI_COLD void refuse(const smi_gradient_request *request, const smi_node 
     }
 }
 
-void smi_check_output(const smi_gradient_request *request, const smi_node *output) {
+void smi_check_output(const smi_gradient_request *request, smi_node *output) {
     smi_builder *builder = &request->call->builder;
+    smi_call_note_loss(request->call, output);
     if (!smi_dtype_in((sm_dtype)output->dtype, SMI_FLOAT))
         smi_build_fail(builder, SM_ERROR_DTYPE, "%s must be a float, got %s", request->subject,
                        smi_type_name(smi_node_type(output)).text);

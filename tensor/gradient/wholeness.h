@@ -26,7 +26,7 @@ typedef struct {
 /* Whether a node was computed in this step, from operands that gradients may flow back to. */
 bool smi_has_history(const smi_call *call, const smi_node *node);
 
-void smi_check_output(const smi_gradient_request *request, const smi_node *output);
+void smi_check_output(const smi_gradient_request *request, smi_node *output);
 
 /* For each tracked node at which the walk stops. */
 void smi_check_end_of_history(smi_gradient_request *request, const smi_node *node);

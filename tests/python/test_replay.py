@@ -433,6 +433,33 @@ def test_a_gradient_in_a_no_grad_scope_fails_as_it_would():
         step()
 
 
+def test_a_gradient_through_a_replayed_result_fails_as_after_tracing():
+    body, head = nn.Linear(4, 4), nn.Linear(4, 1)
+    features, optimizer = sm.replayed(body), sm.optim.SGD(head.parameters(), lr=0.1)
+    update = sm.replayed(lambda h: optimizer.minimize(sm.sum(head(h))))
+    slope = sm.replayed(lambda h: sm.gradients(sm.sum(body(h)), body.weight))
+    with sm.no_grad():
+        constant = features(sm.asarray(X))
+    for _ in range(3):
+        slope(constant)
+        h = features(sm.asarray(X))
+        update(h)
+        with pytest.raises(RuntimeError, match="mark"):
+            sm.gradients(sm.sum(head(h)), body.weight)
+        with pytest.raises(RuntimeError, match="mark"):
+            slope(h)
+    assert [calls_of(step)[0] for step in (features, update, slope)] == [2, 2, 2]
+
+
+def test_a_gradient_that_flows_out_of_the_step_is_whole():
+    def program(wrap):
+        w = nn.Parameter(vector(2))
+        slope = wrap(lambda h: sm.gradients(sm.sum(h * w), w))
+        return [slope(h()) for h in [lambda: w * w, lambda: vector(4), w.copy] * 2]
+
+    assert compare(program) == 1
+
+
 # ---- What the function stores ----
 
 

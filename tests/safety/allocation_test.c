@@ -263,7 +263,10 @@ static sm_status capture(test_scene *scene) {
     double factor = 0;
     sm_item(sm_from_host(scene->device, SM_F64, SM_NO_DIMS, &(double){2}), &factor);
     sm_watch(weight); /* which each run checks */
+    sm_tensor slope;
+    sm_grad(sm_sum(sm_multiply(weight, x), SM_ALL_AXES, false), 1, &weight, &slope);
     sm_assign(weight, sm_multiply(sm_add(weight, x), sm_scalar(scene->device, SM_F32, factor)));
+    sm_keep(sm_multiply(weight, slope)); /* which each run gives a summary */
     return sm_capture_end(scene->device, 1, &x, &scene->replay);
 }
 

@@ -485,7 +485,7 @@ Test(replay, a_step_with_gradients_is_rejected_when_they_would_differ) {
     expect_rejection(device, training, 0, NULL, "no-gradient scope");
     REQUIRE_OK(sm_no_grad_end());
     sm_assign(x, sm_exp(pair[0]));
-    expect_rejection(device, training, 0, NULL, "has a history");
+    expect_rejection(device, training, 0, NULL, "through the history");
     sm_assign(x, VECTOR(device, 2));
     REQUIRE_OK(sm_replay_run(training, 0, NULL));
     EXPECT_VALUES(pair[0], -2);
@@ -505,6 +505,49 @@ Test(replay, a_gradient_that_leaves_the_step_is_whole_and_is_not_captured) {
     sm_replay *replay;
     EXPECT_STATUS(sm_capture_end(device, 0, NULL, &replay), SM_ERROR_STATE, "before the capture");
     EXPECT_VALUES(slope, 32);
+    test_close(device);
+}
+
+static sm_status gradient_through(sm_tensor result, sm_tensor input) {
+    sm_tensor slope;
+    sm_status status = sm_grad(sm_multiply(result, input), 1, &input, &slope);
+    sm_clear_error();
+    return status;
+}
+
+Test(replay, a_gradient_through_a_result_fails_where_it_would_after_tracing) {
+    enum { USED, STOPPED, UPDATED, USED_AFTER_UPDATE, BEHIND_INPUT, WATCHED_LATER, COUNT };
+    sm_device *device = test_open("ref");
+    sm_tensor w[COUNT], result = sm_keep(VECTOR(device, 0)), moved = sm_keep(VECTOR(device, 0));
+    for (int i = 0; i < COUNT; i++)
+        w[i] =
+            i == WATCHED_LATER ? sm_keep(VECTOR(device, 1)) : sm_watch(sm_keep(VECTOR(device, 1)));
+    sm_replay *replay = NULL;
+    for (int step = 0; step < 4; step++) {
+        sm_tensor x = sm_keep(step == 0 ? VECTOR(device, 1) : sm_exp(w[BEHIND_INPUT]));
+        if (step == 1 || step == 2) {
+            REQUIRE_OK(sm_replay_run(replay, 1, &x));
+        } else {
+            if (step == 0)
+                REQUIRE_OK(sm_capture_begin(device));
+            sm_tensor sum = sm_add(sm_add(w[USED], sm_stop_gradient(w[STOPPED])), w[UPDATED]);
+            for (int i = UPDATED; i <= USED_AFTER_UPDATE; i++)
+                sm_assign(w[i], sm_add(w[i], x));
+            sm_assign(result,
+                      sm_add(sm_add(sum, x), sm_add(w[USED_AFTER_UPDATE], w[WATCHED_LATER])));
+            sm_assign(moved, sm_stop_gradient(x));
+            REQUIRE_OK(step == 0 ? sm_capture_end(device, 1, &x, &replay) : sm_mark_step(device));
+        }
+        sm_release(x);
+        for (int i = 0; step > 0 && i < COUNT; i++) {
+            bool is_whole = i == STOPPED || i == UPDATED;
+            cr_expect_eq(gradient_through(result, w[i]), is_whole ? SM_OK : SM_ERROR_GRADIENT,
+                         "tensor %d in step %d", i, step);
+            cr_expect_eq(gradient_through(moved, w[i]), SM_OK);
+        }
+        sm_watch(w[WATCHED_LATER]);
+    }
+    sm_replay_destroy(replay);
     test_close(device);
 }
 
