@@ -48,7 +48,9 @@ static sm_status add_holding(smi_holders *holders, smi_handles *handles,
 sm_status smi_holders_find(smi_holders *holders, smi_trace *trace, size_t argument_count,
                            const sm_tensor *arguments) {
     const smi_capture *capture = trace->capture;
-    *holders = (smi_holders){argument_count, arguments, ++trace->nodes.last_visit};
+    holders->argument_count = argument_count;
+    holders->arguments = arguments;
+    holders->visit = ++trace->nodes.last_visit;
     for (size_t i = 0; i < argument_count; i++) {
         smi_node *node = smi_node_resolve(smi_handle_find(&trace->handles, arguments[i].id)->node);
         if (node->value)
