@@ -76,6 +76,7 @@ static smi_node *argument_node(const recorder *state, size_t index) {
 static smi_source make_source(smi_source_kind kind, uint64_t which, const smi_node *node) {
     smi_source source = {kind, which, (sm_dtype)node->dtype, node->rank};
     smi_copy_words(source.dims, smi_node_dims(node), node->rank);
+    source.is_unreached = node->flags & SMI_NODE_UNREACHED;
     return source;
 }
 
@@ -260,6 +261,9 @@ static sm_status guard_tensor(recorder *state, const smi_holding *holding) {
     for (size_t i = 0; i < state->argument_count; i++)
         if (state->arguments[i].id == holding->id)
             subject = state->replay->arguments.items[i].source;
+    if (subject.is_unreached && handle->uses & SMI_USE_VALUE &&
+        (handle->kind == SMI_HANDLE_LIVE || subject.kind == SMI_FROM_ARGUMENT))
+        SMI_TRY(add_guard(state, (smi_guard){SMI_GUARD_UNREACHED, subject}));
     if ((handle->uses & SMI_USE_GRADIENT) == SMI_USE_GRADIENT)
         SMI_TRY(add_guard(state, (smi_guard){SMI_GUARD_REQUESTED, subject}));
     /* Each step has its own temporaries, which it watches as it needs. */

@@ -1,8 +1,11 @@
 #include "device_arena/api/holders.h"
 
+static bool is_held(const smi_holders *holders, const smi_value *value) {
+    return value->mark.visit == holders->visit && value->mark.position < holders->all.count;
+}
+
 const smi_holder *smi_holders_first(const smi_holders *holders, const smi_value *value) {
-    bool is_held = value->mark.visit == holders->visit && value->mark.position < holders->all.count;
-    return is_held ? &holders->all.items[value->mark.position] : NULL;
+    return is_held(holders, value) ? &holders->all.items[value->mark.position] : NULL;
 }
 
 const smi_holder *smi_holders_next(const smi_holders *holders, const smi_holder *holder) {
@@ -17,15 +20,17 @@ bool smi_holders_is_argument(const smi_holders *holders, uint64_t id) {
 }
 
 static sm_status add(smi_holders *holders, smi_value *value, smi_holder added) {
-    const smi_holder *first = smi_holders_first(holders, value);
+    bool is_first = !is_held(holders, value);
     uint32_t place = (uint32_t)holders->all.count;
-    added.next = first ? first->next : 0;
     if (!smi_vector_push(&holders->all, added))
         return SM_ERROR_MEMORY;
-    if (first)
-        holders->all.items[value->mark.position].next = place;
-    else
+    if (is_first) {
         value->mark = (smi_value_mark){holders->visit, place};
+    } else {
+        smi_holder *first = &holders->all.items[value->mark.position];
+        holders->all.items[place].next = first->next;
+        first->next = place;
+    }
     return SM_OK;
 }
 
@@ -48,9 +53,7 @@ static sm_status add_holding(smi_holders *holders, smi_handles *handles,
 sm_status smi_holders_find(smi_holders *holders, smi_trace *trace, size_t argument_count,
                            const sm_tensor *arguments) {
     const smi_capture *capture = trace->capture;
-    holders->argument_count = argument_count;
-    holders->arguments = arguments;
-    holders->visit = ++trace->nodes.last_visit;
+    *holders = (smi_holders){argument_count, arguments, ++trace->nodes.last_visit};
     for (size_t i = 0; i < argument_count; i++) {
         smi_node *node = smi_node_resolve(smi_handle_find(&trace->handles, arguments[i].id)->node);
         if (node->value)
@@ -60,7 +63,7 @@ sm_status smi_holders_find(smi_holders *holders, smi_trace *trace, size_t argume
         SMI_TRY(add_holding(holders, &trace->handles, &capture->holdings.items[i]));
     for (size_t i = 0; i < capture->imports.count; i++) {
         smi_value *value = capture->imports.items[i]->value;
-        if (!smi_holders_first(holders, value))
+        if (!is_held(holders, value))
             SMI_TRY(add(holders, value, (smi_holder){.state = SMI_HOLDER_IMPORTED}));
     }
     return SM_OK;

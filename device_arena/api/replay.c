@@ -67,6 +67,12 @@ static smi_node *find_node(runner *state, const smi_source *source) {
             builder, SM_ERROR_SHAPE,
             "a live tensor that the step reads is now %s; expected %s, as captured",
             smi_type_name(smi_node_type(node)).text, smi_type_name(expected_type(source)).text);
+    if (source->is_unreached != ((node->flags & SMI_NODE_UNREACHED) != 0))
+        return smi_build_fail(builder, SM_ERROR_STATE,
+                              "a %s that the step reads is %s the gradient of something that the "
+                              "loss did not use",
+                              smi_type_name(smi_node_type(node)).text,
+                              source->is_unreached ? "no longer" : "now");
     return !node->value || smi_build_try(builder, smi_value_check(node->value)) ? node : NULL;
 }
 
@@ -109,6 +115,7 @@ static const char *broken_by(runner *state, const smi_guard *guard) {
         return have_one_value(state, guard)
                    ? NULL
                    : "had one value with another tensor, and they no longer share it";
+    case SMI_GUARD_UNREACHED: find_node(state, &guard->subject); return NULL;
     case SMI_GUARD_READ:
         return have_one_value(state, guard) ? NULL : "was read by the host, and has changed since";
     case SMI_GUARD_SHAPE:
@@ -176,7 +183,8 @@ static uint64_t scalar_bits(runner *state, const smi_source *source) {
 }
 
 /* One placeholder for each output that a tensor takes, annotated as the traced one was. */
-static smi_node *output_node(runner *state, size_t output) {
+static smi_node *output_node(runner *state, const smi_source *source) {
+    size_t output = source->which;
     if (state->outputs[output])
         return state->outputs[output];
     const smi_run *run = state->cut->run;
@@ -184,6 +192,7 @@ static smi_node *output_node(runner *state, size_t output) {
         smi_input(&state->call.builder, run->outputs[output]->type);
     if (node) {
         node->value = smi_value_retain(run->outputs[output]);
+        node->flags |= source->is_unreached ? SMI_NODE_UNREACHED : 0;
         smi_origin_release(node->origin);
         node->origin =
             smi_origin_retain((smi_origin *)smi_run_origin(run, run->graph->outputs[output]));
@@ -270,7 +279,7 @@ static bool assign_targets(runner *state) {
         state->updates[state->update_count] = update;
         state->targets[state->update_count] = update->target;
         state->values[state->update_count++] = update->source.kind == SMI_FROM_OUTPUT
-                                                   ? output_node(state, update->source.which)
+                                                   ? output_node(state, &update->source)
                                                    : moved_node(state, &update->source);
     }
     cover_values(state);

@@ -25,6 +25,7 @@ typedef struct {
     sm_dtype dtype;
     int rank;
     int64_t dims[SM_MAX_RANK];
+    bool is_unreached; /* the gradient of something unused, which an optimizer skips */
 } smi_source;
 
 typedef struct {
@@ -55,6 +56,7 @@ typedef struct {
 
 typedef enum {
     SMI_GUARD_SHAPE,     /* the step asked for the subject's shape */
+    SMI_GUARD_UNREACHED, /* as its source says, though the graph may have no input for it */
     SMI_GUARD_SHARED,    /* it had the value of `other`, so the graph has one input for both */
     SMI_GUARD_READ,      /* the host read its value, which `other` holds */
     SMI_GUARD_WATCHED,   /* it was watched, or the step left it so */

@@ -460,6 +460,19 @@ def test_a_gradient_that_flows_out_of_the_step_is_whole():
     assert compare(program) == 1
 
 
+def test_a_parameter_that_the_loss_does_not_use_sits_out_replayed_steps_too():
+    def program(wrap):
+        weights = {name: nn.Parameter(vector(1, 2)) for name in "ab"}
+        optimizer = sm.optim.AdamW(weights, lr=0.1, weight_decay=0.5)
+        slopes = wrap(lambda name: sm.gradients(sm.sum(sm.square(weights[name])), weights))
+        update = wrap(optimizer.step)
+        for name in "aabbab":
+            update(slopes(name))
+        return weights, optimizer.state_dict()
+
+    assert compare(program) == 8
+
+
 # ---- What the function stores ----
 
 
