@@ -3,6 +3,9 @@
  *
  * A weight of zero does not hide a value from a matrix product, since 0 * NaN is NaN. So under a
  * mask a product takes only the finite elements, and the others are then added where they are seen.
+ *
+ * A back end that declines attention may well lack more. So all this keeps to the ops of a plain
+ * masked softmax: arithmetic, `equal`, `select`, and a sum and a maximum of floats.
  */
 #include "ir/attention.h"
 
@@ -12,6 +15,8 @@ enum { Q = SMI_ATTENTION_Q, K = SMI_ATTENTION_K, V = SMI_ATTENTION_V, SCALE = SM
 
 /* The last two axes of a stacked operand. */
 enum { ROW = 2, COLUMN = 3 };
+
+enum { MOST_EXACT_COUNT = 1 << 24 }; /* in an f32 */
 
 static smi_node *bias_of(const smi_node *node) {
     uint32_t place = smi_attention_bias_place((smi_op)node->op);
@@ -67,7 +72,7 @@ typedef struct {
     smi_builder *builder;
     int64_t by_head[4], stacked[4]; /* [B, H, L, S], and the same as [B, G, (H / G) * L, S] */
     smi_node *q, *k, *v, *scale, *bias;
-    smi_node *sees; /* NULL if nothing is hidden */
+    smi_node *seen, *hidden; /* of a pair: 1 or 0, and whether that is 0. NULL with no mask */
     smi_node *products, *weights, *logsumexp;
 } attention;
 
@@ -108,22 +113,34 @@ static smi_node *keep_where(smi_builder *builder, smi_node *condition, smi_node 
     return smi_select(builder, condition, x, smi_constant_like(builder, x, otherwise));
 }
 
+static smi_node *replace_where(smi_builder *builder, smi_node *condition, smi_node *x, double by) {
+    return smi_select(builder, condition, smi_constant_like(builder, x, by), x);
+}
+
+static smi_node *equals(smi_builder *builder, smi_node *x, double value) {
+    return smi_binary_constant(builder, SMI_OP_EQUAL, x, value);
+}
+
 static smi_node *replace_value(smi_builder *builder, smi_node *x, double from, double to) {
-    return smi_select(builder, smi_binary_constant(builder, SMI_OP_EQUAL, x, from),
-                      smi_constant_like(builder, x, to), x);
+    return replace_where(builder, equals(builder, x, from), x, to);
 }
 
 static smi_node *is_finite(smi_builder *builder, smi_node *x) {
-    return smi_binary_constant(builder, SMI_OP_EQUAL, smi_subtract(builder, x, x), 0);
+    return equals(builder, smi_subtract(builder, x, x), 0);
 }
 
 static smi_node *finite_part(smi_builder *builder, smi_node *x) {
     return keep_where(builder, is_finite(builder, x), x, 0);
 }
 
-/* A matrix of pairs, with `hidden` for those that are. */
-static smi_node *hide(const attention *work, smi_node *pairs, double hidden) {
-    return work->sees ? keep_where(work->builder, work->sees, pairs, hidden) : pairs;
+/* A matrix of pairs, with `filler` for those that are hidden. */
+static smi_node *hide(const attention *work, smi_node *pairs, double filler) {
+    return work->seen ? replace_where(work->builder, work->hidden, pairs, filler) : pairs;
+}
+
+/* For each row, 0 if it is finite and NaN if not. */
+static smi_node *flag_rows(smi_builder *builder, smi_node *x) {
+    return smi_reduce(builder, SMI_OP_REDUCE_SUM, smi_subtract(builder, x, x), 1U << COLUMN);
 }
 
 /* The product of each query's row of `a` with each key's row of `b`. Where that may be
@@ -131,14 +148,13 @@ static smi_node *hide(const attention *work, smi_node *pairs, double hidden) {
  * hidden pair passes. */
 static smi_node *pair_up(const attention *work, smi_node *a, smi_node *b) {
     smi_builder *builder = work->builder;
-    if (!a || !b || !work->sees || !((a->flags | b->flags) & SMI_NODE_TRACKED))
+    if (!a || !b || !work->seen || !((a->flags | b->flags) & SMI_NODE_TRACKED))
         return smi_matmul(builder, a, smi_matrix_transpose(builder, b));
-    smi_node *rows = smi_reduce(builder, SMI_OP_REDUCE_MIN, is_finite(builder, a), 1U << COLUMN);
-    smi_node *columns = smi_reduce(builder, SMI_OP_REDUCE_MIN, is_finite(builder, b), 1U << COLUMN);
+    smi_node *rows = flag_rows(builder, a);
+    smi_node *flags = smi_add(builder, rows, smi_matrix_transpose(builder, flag_rows(builder, b)));
     smi_node *left = finite_part(builder, a), *right = finite_part(builder, b);
-    return keep_where(builder,
-                      smi_binary(builder, SMI_OP_AND, rows, smi_matrix_transpose(builder, columns)),
-                      smi_matmul(builder, left, smi_matrix_transpose(builder, right)), NAN);
+    smi_node *products = smi_matmul(builder, left, smi_matrix_transpose(builder, right));
+    return keep_where(builder, equals(builder, flags, 0), products, NAN);
 }
 
 /* A matrix of pairs, turned so that a product sums along its axis `summed`. */
@@ -146,44 +162,47 @@ static smi_node *turned(const attention *work, smi_node *pairs, int summed) {
     return summed == ROW ? smi_matrix_transpose(work->builder, pairs) : pairs;
 }
 
+/* sees_only under a causal mask alone, which takes no product. Call the number of rows that see a
+ * column its reach. Those sets of rows are nested, so a row sees just the columns that reach at
+ * least as far as the shortest that it sees, and only the furthest column to fail matters. */
+static smi_node *causally_sees_only(smi_builder *builder, smi_node *seen, smi_node *holds) {
+    smi_node *reach = smi_reduce(builder, SMI_OP_REDUCE_SUM, seen, 1U << ROW);
+    smi_node *negated = smi_binary_constant(builder, SMI_OP_MULTIPLY, reach, -1);
+    negated = replace_where(builder, equals(builder, seen, 0), negated, -INFINITY);
+    smi_node *minus_shortest = smi_reduce(builder, SMI_OP_REDUCE_MAX, negated, 1U << COLUMN);
+    smi_node *failing =
+        replace_where(builder, holds, smi_matrix_transpose(builder, reach), -INFINITY);
+    smi_node *furthest = smi_reduce(builder, SMI_OP_REDUCE_MAX, failing, 1U << ROW);
+    /* furthest < shortest, by the sign of their difference. That of 0 is NaN, and so false. */
+    smi_node *difference = smi_add(builder, furthest, minus_shortest);
+    return equals(builder, smi_binary_constant(builder, SMI_OP_MULTIPLY, difference, INFINITY),
+                  -INFINITY);
+}
+
 /* Which elements of such a product see only elements of its right operand for which `holds` is
- * true. A causal mask alone takes no product for that: the first key or the last query to fail
- * decides. */
+ * true. */
 static smi_node *sees_only(const attention *work, smi_node *holds, int summed) {
     smi_builder *builder = work->builder;
-    smi_node *fails = smi_unary(builder, SMI_OP_NOT, holds);
-    if (work->bias) {
-        smi_node *pairs = turned(work, smi_convert(builder, work->sees, SM_F32), summed);
-        smi_node *counts = smi_matmul(builder, pairs, smi_convert(builder, fails, SM_F32));
-        return smi_binary_constant(builder, SMI_OP_EQUAL, counts, 0);
-    }
-    smi_node *queries = positions(work, ROW),
-             *keys = smi_matrix_transpose(builder, positions(work, COLUMN));
-    if (summed == ROW) {
-        smi_node *last = smi_reduce(builder, SMI_OP_REDUCE_MAX,
-                                    keep_where(builder, fails, queries, -1), 1U << ROW);
-        return smi_binary(builder, SMI_OP_LESS, last, keys);
-    }
-    smi_node *first =
-        smi_reduce(builder, SMI_OP_REDUCE_MIN,
-                   keep_where(builder, fails, keys, (double)work->by_head[ROW]), 1U << ROW);
-    return smi_binary(builder, SMI_OP_LESS, queries, first);
+    smi_node *seen = turned(work, work->seen, summed);
+    if (!work->bias && SMI_MAX(work->stacked[ROW], work->stacked[COLUMN]) <= MOST_EXACT_COUNT)
+        return causally_sees_only(builder, seen, holds);
+    smi_node *fails = replace_where(builder, holds, smi_constant_like(builder, work->scale, 1), 0);
+    return equals(builder, smi_matmul(builder, seen, fails), 0);
 }
 
 /* The sums of the rows of `x` under the weights, which are never negative. */
 static smi_node *sum_by_weights(const attention *work, smi_node *x, int summed) {
     smi_builder *builder = work->builder;
     smi_node *weights = turned(work, work->weights, summed);
-    if (!work->sees)
+    if (!work->seen)
         return smi_matmul(builder, weights, x);
     smi_node *sums = smi_matmul(builder, weights, finite_part(builder, x));
     /* A NaN counts as both infinities, whose sum it is. */
     for (int sign = 1; sign >= -1; sign -= 2) {
         double infinity = sign * (double)INFINITY;
-        smi_node *bound = smi_constant_like(builder, x, infinity);
-        smi_node *inside =
-            smi_binary(builder, SMI_OP_LESS, sign > 0 ? x : bound, sign > 0 ? bound : x);
-        sums = smi_select(builder, sees_only(work, inside, summed), sums,
+        smi_node *is_other =
+            equals(builder, smi_binary_constant(builder, SMI_OP_ADD, x, -infinity), -infinity);
+        sums = smi_select(builder, sees_only(work, is_other, summed), sums,
                           smi_binary_constant(builder, SMI_OP_ADD, sums, infinity));
     }
     return sums;
@@ -194,7 +213,7 @@ static smi_node *sum_by_weights(const attention *work, smi_node *x, int summed) 
 static smi_node *sum_by_slopes(const attention *work, smi_node *slopes, smi_node *x, int summed) {
     smi_builder *builder = work->builder;
     slopes = turned(work, slopes, summed);
-    if (!work->sees)
+    if (!work->seen)
         return smi_matmul(builder, slopes, x);
     smi_node *sums = smi_matmul(builder, slopes, finite_part(builder, x));
     return keep_where(builder, sees_only(work, is_finite(builder, x), summed), sums, NAN);
@@ -202,14 +221,17 @@ static smi_node *sum_by_slopes(const attention *work, smi_node *slopes, smi_node
 
 static void find_what_is_seen(attention *work, bool causal) {
     smi_builder *builder = work->builder;
-    if (work->bias)
-        work->sees = smi_unary(builder, SMI_OP_NOT,
-                               smi_binary_constant(builder, SMI_OP_EQUAL, work->bias, -INFINITY));
-    if (!causal)
+    if (!causal && !work->bias)
         return;
-    smi_node *earlier =
-        smi_binary(builder, SMI_OP_LESS_EQUAL, positions(work, COLUMN), positions(work, ROW));
-    work->sees = work->bias ? smi_binary(builder, SMI_OP_AND, work->sees, earlier) : earlier;
+    work->seen = smi_constant_like(builder, work->scale, 1);
+    if (causal) {
+        smi_node *keys = positions(work, COLUMN), *queries = positions(work, ROW);
+        work->seen = keep_where(builder, smi_binary(builder, SMI_OP_LESS_EQUAL, keys, queries),
+                                work->seen, 0);
+    }
+    if (work->bias)
+        work->seen = replace_where(builder, equals(builder, work->bias, -INFINITY), work->seen, 0);
+    work->hidden = equals(builder, work->seen, 0);
 }
 
 /* A row of nothing but -inf gives weights of zero. */

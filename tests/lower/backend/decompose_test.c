@@ -113,6 +113,56 @@ Test(decompose, a_back_end_of_the_first_opset_meets_only_that_and_keeps_its_fuse
     smi_graph_release(traced);
 }
 
+/* What a masked softmax takes at the least: floats, and positions to compare for a causal mask. */
+static bool claims_a_softmax(void *device, const sm_graph *asked, size_t position) {
+    (void)device;
+    smi_graph_node node = smi_graph_at(asked->flat, (uint32_t)position);
+    bool is_float = node.type.dtype == SM_F32;
+    switch ((int)node.op) {
+    case SMI_OP_RESHAPE:
+    case SMI_OP_BROADCAST: return true;
+    case SMI_OP_IOTA: return node.type.dtype == SM_I64;
+    case SMI_OP_LESS_EQUAL: return smi_graph_type(asked->flat, node.operands[0]).dtype == SM_I64;
+    case SMI_OP_EQUAL: return smi_graph_type(asked->flat, node.operands[0]).dtype == SM_F32;
+    case SMI_OP_INPUT:
+    case SMI_OP_CONSTANT:
+    case SMI_OP_TRANSPOSE:
+    case SMI_OP_SLICE:
+    case SMI_OP_CONCATENATE:
+    case SMI_OP_ADD:
+    case SMI_OP_SUBTRACT:
+    case SMI_OP_MULTIPLY:
+    case SMI_OP_DIVIDE:
+    case SMI_OP_EXP:
+    case SMI_OP_SELECT:
+    case SMI_OP_REDUCE_SUM:
+    case SMI_OP_REDUCE_MAX:
+    case SMI_OP_MATMUL: return is_float;
+    default: return false;
+    }
+}
+
+Test(decompose, masked_attention_needs_only_the_ops_of_a_masked_softmax) {
+    smi_builder *builder = &trace.builder;
+    smi_node *x = smi_input(builder, (smi_type){SM_F32, 4, (int64_t[]){1, 2, 2, 1}});
+    smi_node *scale = smi_input(builder, (smi_type){SM_F32});
+    smi_node *bias = smi_input(builder, (smi_type){SM_F32, 4, (int64_t[]){1, 2, 2, 2}});
+    enum { CAUSAL = 1, BIASED = 2 };
+    for (int mask = CAUSAL; mask <= (CAUSAL | BIASED); mask++) {
+        smi_node *gradients[3];
+        smi_node *y = smi_attention_forward(builder, mask & BIASED ? 5 : 4,
+                                            (smi_node *[]){x, x, x, scale, bias}, mask & CAUSAL);
+        smi_node *forward = smi_node_operands(y)[0];
+        smi_attention_backward(builder, forward, y, smi_result(builder, forward, 1), gradients);
+        smi_graph *traced = test_trace_graph(&trace, 3, gradients), *result;
+        cr_expect_eq(smi_graph_decompose(&(sm_backend){.name = "small", .claims = claims_a_softmax},
+                                         NULL, traced, &result),
+                     SM_OK, "%s", smi_error_text());
+        smi_graph_release(result);
+        smi_graph_release(traced);
+    }
+}
+
 static int allocations_left;
 
 static bool allow_until_none_left(size_t bytes) {
