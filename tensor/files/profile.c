@@ -1,5 +1,6 @@
 /* Saves a profile as a Chrome trace. */
-#include "device_arena/runtime/profile/recording.h"
+#include "base/memory.h"
+#include "device_arena/runtime/profile/chrome.h"
 #include "tensor/files/message.h"
 #include "tensor/files/writer.h"
 

@@ -20,6 +20,17 @@ ROOMS = {
     "device_arena": ["runtime", "trace", ".", "api"],
 }
 
+# All that tensor/ may see of device_arena/: the op call, and two headers that declare no state.
+OPEN_TO_OPS = {
+    "device_arena/api/call.h",
+    "device_arena/api/call_state.h",
+    "device_arena/api/history.h",
+    "device_arena/api/random.h",
+    "device_arena/api/transfer.h",
+    "device_arena/runtime/profile/chrome.h",
+    "device_arena/runtime/stream.h",
+}
+
 
 def includes_under(folder, root=SOURCE):
     """Pairs of a source file and a file of the project that it includes, both from the root."""
@@ -103,6 +114,13 @@ class Layers(unittest.TestCase):
         reached = headers_reached_from("device_arena/runtime")
         self.assertIn("ir/graph.h", reached)
         self.assertEqual(reached & {"ir/node.h", "ir/build.h"}, set())
+
+    def test_the_ops_reach_a_device_only_through_the_op_call(self):
+        reached = {name for name in headers_reached_from("tensor") if "device_arena/" in name}
+        self.assertIn("device_arena/api/call.h", reached)
+        self.assertEqual(reached - OPEN_TO_OPS, set())
+        for name in OPEN_TO_OPS:
+            self.assertNotRegex((SOURCE / name).read_text(encoding="utf-8"), r"struct sm_device\b")
 
     def test_no_modules_include_each_other_in_a_circle(self):
         self.assertEqual(find_cycle(LAYERS), [])

@@ -4,6 +4,8 @@
  * Viewers need the spans of one thread to nest. Spans that overlap otherwise, as a GPU's may, are
  * therefore dealt out to further lanes of their track.
  */
+#include "device_arena/runtime/profile/chrome.h"
+
 #include "device_arena/runtime/profile/recording.h"
 
 #include <inttypes.h>

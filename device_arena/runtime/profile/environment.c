@@ -1,7 +1,7 @@
 /* STEPMARK_PROFILE: a profile of the whole process. Its file is opened at the start, while a
  * failure still has a caller to go to, and written at the exit. */
 #include "base/environment.h"
-
+#include "device_arena/runtime/profile/chrome.h"
 #include "device_arena/runtime/profile/recording.h"
 
 #include <errno.h>

@@ -58,9 +58,6 @@ uint64_t smi_recording_begin_run(sm_tracer *tracer, char prefix[SMI_MAX_VALUE_PR
 void smi_recording_add_run(uint64_t serial, const char *device, uint64_t step,
                            smi_graph_record *record, const smi_event_log *run);
 
-/* The profile as a Chrome trace, to be freed by smi_free. */
-sm_status smi_profile_chrome_trace(const sm_profile *profile, char **json);
-
 /* Acts on STEPMARK_PROFILE, until that has succeeded once. */
 sm_status smi_profile_start_from_environment(void);
 
