@@ -1,3 +1,5 @@
+subdir('runtime')
+
 sources += files(
   'api/assign.c',
   'api/call.c',
@@ -20,22 +22,6 @@ sources += files(
   'api/thread.c',
   'api/transfer.c',
   'device.c',
-  'runtime/bind.c',
-  'runtime/cache.c',
-  'runtime/executor.c',
-  'runtime/failure.c',
-  'runtime/pool.c',
-  'runtime/profile/chrome.c',
-  'runtime/profile/environment.c',
-  'runtime/profile/inspection.c',
-  'runtime/profile/recording.c',
-  'runtime/profile/summary.c',
-  'runtime/program.c',
-  'runtime/queue.c',
-  'runtime/run.c',
-  'runtime/runtime.c',
-  'runtime/target.c',
-  'runtime/value.c',
   'trace/capture.c',
   'trace/cut.c',
   'trace/discard.c',

@@ -12,6 +12,8 @@ test_sources = files(
   'device_arena/api/mapping_test.c',
   'device_arena/api/node_test.c',
   'device_arena/api/reports_test.c',
+  'device_arena/runtime/capabilities_test.c',
+  'device_arena/runtime/compiling_test.c',
   'device_arena/runtime/donation_test.c',
   'device_arena/runtime/failure_test.c',
   'device_arena/runtime/interrupt_test.c',
@@ -121,6 +123,15 @@ tests = executable(
   include_directories: private_include,
 )
 test('unit', tests, args: '--tap=/dev/stdout', protocol: 'tap', suite: 'unit', timeout: 900)
+
+runtime_alone = executable(
+  'runtime-alone',
+  'device_arena/runtime/alone.c',
+  objects: [stepmark.get_shared_lib().extract_objects(runtime_sources), simd_objects],
+  dependencies: library_dependencies,
+  include_directories: private_include,
+)
+test('runtime-alone', runtime_alone, protocol: 'tap', suite: 'unit')
 
 random_graphs = declare_dependency(
   link_with: static_library(

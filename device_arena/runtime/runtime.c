@@ -1,4 +1,9 @@
-/* From a run to its results: find or compile its program, queue it, wait, report, and copy data. */
+/* From a run to its results: find or compile its program, queue it, wait, report, and copy data.
+ *
+ * A back end takes one call at a time, so any call to it waits for a compile in progress. None may
+ * do so with the device's lock held, which would stop every thread from tracing. What needs the
+ * back end's memory therefore suspends until the compile ends, and what only frees is put off.
+ */
 #include "device_arena/runtime/runtime.h"
 
 #include "device_arena/runtime/profile/recording.h"
@@ -14,6 +19,7 @@ enum { CHUNK_BYTES = 4 << 20 };
 sm_status smi_runtime_open(smi_runtime *runtime, smi_lock *lock, const sm_backend *backend,
                            uint32_t index) {
     runtime->lock = lock;
+    runtime->evicted = NULL;
     runtime->failure = runtime->fault = NULL;
     runtime->pool = (smi_pool){.target = &runtime->target, .timeline = &runtime->queue.timeline};
     SMI_TRY(smi_cache_open(&runtime->cache, &runtime->target));
@@ -34,14 +40,18 @@ void smi_runtime_close(smi_runtime *runtime) {
 
 /* ---- Programs and runs ---- */
 
+static bool is_pool_blocked(const smi_runtime *runtime) {
+    return runtime->lock->is_compiling && smi_target_has_own_memory(&runtime->target);
+}
+
 static sm_status compile_unlocked(smi_runtime *runtime, const sm_sync_event *event,
                                   smi_graph *graph, smi_program **program) {
     const smi_cache_entry *entry = smi_cache_find(&runtime->cache, event->hash);
     smi_graph_record *sibling = entry ? smi_graph_record_retain(entry->programs->record) : NULL;
     uint64_t start = smi_recording_now();
-    smi_lock_suspend(runtime->lock);
+    smi_lock_begin_compile(runtime->lock);
     sm_status status = smi_program_compile(&runtime->target, graph, sibling, program);
-    smi_lock_resume(runtime->lock);
+    smi_lock_end_compile(runtime->lock);
     smi_graph_record_release(sibling);
 
     char name[sizeof "compile " + 2 * sizeof(sm_hash)];
@@ -59,9 +69,9 @@ sm_status smi_runtime_compile(smi_runtime *runtime, const sm_sync_event *event, 
     smi_graph_retain(graph);
     smi_program *program = NULL;
     sm_status status = compile_unlocked(runtime, event, graph, &program);
-    /* Another thread may have compiled the same graph meanwhile. */
-    if (status == SM_OK && !smi_cache_use(&runtime->cache, event->hash, synced, graph) &&
-        (status = smi_cache_insert(&runtime->cache, event, synced, program)) == SM_OK) {
+    if (status == SM_OK)
+        status = smi_cache_insert(&runtime->cache, event, synced, program);
+    if (status == SM_OK) {
         program->is_new = event->cause != SM_CAUSE_NONE;
         smi_counter_add(&runtime->target.counters, SMI_COUNTER_COMPILES, 1);
     } else {
@@ -83,9 +93,16 @@ sm_status smi_runtime_prepare(smi_runtime *runtime, smi_run *run, smi_program **
         return smi_runtime_await(runtime, timeline->queued - SMI_MAX_QUEUED_RUNS + 1);
     smi_runtime_retire(runtime);
     sm_hash hash = smi_run_hash(run, &runtime->target.counters);
-    *program = smi_cache_use(&runtime->cache, hash, run->synced, run->graph);
+    if (!is_pool_blocked(runtime))
+        *program = smi_cache_use(&runtime->cache, hash, run->synced, run->graph);
+    if (*program)
+        return SM_OK;
+    if (runtime->lock->is_compiling) { /* perhaps this very graph */
+        smi_lock_await_compile(runtime->lock);
+        return SM_OK;
+    }
     sm_sync_event event = describe(run, true);
-    return *program ? SM_OK : smi_runtime_compile(runtime, &event, run->synced, run->graph);
+    return smi_runtime_compile(runtime, &event, run->synced, run->graph);
 }
 
 sm_sync_event smi_runtime_enqueue(smi_runtime *runtime, smi_run *run) {
@@ -110,6 +127,11 @@ sm_status smi_runtime_submit(smi_runtime *runtime, smi_run *run) {
     return SM_OK;
 }
 
+void smi_runtime_end_step(smi_runtime *runtime) {
+    if (!is_pool_blocked(runtime))
+        smi_pool_tick(&runtime->pool);
+}
+
 /* ---- Waiting and reporting ---- */
 
 static void keep_first(smi_failure **report, smi_failure *news) {
@@ -122,7 +144,16 @@ void smi_runtime_retire(smi_runtime *runtime) {
         next = run->next;
         keep_first(&runtime->failure, run->failure);
         keep_first(&runtime->fault, run->fault);
+        if (runtime->lock->is_compiling && run->program->references == 1) {
+            run->program->references++;
+            LL_PREPEND(runtime->evicted, run->program);
+        }
         smi_run_free(&runtime->pool, run);
+    }
+    while (runtime->evicted && !runtime->lock->is_compiling) {
+        smi_program *program = runtime->evicted;
+        runtime->evicted = program->next;
+        smi_program_release(&runtime->target, program);
     }
     smi_pool_return_borrowed(&runtime->pool);
 }
@@ -217,6 +248,8 @@ static sm_status stream_unlocked(smi_runtime *runtime, const smi_value *value,
 
 sm_status smi_runtime_fill(smi_runtime *runtime, smi_value *value, smi_chunk_source *source,
                            void *context) {
+    if (is_pool_blocked(runtime))
+        smi_lock_await_compile(runtime->lock);
     SMI_TRY(smi_pool_take(&runtime->pool, smi_type_bytes(value->type), SMI_WRITTEN_BY_HOST,
                           &value->buffer));
     return stream_unlocked(runtime, value, source, NULL, context);

@@ -24,6 +24,7 @@ typedef struct {
     smi_pool pool;
     smi_cache cache;
     smi_queue queue;
+    smi_program *evicted;         /* whose last runs ended during a compile, to be destroyed */
     smi_failure *failure, *fault; /* the first of each that no call has reported yet */
 } smi_runtime;
 
@@ -33,12 +34,14 @@ sm_status smi_runtime_open(smi_runtime *runtime, smi_lock *lock, const sm_backen
 /* Only once every run has finished and every value has been released. */
 void smi_runtime_close(smi_runtime *runtime);
 
-/* Compiles `graph`, which is `synced` but for extra outputs, into the cache. Suspends. */
+/* Compiles `graph`, which is `synced` but for extra outputs, into the cache. Suspends. No other
+ * compile may be in progress. */
 sm_status smi_runtime_compile(smi_runtime *runtime, const sm_sync_event *event, sm_graph *synced,
                               smi_graph *graph);
 
 /* Gives the run's program, if the run can be bound at once. Otherwise it suspends, to compile or to
- * wait for room in the queue, and gives NULL: the caller then looks at its work afresh. */
+ * wait for another compile or for room in the queue, and gives NULL: the caller then looks at its
+ * work afresh. */
 sm_status smi_runtime_prepare(smi_runtime *runtime, smi_run *run, smi_program **program);
 
 /* Takes over a run that has just been bound. Returns what the sync callback is to be told. */
@@ -47,6 +50,9 @@ sm_sync_event smi_runtime_enqueue(smi_runtime *runtime, smi_run *run);
 /* Prepares, binds and queues a run that no other thread knows of. After a failure it is still the
  * caller's. */
 sm_status smi_runtime_submit(smi_runtime *runtime, smi_run *run);
+
+/* Tells the pool that a step has ended, so that it frees what has been idle for long. */
+void smi_runtime_end_step(smi_runtime *runtime);
 
 /* Frees the runs that have finished, and keeps what they have to report. */
 void smi_runtime_retire(smi_runtime *runtime);

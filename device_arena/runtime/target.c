@@ -55,7 +55,7 @@ void smi_target_close(smi_target *target) {
 }
 
 sm_status smi_target_allocate(smi_target *target, size_t bytes, void **memory) {
-    if (target->backend->allocate) {
+    if (smi_target_has_own_memory(target)) {
         begin_call(target);
         return end_call(target, target->backend->allocate(target->device, bytes, memory));
     }
@@ -64,7 +64,7 @@ sm_status smi_target_allocate(smi_target *target, size_t bytes, void **memory) {
 }
 
 void smi_target_release(smi_target *target, void *memory, size_t bytes) {
-    if (target->backend->release) {
+    if (smi_target_has_own_memory(target)) {
         begin_call(target);
         target->backend->release(target->device, memory);
         end_call(target, SM_OK);

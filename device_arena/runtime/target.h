@@ -23,6 +23,11 @@ static inline bool smi_target_can(const smi_target *target, sm_capability capabi
     return (target->backend->capabilities & capability) != 0;
 }
 
+/* Whether smi_target_allocate and smi_target_release call the back end. */
+static inline bool smi_target_has_own_memory(const smi_target *target) {
+    return target->backend->allocate != NULL;
+}
+
 void smi_target_name(char name[SMI_DEVICE_NAME_BYTES], const sm_backend *backend, uint32_t index);
 
 sm_status smi_target_open(smi_target *target, const sm_backend *backend, uint32_t index);

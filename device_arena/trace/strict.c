@@ -20,16 +20,25 @@ sm_status smi_strict_check_read(const smi_strict *strict, uint64_t step, size_t 
     return SM_OK;
 }
 
-sm_status smi_strict_admit_graph(smi_strict *strict, const smi_cache *cache, sm_hash hash,
-                                 const sm_graph *graph) {
-    size_t most = strict->options.max_graphs;
-    if (most == 0)
-        return SM_OK;
+static bool is_one_more(const smi_strict *strict, sm_hash hash) {
     for (size_t i = 0; i < strict->graphs.count; i++)
         if (smi_same_hash(strict->graphs.items[i], hash))
-            return SM_OK;
+            return false;
+    return strict->options.max_graphs > 0;
+}
+
+void smi_strict_count_graph(smi_strict *strict, sm_hash hash) {
+    if (is_one_more(strict, hash))
+        strict->graphs.items[strict->graphs.count++] = hash;
+}
+
+sm_status smi_strict_check_graph(smi_strict *strict, const smi_cache *cache, sm_hash hash,
+                                 const sm_graph *graph) {
+    size_t most = strict->options.max_graphs;
+    if (!is_one_more(strict, hash))
+        return SM_OK;
     if (strict->graphs.count < most)
-        return smi_vector_push(&strict->graphs, hash) ? SM_OK : SM_ERROR_MEMORY;
+        return smi_vector_reserve(&strict->graphs, 1) ? SM_OK : SM_ERROR_MEMORY;
     smi_text text = {0};
     char *difference;
     smi_explain_difference(cache, &text, hash, graph);

@@ -14,8 +14,11 @@ typedef struct {
 sm_status smi_strict_check_read(const smi_strict *strict, uint64_t step, size_t count,
                                 smi_node *const *nodes);
 
-/* Counts a graph that is to be synced, or fails if it would be one too many. */
-sm_status smi_strict_admit_graph(smi_strict *strict, const smi_cache *cache, sm_hash hash,
+/* Fails if a graph that is to be synced would be one too many, and otherwise makes room for it. */
+sm_status smi_strict_check_graph(smi_strict *strict, const smi_cache *cache, sm_hash hash,
                                  const sm_graph *graph);
+
+/* Counts it once it is queued, with no suspension since the check. */
+void smi_strict_count_graph(smi_strict *strict, sm_hash hash);
 
 #endif

@@ -40,7 +40,7 @@ static sm_status advance(smi_trace *trace, smi_cut *cut) {
     uint64_t start = smi_recording_now(), step = cut->run->step;
     sm_hash hash = smi_run_hash(cut->run, smi_trace_counters(trace));
     SMI_TRY(smi_hash_log_record(trace->hash_log, step, hash));
-    SMI_TRY(smi_strict_admit_graph(&trace->strict, &runtime->cache, hash, cut->run->synced));
+    SMI_TRY(smi_strict_check_graph(&trace->strict, &runtime->cache, hash, cut->run->synced));
     smi_program *program;
     SMI_TRY(advise(smi_runtime_prepare(runtime, cut->run, &program), step));
     if (!program) {
@@ -50,6 +50,7 @@ static sm_status advance(smi_trace *trace, smi_cut *cut) {
     sm_sync_event event;
     SMI_TRY(
         advise(smi_cut_queue(&trace->cuts, cut, &trace->handles, runtime, program, &event), step));
+    smi_strict_count_graph(&trace->strict, hash);
     smi_trace_end_span(trace, "sync", step, start);
     announce(trace, &event);
     return SM_OK;
@@ -89,6 +90,7 @@ sm_status smi_sync_automatically(smi_trace *trace) {
 }
 
 sm_status smi_sync_compile(smi_trace *trace, sm_graph *graph) {
+    smi_lock_await_compile(trace->runtime->lock);
     smi_cache *cache = &trace->runtime->cache;
     sm_sync_event event = {sizeof event, smi_graph_hash(graph->flat), trace->step, SM_CAUSE_NONE,
                            .compiled = true};

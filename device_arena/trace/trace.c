@@ -275,6 +275,6 @@ sm_status smi_trace_mark(smi_trace *trace) {
     smi_speculation_end_step(&trace->speculation);
     smi_pacer_note_mark(&trace->pacer);
     smi_growth_begin_step(&trace->growth, trace->step);
-    smi_pool_tick(&trace->runtime->pool);
+    smi_runtime_end_step(trace->runtime);
     return SM_OK;
 }

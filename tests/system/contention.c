@@ -21,11 +21,21 @@ typedef struct {
 
 static const backend backends[] = {{"cpu", 40000, true}, {"ref", SHORT, false}};
 
-typedef enum { SHARE, STEP_TOGETHER, DISCARD, CLOSE, STEP_APART, REOPEN, SCENE_COUNT } scene;
+typedef enum {
+    SHARE,
+    STEP_TOGETHER,
+    COMPILE,
+    DISCARD,
+    CLOSE,
+    STEP_APART,
+    REOPEN,
+    SCENE_COUNT
+} scene;
 
 static const char *const scene_names[SCENE_COUNT] = {
     "trace, read and free on one device",
     "all step on one device",
+    "all step and compile, with room in the cache for two graphs",
     "step and discard",
     "the device closes under them",
     "each steps and replays on its own",
@@ -77,6 +87,8 @@ static void play_round(stage *shared, sm_device *device, int number, int round) 
     float value = (float)(number * ROUNDS + round + 1);
     sm_tensor x = sm_watch(sm_keep(sm_from_host(device, SM_F32, SM_NO_DIMS, &value))), gradient;
     int64_t length = number < 2 && round == 1 ? shared->backend->long_length : SHORT;
+    if (shared->scene == COMPILE)
+        length += round; /* so that each graph is new, and wanted by several threads at once */
     sm_tensor squares = sm_square(sm_broadcast_to(x, SM_DIMS(length)));
     sm_set_metadata(squares, "device", device, call_back_in);
     sm_tensor loss = sm_max(squares, SM_ALL_AXES, false);
@@ -195,10 +207,15 @@ static bool run_threads(stage *shared) {
 static bool passes(const backend *chosen, scene which) {
     stage shared = {.scene = which, .backend = chosen};
     bool is_shared = which != STEP_APART && which != REOPEN;
+    if (which == COMPILE)
+        setenv("STEPMARK_PROGRAM_CACHE", "2", true);
     sm_device *device = is_shared ? open_device(&shared, 0) : NULL;
+    unsetenv("STEPMARK_PROGRAM_CACHE");
     bool passed = run_threads(&shared);
     if (which == SHARE && chosen->has_native_tier)
         passed &= sm_counter(device, "native_kernels_run") > 0;
+    if (which == COMPILE)
+        passed &= sm_counter(device, "cache_evictions") >= ROUNDS / 4;
     if (which != CLOSE)
         sm_device_close(device);
     bool undisturbed = which == SHARE || which == STEP_APART;

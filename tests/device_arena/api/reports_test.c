@@ -1,5 +1,6 @@
 /* Graph handles, compile reports, strict mode and growth. */
 #include "tests/device_arena/stepping.h"
+#include "tests/support/wrapped.h"
 
 #include <criterion/redirect.h>
 #include <stdlib.h>
@@ -196,6 +197,21 @@ Test(strict, one_graph_too_many_is_an_error_that_says_how_it_differs) {
     sm_set_strict(device, NULL);
     REQUIRE_OK(sm_sync(device));
     cr_expect_not(sm_is_pending(out));
+    test_close(device);
+}
+
+static sm_status refuse_once(void) {
+    static int calls;
+    return calls++ == 0 ? SM_ERROR_BACKEND : SM_OK;
+}
+
+Test(strict, a_graph_that_could_not_be_compiled_does_not_count) {
+    sm_device *device = test_open_wrapped((test_hooks){.before_compile = refuse_once});
+    sm_set_strict(device, &(sm_strict_options){sizeof(sm_strict_options), .max_graphs = 1});
+    sm_tensor refused = sm_square(VECTOR(device, 3));
+    EXPECT_STATUS(sm_sync_tensors(1, &refused), SM_ERROR_BACKEND, "could not compile");
+    REQUIRE_OK(sm_discard(device));
+    EXPECT_VALUES(sm_negative(VECTOR(device, 3)), -3);
     test_close(device);
 }
 
