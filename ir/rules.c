@@ -332,7 +332,7 @@ static sm_status check_attention(const smi_signature *use) {
 static sm_status check_top_k(const smi_signature *use) {
     SMI_TRY(expect_counts(use, 1, 3));
     smi_type x = use->operands[0];
-    int64_t axis = use->attributes[0], k = use->attributes[2], dims[SM_MAX_RANK];
+    int64_t axis = use->attributes[0], k = use->attributes[2], dims[SM_MAX_RANK] = {0};
     SMI_TRY(expect_axis(axis, x));
     SMI_TRY(expect_flag(use->attributes[1]));
     if (k < 0 || k > x.dims[axis])

@@ -174,7 +174,7 @@ sm_tensor sm_batch_norm(sm_tensor x, sm_tensor running_mean, sm_tensor running_v
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "batch_norm");
     smi_node *input = smi_layer_input(&call, x);
-    batch_settings settings;
+    batch_settings settings = {0};
     if (!check_batch_norm(builder, input, options, &settings))
         return smi_call_return(&call, NULL);
     const int64_t *channels = smi_node_dims(input) + 1;
