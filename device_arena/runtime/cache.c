@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/os.h"
-#include "ir/overlay.h"
 
 #include <inttypes.h>
 
@@ -44,24 +43,10 @@ static void drop_programs(smi_cache *cache, smi_program **first) {
     }
 }
 
-/* What a graph's origins and overlay take, which is a tenth or more of a long step's entry. */
-static size_t annotation_bytes(const sm_graph *synced) {
-    const smi_overlay *overlay = synced->overlay;
-    const smi_graph *extras = overlay ? overlay->extras : NULL;
-    size_t bytes = synced->origins ? synced->flat->node_count * sizeof(smi_origin *) : 0;
-    if (overlay)
-        bytes += overlay->link_count * sizeof *overlay->links +
-                 overlay->detour_count * sizeof *overlay->detours +
-                 overlay->barrier_count * sizeof *overlay->barriers;
-    if (extras)
-        bytes += extras->encoding_bytes + extras->node_count * sizeof *extras->places;
-    return bytes;
-}
-
 /* Gives an entry the graph that it shows to users, or NULL, in place of the one that it had. */
 static void set_synced(smi_cache *cache, smi_cache_entry *entry, sm_graph *synced) {
     sm_graph *old = entry->synced;
-    size_t gained = synced ? annotation_bytes(synced) : 0, lost = old ? annotation_bytes(old) : 0;
+    size_t gained = smi_graph_annotation_bytes(synced), lost = smi_graph_annotation_bytes(old);
     cache->bytes += gained - lost;
     smi_counter_add(&cache->target->counters, SMI_COUNTER_BYTES_IN_PROGRAMS,
                     (int64_t)gained - (int64_t)lost);

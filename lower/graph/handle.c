@@ -83,6 +83,21 @@ sm_graph *sm_graph_retain(sm_graph *graph) {
     return graph;
 }
 
+size_t smi_graph_annotation_bytes(const sm_graph *handle) {
+    if (!handle)
+        return 0;
+    const smi_overlay *overlay = handle->overlay;
+    const smi_graph *extras = overlay ? overlay->extras : NULL;
+    size_t bytes = handle->origins ? handle->flat->node_count * sizeof(smi_origin *) : 0;
+    if (overlay)
+        bytes += overlay->link_count * sizeof *overlay->links +
+                 overlay->detour_count * sizeof *overlay->detours +
+                 overlay->barrier_count * sizeof *overlay->barriers;
+    if (extras)
+        bytes += extras->encoding_bytes + extras->node_count * sizeof *extras->places;
+    return bytes;
+}
+
 void smi_graph_handle_release(sm_graph *handle) {
     if (!handle || handle->references == 0 || atomic_fetch_sub(&handle->references, 1) != 1)
         return;

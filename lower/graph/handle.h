@@ -45,6 +45,9 @@ static inline bool smi_graph_is_annotated(const sm_graph *handle) {
     return handle->origins || handle->overlay;
 }
 
+/* What its origins and overlay take; 0 for NULL. */
+size_t smi_graph_annotation_bytes(const sm_graph *handle);
+
 /* As sm_graph_release, but leaves destructors for later, and so is safe under a lock. */
 void smi_graph_handle_release(sm_graph *handle);
 
