@@ -30,14 +30,15 @@ smi_node *smi_dynamic_update_slice(smi_builder *builder, smi_node *base, smi_nod
 /* A start as an i64 that counts from the beginning of its axis. It is capped at the axis's length,
  * so that adding a coordinate cannot wrap. */
 static smi_node *from_beginning(smi_builder *builder, smi_node *start, int64_t length) {
-    sm_dtype wide = smi_dtype_in((sm_dtype)start->dtype, SMI_UNSIGNED) ? SM_U64 : SM_I64;
-    start = smi_binary_constant(builder, SMI_OP_MINIMUM, smi_convert(builder, start, wide),
-                                (double)length);
-    if (wide == SM_U64)
-        return smi_convert(builder, start, SM_I64);
+    bool is_unsigned = smi_dtype_in((sm_dtype)start->dtype, SMI_UNSIGNED);
+    start = smi_convert(builder, start, SM_I64);
+    smi_node *end = smi_constant_like(builder, start, (double)length);
     smi_node *is_negative = smi_binary_constant(builder, SMI_OP_LESS, start, 0);
-    return smi_select(builder, is_negative,
-                      smi_binary_constant(builder, SMI_OP_ADD, start, (double)length), start);
+    smi_node *is_inside = smi_binary(builder, SMI_OP_LESS, start, end);
+    smi_node *capped = smi_select(builder, is_inside, start, end);
+    /* An unsigned start that has turned negative was far past the end. */
+    return smi_select(builder, is_negative, is_unsigned ? end : smi_add(builder, start, end),
+                      capped);
 }
 
 smi_node *smi_decompose_window(smi_builder *builder, const smi_node *node) {
