@@ -107,9 +107,11 @@ smi_node *smi_node_create_tuple(smi_node_pool *pool, smi_op op, size_t result_co
     return tuple;
 }
 
-/* Ends the weak link to a node that is about to let go of its operands, if it is a result. */
+/* Ends the weak link to a node that is about to let go of its operands, if it is a result. One
+ * that has been computed may hold something else in its tuple's place. */
 static void leave_tuple(const smi_node *node) {
-    if (node->op == SMI_OP_RESULT && node->operand_count > 0)
+    if (node->op == SMI_OP_RESULT && node->operand_count > 0 &&
+        smi_node_operands(node)[0]->dtype == SMI_TUPLE)
         smi_node_result_slots(smi_node_operands(node)[0])[smi_node_attributes(node)[0]].node = NULL;
 }
 

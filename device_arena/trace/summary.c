@@ -9,8 +9,7 @@
 #include <string.h>
 
 enum {
-    /* Of all the sets together. Past it dependencies share bits, which can only add to a summary.
-     */
+    /* Of all sets together. Past it dependencies share bits, which can only add to a summary. */
     MOST_WORDS = 1 << 22,
     INTACT_BIT = 0,
     FIRST_DEPENDENCY_BIT = 1,
@@ -55,9 +54,18 @@ bool smi_dependency_is_present(smi_handles *handles, smi_dependency dependency) 
            (handle && smi_node_resolve(handle->node)->serial == dependency.serial);
 }
 
+/* Only its own device can tell what has become of such a tensor, once the copy has gone back. */
+static bool is_foreign(const smi_handles *handles, smi_dependency dependency) {
+    return dependency.tensor != 0 && smi_id_device(dependency.tensor) != handles->device_number;
+}
+
+static bool may_be_present(smi_handles *handles, smi_dependency dependency) {
+    return is_foreign(handles, dependency) || smi_dependency_is_present(handles, dependency);
+}
+
 bool smi_summary_has_present(smi_handles *handles, const smi_summary *summary) {
     for (size_t i = 0; i < summary->count; i++)
-        if (smi_dependency_is_present(handles, summary->dependencies[i]))
+        if (may_be_present(handles, summary->dependencies[i]))
             return true;
     return false;
 }
@@ -70,8 +78,16 @@ typedef struct {
     size_t words, dependencies_per_bit;
 } summarizing;
 
+/* The place in a device's table that a tensor has, and that later tensors will take. */
+static uint64_t slot_of(uint64_t tensor) {
+    return (uint64_t)smi_id_device(tensor) << SMI_PLACE_BITS | smi_id_place(tensor);
+}
+
+/* Within a slot, from the oldest to the newest. */
 static int compare_dependencies(const void *left, const void *right) {
     const smi_dependency *a = left, *b = right;
+    if (slot_of(a->tensor) != slot_of(b->tensor))
+        return slot_of(a->tensor) < slot_of(b->tensor) ? -1 : 1;
     if (a->tensor != b->tensor)
         return a->tensor < b->tensor ? -1 : 1;
     return (a->serial > b->serial) - (a->serial < b->serial);
@@ -100,7 +116,8 @@ static bool note(summarizing *state, const smi_node *node, smi_dependency depend
     const smi_dependency *all = state->lists->dependencies.items;
     const smi_dependency *found = bsearch(&dependency, all, state->lists->dependencies.count,
                                           sizeof *all, compare_dependencies);
-    add_bit(set_of(state, node), bit_of(state, (size_t)(found - all)));
+    if (found)
+        add_bit(set_of(state, node), bit_of(state, (size_t)(found - all)));
     return true;
 }
 
@@ -121,9 +138,7 @@ static bool note_summary(summarizing *state, const smi_node *severed) {
     bool is_same_step = summary->step == state->moment.step && !state->moment.is_mark;
     for (size_t i = 0; i < summary->count; i++) {
         smi_dependency dependency = summary->dependencies[i];
-        bool is_foreign = smi_id_device(dependency.tensor) != state->handles->device_number;
-        bool holds = smi_dependency_is_present(state->handles, dependency) ||
-                     (is_foreign && state->moment.is_copy) ||
+        bool holds = may_be_present(state->handles, dependency) ||
                      (dependency.serial == 0 && is_same_step &&
                       smi_handle_find(state->handles, dependency.tensor));
         if (holds && !note(state, severed, dependency))
@@ -154,14 +169,22 @@ static bool list_node(void *context, smi_node *node) {
     return smi_vector_push(&state->lists->order, node) && note_own_dependencies(state, node);
 }
 
-static void sort_dependencies(smi_summarizer *lists) {
+/* Of another device's dependencies only the newest in each slot can be present. Without this, a sum
+ * of the copies from every step would keep them all. */
+static bool replaces(const smi_handles *handles, smi_dependency newer, smi_dependency older) {
+    return is_foreign(handles, newer) ? slot_of(newer.tensor) == slot_of(older.tensor)
+                                      : compare_dependencies(&newer, &older) == 0;
+}
+
+static void sort_dependencies(smi_summarizer *lists, const smi_handles *handles) {
     smi_dependency *all = lists->dependencies.items;
     size_t kept = 0;
     if (lists->dependencies.count > 0)
         qsort(all, lists->dependencies.count, sizeof *all, compare_dependencies);
-    for (size_t i = 0; i < lists->dependencies.count; i++)
-        if (kept == 0 || compare_dependencies(&all[i], &all[kept - 1]) != 0)
-            all[kept++] = all[i];
+    for (size_t i = 0; i < lists->dependencies.count; i++) {
+        kept -= kept > 0 && replaces(handles, all[i], all[kept - 1]);
+        all[kept++] = all[i];
+    }
     lists->dependencies.count = kept;
 }
 
@@ -222,7 +245,7 @@ sm_status smi_summarize(smi_summarizer *summarizer, smi_handles *handles,
     if (summarizer->dependencies.count == 0)
         return SM_OK;
 
-    sort_dependencies(summarizer);
+    sort_dependencies(summarizer, handles);
     size_t count = summarizer->dependencies.count, nodes = summarizer->order.count;
     state.words = SMI_MIN((FIRST_DEPENDENCY_BIT + count + 63) / 64, MOST_WORDS / nodes + 1);
     size_t bits = 64 * state.words - FIRST_DEPENDENCY_BIT;

@@ -48,6 +48,8 @@ static inline bool smi_node_has_marker(const smi_node *node) {
 
 /* Whether a tensor still has the value that a dependency is on. */
 bool smi_dependency_is_present(smi_handles *handles, smi_dependency dependency);
+
+/* Whether any is, or may be because its tensor is on another device. */
 bool smi_summary_has_present(smi_handles *handles, const smi_summary *summary);
 
 /* A node whose history is to be summarized. */
@@ -69,7 +71,7 @@ typedef struct {
 typedef struct {
     uint64_t step, mark_serial;
     bool is_mark; /* which forgives the use of a value that has been replaced since */
-    bool is_copy; /* to another device, for which the tensors of every device count */
+    bool is_copy; /* to another device */
 } smi_summary_moment;
 
 /* Fills in each root. A root's node is still to be used, so no node is changed. */

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from . import _core
+from . import _core, _ops
 from ._dtypes import FLOATING, isdtype
 from ._exchange import asarray
 from ._tensor import Tensor
@@ -93,7 +93,7 @@ class Module:
         if strict and (missing or unknown):
             raise KeyError(f"load_state_dict: missing {missing}, unknown {unknown}")
         for path, value in _checked_values(targets, state).items():
-            targets[path].assign(value)
+            targets[path].assign(_ops.stop_gradient(value))
 
     def train(self, mode: bool = True) -> Self:
         """Switches dropout and batch normalization to training, here and in all modules within."""
