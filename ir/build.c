@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "ir/rules.h"
+#include "ir/unreached.h"
 
 void smi_builder_end(smi_builder *builder) {
     while (builder->made) {
@@ -29,11 +30,14 @@ static inline smi_node *adopt(smi_builder *builder, smi_node *node) {
         builder->status = SM_ERROR_MEMORY;
         return NULL;
     }
-    if (builder->no_gradient)
-        node->flags = SMI_NODE_BARRIER;
-    else if (smi_dtype_in((sm_dtype)node->dtype, SMI_FLOAT) || node->dtype == SMI_TUPLE)
+    uint8_t inherited = 0;
+    if (smi_dtype_in((sm_dtype)node->dtype, SMI_FLOAT) || node->dtype == SMI_TUPLE)
         for (size_t i = 0; i < node->operand_count; i++)
-            node->flags |= smi_node_operands(node)[i]->flags & SMI_NODE_TRACKED;
+            inherited |= smi_node_operands(node)[i]->flags;
+    node->flags = builder->no_gradient ? SMI_NODE_BARRIER : inherited & SMI_NODE_TRACKED;
+    if (SMI_UNLIKELY(inherited & SMI_NODE_UNREACHED) &&
+        smi_node_stays_unreached(builder->pool, node))
+        node->flags |= SMI_NODE_UNREACHED;
     node->origin = smi_origin_retain(builder->origin);
     node->next = builder->made;
     builder->made = node;

@@ -30,5 +30,6 @@ sources += files(
   'text/parse.c',
   'text/scanner.c',
   'type.c',
+  'unreached.c',
   'verify.c',
 )

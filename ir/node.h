@@ -74,6 +74,7 @@ typedef struct smi_node_pool {
     size_t node_count;
     size_t bytes; /* of the chunks, which are kept until the pool is freed */
     uint64_t last_serial, last_visit;
+    uint64_t last_zeros_test; /* the last node whose flags depended on smi_node_is_zeros */
     /* Drops a node's hold on its value. May be NULL if no node ever has one. */
     void (*release_value)(struct smi_node_pool *pool, smi_value *value);
 } smi_node_pool;

@@ -10,6 +10,7 @@
 #include "device_arena/api/device_call.h"
 #include "device_arena/api/replay_ends.h"
 #include "device_arena/api/thread.h"
+#include "ir/unreached.h"
 
 #include <stepmark/device.h>
 
@@ -77,6 +78,8 @@ static smi_source make_source(smi_source_kind kind, uint64_t which, const smi_no
     smi_source source = {kind, which, (sm_dtype)node->dtype, node->rank};
     smi_copy_words(source.dims, smi_node_dims(node), node->rank);
     source.is_unreached = node->flags & SMI_NODE_UNREACHED;
+    source.is_zeros =
+        smi_node_is_zeros(node) && (kind != SMI_FROM_OUTPUT || node->op == SMI_OP_CONSTANT);
     return source;
 }
 
@@ -261,7 +264,7 @@ static sm_status guard_tensor(recorder *state, const smi_holding *holding) {
     for (size_t i = 0; i < state->argument_count; i++)
         if (state->arguments[i].id == holding->id)
             subject = state->replay->arguments.items[i].source;
-    if (subject.is_unreached && handle->uses & SMI_USE_VALUE &&
+    if ((subject.is_unreached || state->replay->tests_zeros) && handle->uses & SMI_USE_VALUE &&
         (handle->kind == SMI_HANDLE_LIVE || subject.kind == SMI_FROM_ARGUMENT))
         SMI_TRY(add_guard(state, (smi_guard){SMI_GUARD_UNREACHED, subject}));
     if ((handle->uses & SMI_USE_GRADIENT) == SMI_USE_GRADIENT)
@@ -360,6 +363,7 @@ static sm_status record(const smi_call *call, recorder *state) {
     replay->opening = call->device->opening;
     replay->draw_count = trace->random.counter - state->capture->start.random.counter;
     replay->differentiates = state->capture->differentiates;
+    replay->tests_zeros = trace->nodes.last_zeros_test > state->capture->start.serial;
     replay->in_no_gradient_scope = state->capture->in_no_gradient_scope;
     smi_trace_flatten_step(trace);
     SMI_TRY(smi_graph_handle_flattened(&trace->flattener, &replay->trace));

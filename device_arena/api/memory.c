@@ -1,6 +1,7 @@
 /* Sharing memory with the caller: tensors over the caller's memory, and mappings of a tensor's. */
 #include "device_arena/api/device_call.h"
 #include "device_arena/api/transfer.h"
+#include "ir/unreached.h"
 
 #include <stepmark/device.h>
 #include <stepmark/tensor.h>
@@ -104,10 +105,12 @@ static sm_status make_writable(sm_mapping *mapping, sm_tensor tensor) {
     smi_value *value = mapping->value;
     value->writers++; /* whoever takes the tensor from here on gets a copy */
     mapping->is_writable = true;
+    const smi_handle *handle = smi_handle_find(&mapping->device->trace.handles, tensor.id);
     if (smi_target_can(&runtime->target, SM_CAN_ADDRESS_MEMORY) &&
-        !mapping->device->trace.capture &&
-        is_sole_holder(smi_handle_find(&mapping->device->trace.handles, tensor.id), value))
+        !mapping->device->trace.capture && is_sole_holder(handle, value)) {
+        smi_node_forget_zeros(handle->node);
         return smi_runtime_await(runtime, value->buffer->last_run); /* which may still read it */
+    }
     value->writers--;
     mapping->is_writable = false;
 

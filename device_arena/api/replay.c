@@ -6,6 +6,7 @@
 #include "device_arena/api/device_call.h"
 #include "device_arena/api/random.h"
 #include "device_arena/trace/flow.h"
+#include "ir/unreached.h"
 
 #include <stepmark/device.h>
 
@@ -73,6 +74,10 @@ static smi_node *find_node(runner *state, const smi_source *source) {
                               "loss did not use",
                               smi_type_name(smi_node_type(node)).text,
                               source->is_unreached ? "no longer" : "now");
+    if (state->replay->tests_zeros && source->is_zeros != smi_node_is_zeros(node))
+        return smi_build_fail(builder, SM_ERROR_STATE, "a %s that the step reads is %s new zeros",
+                              smi_type_name(smi_node_type(node)).text,
+                              source->is_zeros ? "no longer" : "now");
     return !node->value || smi_build_try(builder, smi_value_check(node->value)) ? node : NULL;
 }
 
@@ -188,8 +193,10 @@ static smi_node *output_node(runner *state, const smi_source *source) {
     if (state->outputs[output])
         return state->outputs[output];
     const smi_run *run = state->cut->run;
-    smi_node *node = state->outputs[output] =
-        smi_input(&state->call.builder, run->outputs[output]->type);
+    smi_type type = run->outputs[output]->type;
+    smi_node *node = state->outputs[output] = source->is_zeros
+                                                  ? smi_constant(&state->call.builder, type, 0)
+                                                  : smi_input(&state->call.builder, type);
     if (node) {
         node->value = smi_value_retain(run->outputs[output]);
         node->flags |= source->is_unreached ? SMI_NODE_UNREACHED : 0;

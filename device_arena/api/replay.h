@@ -26,6 +26,7 @@ typedef struct {
     int rank;
     int64_t dims[SM_MAX_RANK];
     bool is_unreached; /* the gradient of something unused, which an optimizer skips */
+    bool is_zeros;     /* as smi_node_is_zeros says */
 } smi_source;
 
 typedef struct {
@@ -76,6 +77,7 @@ struct sm_replay {
     sm_hash hash;
     uint64_t draw_count;
     bool differentiates, in_no_gradient_scope;
+    bool tests_zeros; /* what the step leaves unreached depends on which sources are zeros */
     SMI_VECTOR(smi_replay_argument) arguments;
     SMI_VECTOR(smi_source) inputs, scalars;
     SMI_VECTOR(smi_guard) guards;

@@ -47,7 +47,8 @@ SM_API void sm_optimizer_destroy(sm_optimizer *optimizer);
  * rank 0, such as sm_scalar makes, so a schedule compiles once. No gradient flows through a step.
  *
  * A parameter sits the step out, with all of its state, if its gradient is SM_NO_TENSOR, or is what
- * sm_grad gives for an input that the loss does not use, clipped or not. */
+ * sm_grad gives for an input that the loss does not use, even once they have been
+ * summed, scaled or clipped. */
 SM_API sm_status sm_optimizer_step(sm_optimizer *optimizer, size_t count,
                                    const sm_tensor *gradients, sm_tensor learning_rate);
 
