@@ -21,7 +21,7 @@ smi_node *smi_mask_gradient(smi_builder *builder, smi_node *condition, bool chos
 
 static mask own_mask(const smi_node *node) {
     smi_node *const *operands = smi_node_operands(node);
-    if (node->op != SMI_OP_SELECT || node->operand_count == 0 ||
+    if (node->op != SMI_OP_SELECT || node->operand_count != 3 ||
         !((operands[1]->flags | operands[2]->flags) & SMI_NODE_UNREACHED))
         return (mask){0};
     return (mask){operands[0], operands[2]->flags & SMI_NODE_UNREACHED};
@@ -59,15 +59,61 @@ static bool is_constant_along(const smi_node *condition, smi_axes axes) {
     return true;
 }
 
+/* The gradient under its own mask, which may have masks in turn; or NULL. */
+static const smi_node *under_mask(const smi_node *gradient) {
+    mask own = own_mask(gradient);
+    return own.condition ? smi_node_operands(gradient)[own.chosen_if ? 1 : 2] : NULL;
+}
+
 smi_node *smi_keep_mask(smi_builder *builder, const smi_node *gradient, smi_axes axes,
                         smi_node *result) {
-    for (int steps = 0; result && steps < MOST_STEPS; steps++) {
+    for (int steps = 0; gradient && result && steps < MOST_STEPS; steps++) {
         mask found = shared_mask(gradient);
         if (found.condition && is_constant_along(found.condition, axes))
             result = smi_mask_gradient(builder, found.condition, found.chosen_if, result);
-        if (!own_mask(gradient).condition)
-            break;
-        gradient = smi_node_operands(gradient)[found.chosen_if ? 1 : 2];
+        gradient = under_mask(gradient);
     }
     return result;
+}
+
+static bool hands_mask_on(const smi_node *node) {
+    smi_op op = (smi_op)node->op;
+    return op == SMI_OP_ADD || op == SMI_OP_SUBTRACT || op == SMI_OP_NEGATE ||
+           op == SMI_OP_CONVERT || op == SMI_OP_RESHAPE || op == SMI_OP_TRANSPOSE ||
+           op == SMI_OP_CONCATENATE || op == SMI_OP_REDUCE_SUM ||
+           (op == SMI_OP_ALIAS && !smi_has_rule(node));
+}
+
+/* Whether a rule at or behind a node would use a mask. Moving one for a product's sake would only
+ * turn a view of its gradient into a copy. */
+static bool needs_mask(const smi_node *node) {
+    const smi_node *behind[MOST_STEPS] = {node};
+    size_t count = 1;
+    for (size_t next = 0; next < count; next++) {
+        node = behind[next];
+        if ((node->flags & (SMI_NODE_TRACKED | SMI_NODE_LEAF)) != SMI_NODE_TRACKED)
+            continue;
+        if (hands_mask_on(node))
+            for (uint32_t i = 0; i < node->operand_count && count < MOST_STEPS; i++)
+                behind[count++] = smi_node_operands(node)[i];
+        else if (smi_has_rule(node) || smi_ops[node->op].op_class == SMI_CLASS_ELEMENTWISE)
+            return true;
+    }
+    return count == MOST_STEPS;
+}
+
+void smi_pass_moved(const smi_backward *backward, size_t operand, smi_moving_rule *rule,
+                    const void *context) {
+    if (!smi_backward_wants(backward, operand))
+        return;
+    const smi_node *gradient = backward->gradient;
+    smi_node *result = rule(backward, context, backward->gradient);
+    for (int steps = 0; gradient && result && steps < MOST_STEPS; steps++) {
+        mask found = shared_mask(gradient);
+        if (found.condition && needs_mask(smi_backward_operand(backward, operand)))
+            result = smi_mask_gradient(backward->builder, rule(backward, context, found.condition),
+                                       found.chosen_if, result);
+        gradient = under_mask(gradient);
+    }
+    smi_backward_pass(backward, operand, result);
 }

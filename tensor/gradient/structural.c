@@ -1,5 +1,6 @@
 /* The gradient rules of the ops that move, reduce or contract. */
 #include "tensor/gradient/attention.h"
+#include "tensor/gradient/masks.h"
 #include "tensor/ops/compose.h"
 
 /* Of a reduction, a gather or a scatter. */
@@ -26,6 +27,18 @@ static smi_node *transpose_back(smi_builder *builder, smi_node *x, int rank, con
     return smi_transpose(builder, x, inverse);
 }
 
+static smi_node *reshape_rule(const smi_backward *backward, const void *operand, smi_node *x) {
+    return smi_reshape_like(backward->builder, x, operand);
+}
+
+static smi_node *transpose_rule(const smi_backward *backward, const void *axes, smi_node *x) {
+    return transpose_back(backward->builder, x, x->rank, axes);
+}
+
+static smi_node *sum_rule(const smi_backward *backward, const void *operand, smi_node *x) {
+    return smi_broadcast(backward->builder, x, x->rank, smi_node_dims(operand));
+}
+
 static void update_slice_rule(const smi_backward *backward, const smi_node *update) {
     smi_builder *builder = backward->builder;
     smi_node *gradient = backward->gradient;
@@ -46,14 +59,22 @@ static void dynamic_update_slice_rule(const smi_backward *backward, const smi_no
              smi_dynamic_slice(builder, gradient, axes, starts, smi_node_dims(update)));
 }
 
+typedef struct {
+    int axis;
+    int64_t start, length;
+} stretch;
+
+static smi_node *stretch_rule(const smi_backward *backward, const void *context, smi_node *x) {
+    const stretch *part = context;
+    return smi_slice_axis(backward->builder, x, part->axis, part->start, part->length);
+}
+
 static void concatenate_rule(const smi_backward *backward) {
-    int axis = (int)smi_node_attributes(backward->node)[0];
-    int64_t start = 0;
-    for (size_t part = 0; part < backward->node->operand_count; part++) {
-        int64_t length = smi_node_dims(smi_backward_operand(backward, part))[axis];
-        SMI_PASS(backward, part,
-                 smi_slice_axis(backward->builder, backward->gradient, axis, start, length));
-        start += length;
+    stretch part = {.axis = (int)smi_node_attributes(backward->node)[0]};
+    for (size_t operand = 0; operand < backward->node->operand_count; operand++) {
+        part.length = smi_node_dims(smi_backward_operand(backward, operand))[part.axis];
+        smi_pass_moved(backward, operand, stretch_rule, &part);
+        part.start += part.length;
     }
 }
 
@@ -219,11 +240,9 @@ void smi_backward_primitive(const smi_backward *backward) {
         smi_backward_elementwise(backward);
         break;
     case SMI_OP_ALIAS: SMI_PASS(backward, 0, gradient); break;
-    case SMI_OP_RESHAPE: SMI_PASS(backward, 0, smi_reshape_like(builder, gradient, x)); break;
+    case SMI_OP_RESHAPE: smi_pass_moved(backward, 0, reshape_rule, x); break;
     case SMI_OP_BROADCAST: SMI_PASS(backward, 0, broadcast_rule(backward, x)); break;
-    case SMI_OP_TRANSPOSE:
-        SMI_PASS(backward, 0, transpose_back(builder, gradient, x->rank, attributes));
-        break;
+    case SMI_OP_TRANSPOSE: smi_pass_moved(backward, 0, transpose_rule, attributes); break;
     case SMI_OP_UPDATE_SLICE: update_slice_rule(backward, operand[1]); break;
     case SMI_OP_DYNAMIC_UPDATE_SLICE: dynamic_update_slice_rule(backward, operand[1]); break;
     case SMI_OP_CONCATENATE: concatenate_rule(backward); break;
@@ -240,9 +259,7 @@ void smi_backward_primitive(const smi_backward *backward) {
         SMI_PASS(backward, 0, gradient);
         SMI_PASS(backward, 1, smi_gather(builder, gradient, axes_of(y), operand + 2));
         break;
-    case SMI_OP_REDUCE_SUM:
-        SMI_PASS(backward, 0, smi_broadcast(builder, gradient, x->rank, smi_node_dims(x)));
-        break;
+    case SMI_OP_REDUCE_SUM: smi_pass_moved(backward, 0, sum_rule, x); break;
     case SMI_OP_REDUCE_PRODUCT: SMI_PASS(backward, 0, product_rule(backward, x)); break;
     case SMI_OP_REDUCE_MAX:
     case SMI_OP_REDUCE_MIN: SMI_PASS(backward, 0, extreme_rule(backward, x)); break;

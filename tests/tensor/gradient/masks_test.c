@@ -35,6 +35,33 @@ Test(masks, the_side_that_where_leaves_gets_no_gradient) {
     }
 }
 
+Test(masks, a_mask_moves_with_its_elements) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor x = F32(SM_DIMS(2, 2), 1, 2, 0, 4), logs = sm_log(x);
+        sm_tensor flat = TENSOR(device, SM_BOOL, SM_DIMS(4), 1, 1, 0, 1);
+        EXPECT_VALUES(gradient_of(or_zero(flat, sm_reshape(logs, SM_DIMS(4))), x), 1, 0.5, 0, 0.25);
+        sm_tensor turned = TENSOR(device, SM_BOOL, SM_DIMS(2, 2), 1, 0, 1, 1);
+        EXPECT_VALUES(gradient_of(or_zero(turned, sm_matrix_transpose(logs)), x), 1, 0.5, 0, 0.25);
+        sm_tensor first = TENSOR(device, SM_BOOL, SM_DIMS(2), 1, 0);
+        EXPECT_VALUES(gradient_of(or_zero(first, sm_mean(logs, SM_DIMS(1), false)), x), 0.5, 0.25,
+                      0, 0);
+        sm_tensor both = sm_concat(2, (sm_tensor[]){x, logs}, 0);
+        sm_tensor rows = TENSOR(device, SM_BOOL, SM_DIMS(4, 1), 0, 1, 1, 0);
+        EXPECT_VALUES(gradient_of(or_zero(rows, both), x), 1, 0.5, 1, 1);
+    }
+}
+
+Test(masks, a_loss_that_is_masked_for_each_row_leaves_those_logits_out) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor logits = F32(SM_DIMS(2, 2), NAN, 1, 1, 1);
+        sm_cross_entropy_options options = {sizeof options, .reduction = SM_REDUCTION_NONE};
+        sm_tensor losses =
+            sm_cross_entropy(logits, TENSOR(device, SM_I64, SM_DIMS(2), 0, 0), &options);
+        sm_tensor second = TENSOR(device, SM_BOOL, SM_DIMS(2), 0, 1);
+        EXPECT_NEAR(gradient_of(or_zero(second, losses), logits), 1e-6, 0, 0, -0.5, 0.5);
+    }
+}
+
 Test(masks, a_use_outside_the_mask_keeps_its_gradient) {
     FOR_EACH_DEVICE(device) {
         sm_tensor x = F32(SM_DIMS(2), 1, 3), y = sm_square(x);
