@@ -12,6 +12,7 @@ sources += files(
   'api/lookup.c',
   'api/memory.c',
   'api/node.c',
+  'api/profile.c',
   'api/query.c',
   'api/random.c',
   'api/replay.c',

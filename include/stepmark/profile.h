@@ -63,8 +63,8 @@ SM_BEGIN_DECLARATIONS
 /* Starts recording. Fails with SM_ERROR_STATE if a profile is recording already. */
 SM_API sm_status sm_profile_begin(const sm_profile_options *options);
 
-/* Ends the recording, without the runs that have not finished: call sm_wait first. The caller gives
- * `*profile` to sm_profile_destroy, which ignores NULL. */
+/* Waits for every device's queued runs, and ends the recording. If the wait is interrupted, it ends
+ * with no profile. The caller gives `*profile` to sm_profile_destroy, which ignores NULL. */
 SM_API sm_status sm_profile_end(sm_profile **profile);
 SM_API void sm_profile_destroy(sm_profile *profile);
 

@@ -5,9 +5,10 @@ static void free_profile(PyObject *capsule) {
     sm_profile_destroy(PyCapsule_GetPointer(capsule, SMI_PY_PROFILE));
 }
 
-static PyObject *stop_profile(void) {
+static PyObject *stop_profile(smi_py_call *call) {
     sm_profile *profile;
-    if (!smi_py_succeeded(sm_profile_end(&profile)))
+    smi_py_block(call);
+    if (!smi_py_succeeded(smi_py_unblock(call, sm_profile_end(&profile))))
         return NULL;
     PyObject *capsule = PyCapsule_New(profile, SMI_PY_PROFILE, free_profile);
     if (!capsule)
@@ -38,7 +39,7 @@ static PyObject *logged_values(const sm_profile *profile, sm_device *device) {
 #define FUNCTIONS(X)                                                                               \
     X(profile_begin, "ubs",                                                                        \
       STATUS(sm_profile_begin(OPTIONS(sm_profile_options, U(0), B(1) ? S(2) : NULL))))             \
-    X(profile_end, "", stop_profile())                                                             \
+    X(profile_end, "", stop_profile(&call))                                                        \
     X(profile_summary, "f", TEXT(sm_profile_summary(P(0), &call.text)))                            \
     X(profile_dropped, "f", PyLong_FromUnsignedLongLong(sm_profile_dropped(P(0))))                 \
     X(profile_values, "fv", logged_values(P(0), P(1)))                                             \

@@ -54,23 +54,6 @@ sm_profile *smi_recording_stop(void) {
     return profile;
 }
 
-sm_status sm_profile_begin(const sm_profile_options *options) {
-    return smi_report("profile_begin", smi_recording_start(options));
-}
-
-sm_status sm_profile_end(sm_profile **profile) {
-    if (!profile)
-        return smi_report("profile_end", smi_fail(SM_ERROR_ARGUMENT, "the result pointer is NULL"));
-    *profile = NULL;
-    if (smi_profile_is_from_environment())
-        return smi_report(
-            "profile_end",
-            smi_fail(SM_ERROR_STATE, "the profile is STEPMARK_PROFILE's, and ends at the exit"));
-    *profile = smi_recording_stop();
-    return smi_report("profile_end",
-                      *profile ? SM_OK : smi_fail(SM_ERROR_STATE, "no profile is recording"));
-}
-
 void sm_profile_destroy(sm_profile *profile) {
     if (!profile)
         return;

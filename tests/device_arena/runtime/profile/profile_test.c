@@ -99,6 +99,23 @@ Test(profile, a_graph_handle_has_a_record_of_each_kernel) {
     }
 }
 
+Test(profile, its_end_waits_for_the_queued_runs) {
+    FOR_EACH_DEVICE(device) {
+        REQUIRE_OK(sm_profile_begin(NULL));
+        sm_tensor x = sm_keep(sm_ones(device, SM_F32, SM_DIMS(128, 128)));
+        for (int step = 0; step < 3; step++) {
+            sm_assign(x, sm_tanh(sm_matmul(x, x)));
+            REQUIRE_OK(sm_mark_step(device));
+        }
+        REQUIRE_OK(sm_sync(device));
+        sm_profile *profile;
+        REQUIRE_OK(sm_profile_end(&profile));
+        json_t *trace = trace_of(profile), *step;
+        cr_expect_eq(count_events(trace, "step", &step), 3);
+        json_decref(trace);
+    }
+}
+
 Test(profile, the_trace_has_tracks_and_memory) {
     FOR_EACH_DEVICE(device) {
         REQUIRE_OK(sm_profile_begin(NULL));
