@@ -62,13 +62,12 @@ static smi_failure **trace_trouble(smi_executor *executor, const smi_run *run, t
     return causes;
 }
 
-/* Passes trouble on to the outputs that depend on it, and says if there is any. A failed input
- * holds anything, which no effect may be given, so one that reaches an effect spoils the whole run.
- */
-static bool spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t first_fault) {
+/* Passes trouble on to the outputs that depend on it. A failed input holds anything, which no
+ * effect may be given, so one that reaches an effect spoils the whole run. */
+static void spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t first_fault) {
     smi_failure *first = first_trouble(run, kind);
     if (!first)
-        return false;
+        return;
     const smi_graph *graph = run->program->claimed->flat;
     smi_failure **causes = trace_trouble(executor, run, kind, first_fault);
     smi_failure *of_all = causes ? NULL : first;
@@ -79,7 +78,6 @@ static bool spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t 
         smi_failure *own = causes ? causes[graph->outputs[i]] : NULL;
         blame(run->outputs[i], kind, own ? own : of_all);
     }
-    return true;
 }
 
 void smi_execute_fail(smi_run *run, sm_status status) {
@@ -163,8 +161,18 @@ static bool has_only_failed_outputs(const smi_run *run) {
     return true;
 }
 
+/* The node of the run's index fault, or SMI_NO_NODE. A failed input holds anything, so a fault that
+ * comes from one says nothing. */
+static uint32_t find_fault(smi_executor *executor, const smi_run *run, uint32_t reported) {
+    if (reported >= run->program->claimed->flat->node_count)
+        return SMI_NO_NODE;
+    smi_failure **causes =
+        first_trouble(run, FAILURES) ? trace_trouble(executor, run, FAILURES, SMI_NO_NODE) : NULL;
+    return causes && causes[reported] ? SMI_NO_NODE : reported;
+}
+
 static void execute(smi_executor *executor, smi_run *run) {
-    bool has_failed_input = spread(executor, run, FAILURES, SMI_NO_NODE);
+    spread(executor, run, FAILURES, SMI_NO_NODE);
     if (has_only_failed_outputs(run))
         return;
     smi_scratch_reset(&executor->scratch);
@@ -184,13 +192,9 @@ static void execute(smi_executor *executor, smi_run *run) {
     }
     count_run(execution.counters, run->program);
 
-    /* A failed input holds anything, so a fault in such a run says nothing. */
-    const smi_graph *claimed = run->program->claimed->flat;
-    uint32_t fault = SMI_NO_NODE;
-    if (!has_failed_input && execution.index_fault < claimed->node_count) {
-        fault = execution.index_fault;
+    uint32_t fault = find_fault(executor, run, execution.index_fault);
+    if (fault != SMI_NO_NODE)
         run->fault = describe_fault(run, fault);
-    }
     spread(executor, run, FAULTS, fault);
 }
 

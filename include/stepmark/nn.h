@@ -69,7 +69,7 @@ SM_BEGIN_DECLARATIONS
 SM_API sm_tensor sm_linear(sm_tensor x, sm_tensor weight, sm_tensor bias);
 
 /* The rows of table [count, width] at integer `indices` [...], as [..., width]. An index out of
- * range gives zeros, and SM_ERROR_INDEX at the next read or wait. */
+ * range gives SM_ERROR_INDEX, as ops/indexing.h describes. */
 SM_API sm_tensor sm_embedding(sm_tensor indices, sm_tensor table);
 
 /* Activations. ReLU keeps NaN, and its gradient at 0 is 0. sm_gelu uses erf. */

@@ -44,8 +44,8 @@ SM_API sm_tensor sm_random_integers(sm_device *device, sm_dtype dtype, sm_dims s
 SM_API sm_tensor sm_random_bernoulli(sm_tensor probability, sm_dims shape);
 
 /* One SM_I64 index for each row of `logits` [..., classes], drawn with the probabilities
- * softmax(logits). The result's shape is [...]. A logit of -inf is never drawn, unless its whole
- * row is -inf, which gives 0. */
+ * softmax(logits). The result's shape is [...]. A logit of -inf is never drawn. A row of only
+ * -inf, or with a NaN, fails as an index out of range does, with SM_ERROR_INDEX. */
 SM_API sm_tensor sm_random_categorical(sm_tensor logits);
 
 SM_END_DECLARATIONS

@@ -210,6 +210,20 @@ sm_tensor sm_random_bernoulli(sm_tensor probability, sm_dims shape) {
                            smi_binary(builder, SMI_OP_LESS, smi_draw_unit(&call, type), chance));
 }
 
+/* A row with a NaN, or with only -inf, has no class to draw. Looking up one that does not exist
+ * makes the run report that, as it would a bad label. */
+static smi_node *fault_without_classes(smi_builder *builder, smi_node *logits, smi_node *drawn,
+                                       smi_axes last) {
+    smi_node *greatest = smi_reduce(builder, SMI_OP_REDUCE_MAX, logits, last);
+    smi_node *has_class =
+        smi_binary(builder, SMI_OP_LESS, smi_constant_like(builder, greatest, -INFINITY), greatest);
+    smi_node *place = smi_convert(builder, smi_unary(builder, SMI_OP_NOT, has_class), SM_I64);
+    smi_node *checked = smi_gather(builder, drawn, last, &place);
+    if (checked)
+        smi_origin_name_call(&checked->origin, "random_categorical, of NaN or only -inf");
+    return checked;
+}
+
 /* The class whose logit is greatest once Gumbel noise, -log(-log(u)), is added to each. */
 static smi_node *categorical(smi_call *call, smi_node *logits) {
     smi_builder *builder = &call->builder;
@@ -222,7 +236,8 @@ static smi_node *categorical(smi_call *call, smi_node *logits) {
     smi_node *noise = smi_unary(builder, SMI_OP_LOG, smi_unary(builder, SMI_OP_NEGATE, logarithm));
     smi_axes last = 1U << (type.rank - 1);
     smi_node *scores = smi_subtract(builder, logits, noise);
-    return smi_squeeze(builder, smi_arg_extreme(builder, SMI_OP_REDUCE_MAX, scores, last), last);
+    smi_node *drawn = smi_arg_extreme(builder, SMI_OP_REDUCE_MAX, scores, last);
+    return smi_squeeze(builder, fault_without_classes(builder, logits, drawn, last), last);
 }
 
 sm_tensor sm_random_categorical(sm_tensor logits) {

@@ -137,6 +137,78 @@ Test(allocation, training) {
                              sync_steps, read_result, read_weight));
 }
 
+/* ---- Whole gradients ---- */
+
+/* Memory may run out first, but a partial gradient is never given. */
+static sm_status refuse_gradient(test_scene *scene, sm_tensor x) {
+    sm_tensor gradient;
+    sm_status status =
+        sm_grad(sm_sum(x, SM_ALL_AXES, false), 1, &scene->tensors[WEIGHT], &gradient);
+    cr_assert_neq(status, SM_OK);
+    if (status != SM_ERROR_GRADIENT)
+        return status;
+    sm_clear_error();
+    return SM_OK;
+}
+
+static sm_status refuse_result(test_scene *scene) {
+    return refuse_gradient(scene, scene->tensors[RESULT]);
+}
+
+static sm_status square_result(test_scene *scene) {
+    return keep(scene, RESULT, sm_square(scene->tensors[RESULT]));
+}
+
+static sm_status send_result_on_a_trip(test_scene *scene) {
+    sm_device *away;
+    SMI_TRY(sm_device_open("ref", &away));
+    sm_tensor copy = sm_to_device(scene->tensors[RESULT], away);
+    sm_status status = keep(scene, RESULT, sm_to_device(copy, scene->device));
+    sm_device_close(away);
+    return status;
+}
+
+Test(allocation, summaries_of_history) {
+    test_sweep("cpu", STAGES(make_weight, trace_product, mark, refuse_result, square_result, mark,
+                             send_result_on_a_trip, refuse_result, read_result));
+}
+
+static sm_status make_unwatched_weight(test_scene *scene) {
+    return keep(scene, WEIGHT, matrix(scene, 1));
+}
+
+static sm_status watch_weight(test_scene *scene) {
+    return sm_is_watched(sm_watch(scene->tensors[WEIGHT])) ? SM_OK
+                                                           : smi_report("watch", smi_fail_memory());
+}
+
+Test(allocation, a_watch_after_a_read) {
+    test_sweep("cpu", STAGES(make_unwatched_weight, trace_product, read_result, watch_weight,
+                             refuse_result));
+}
+
+/* ---- Index faults ---- */
+
+static sm_status trace_bad_index(test_scene *scene) {
+    sm_tensor index = sm_from_host(scene->device, SM_I32, SM_DIMS(1), (int32_t[]){7});
+    return keep(scene, RESULT, sm_take(scene->tensors[WEIGHT], index, 0));
+}
+
+/* With no memory to describe the fault, the value still fails, and for good. */
+static sm_status refuse_to_read_result(test_scene *scene) {
+    sm_status status = sm_read(scene->tensors[RESULT], (float[2]){0}, 2 * sizeof(float));
+    cr_assert(status == SM_ERROR_INDEX || status == SM_ERROR_MEMORY, "%s", sm_error_message());
+    sm_clear_error();
+    return SM_OK;
+}
+
+Test(allocation, an_index_fault) {
+    sweep_each_device(STAGES(make_weight, read_weight, trace_bad_index, refuse_to_read_result,
+                             square_result, refuse_to_read_result));
+}
+
+/* ---- Named optimizers ---- */
+
 static sm_status make_named_optimizer(test_scene *scene) {
     sm_adamw_options options = {sizeof options, .names = (const char *[]){"weight", "unused"}};
     sm_tensor unused = sm_ones(scene->device, SM_F32, SM_DIMS(1));

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stepmark/custom.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -86,6 +87,152 @@ Test(fork, a_device_with_memory_of_its_own_is_closed_in_the_child) {
     cr_expect(holds_in_child(is_closed_and_opens_anew, device));
     EXPECT_VALUES(sm_square(x), 9);
     test_close(device);
+}
+
+enum { QUEUED_STEPS = 3 };
+static sm_tensor old, counter;
+
+static bool has_value(sm_tensor tensor, double expected) {
+    double value = 0;
+    return sm_item(tensor, &value) == SM_OK && value == expected;
+}
+
+static void queue_steps(sm_device *device) {
+    old = sm_keep(sm_square(VECTOR(device, 3)));
+    counter = sm_keep(VECTOR(device, 0));
+    STEP(device);
+    for (int step = 0; step < QUEUED_STEPS; step++) {
+        sm_tensor ones = sm_ones(device, SM_F32, SM_DIMS(64, 64));
+        sm_tensor one = sm_min(sm_sign(sm_matmul(ones, ones)), SM_ALL_AXES, false);
+        REQUIRE_OK(sm_assign(counter, sm_add(counter, one)));
+        REQUIRE_OK(sm_mark_step(device));
+    }
+    REQUIRE_OK(sm_sync(device));
+}
+
+static bool has_everything_and_goes_on(sm_device *device) {
+    bool has_all = has_value(old, 9) && has_value(counter, QUEUED_STEPS) &&
+                   has_value(sm_add(old, counter), 9 + QUEUED_STEPS) && sm_wait(device) == SM_OK;
+    sm_device_close(device);
+    return has_all;
+}
+
+Test(fork, just_after_a_sync_leaves_every_value_to_both) {
+    for (int round = 0; round < 20; round++) {
+        sm_device *device = test_open(round % 2 ? "cpu" : "ref");
+        queue_steps(device);
+        cr_expect(holds_in_child(has_everything_and_goes_on, device));
+        cr_expect(has_everything_and_goes_on(device));
+    }
+}
+
+static pid_t forked = -1;
+
+static void fork_once(void *user, sm_device *device, const sm_sync_event *event) {
+    (void)user, (void)device;
+    if (event->step == 2 && (forked = fork()) == 0)
+        alarm(60);
+}
+
+Test(fork, from_a_sync_callback_goes_on_in_both) {
+    sm_device *device = test_open("cpu");
+    REQUIRE_OK(sm_set_sync_callback(device, fork_once, NULL));
+    queue_steps(device);
+    bool holds = has_everything_and_goes_on(device);
+    if (forked == 0)
+        _exit(holds ? 0 : 1);
+    int status;
+    cr_expect(holds && waitpid(forked, &status, 0) == forked && status == 0);
+}
+
+static sem_t has_begun, may_end;
+
+static sm_status same_type(const sm_custom_call *call, sm_array *result) {
+    *result = call->inputs[0];
+    return SM_OK;
+}
+
+static sm_status copy_when_told(const sm_custom_call *call, const sm_array *result,
+                                sm_execution *execution) {
+    (void)execution;
+    sem_post(&has_begun);
+    sem_wait(&may_end);
+    memcpy(result->data, call->inputs[0].data, sizeof(float));
+    return SM_OK;
+}
+
+static bool lacks_only_the_run(sm_device *device) {
+    return sm_item(counter, &(double){0}) == SM_ERROR_STATE &&
+           strstr(sm_error_message(), "forked") && has_value(sm_square(old), 81) &&
+           sm_wait(device) == SM_OK;
+}
+
+/* Forks while a run is in a kernel that ends only afterwards. */
+static void fork_during_a_run(sm_effect effect) {
+    sm_device *device = test_open("cpu");
+    sem_init(&has_begun, 0, 0);
+    sem_init(&may_end, 0, 0);
+    REQUIRE_OK(sm_custom_register(&(sm_custom_op){sizeof(sm_custom_op), "held", .shape = same_type,
+                                                  .kernel = copy_when_told, .effect = effect}));
+    old = sm_keep(sm_square(VECTOR(device, 3)));
+    STEP(device);
+    counter = sm_keep(sm_custom("held", 1, &old, SM_NO_DIMS));
+    REQUIRE_OK(sm_sync_tensors(1, &counter));
+    sem_wait(&has_begun);
+    alarm(effect ? SMI_MAX_FORK_WAIT_SECONDS - 1 : 6 * SMI_MAX_FORK_WAIT_SECONDS);
+    cr_expect(holds_in_child(lacks_only_the_run, device));
+    alarm(0);
+    sem_post(&may_end);
+    EXPECT_VALUES(counter, 9);
+    test_close(device);
+}
+
+Test(fork, leaves_a_run_with_effects_to_the_parent) {
+    fork_during_a_run(SM_EFFECT_EARLY);
+}
+
+Test(fork, waits_for_a_run_but_not_for_ever) {
+    fork_during_a_run(SM_EFFECT_NONE);
+}
+
+static double draw(void) {
+    sm_device *device = test_open("cpu");
+    double value = test_item(sm_random_uniform(device, SM_F64, SM_DIMS(1), 0, 1));
+    test_close(device);
+    return value;
+}
+
+static int draws[2]; /* a pipe */
+
+static bool sends_a_draw(sm_device *seeded) {
+    double value = !seeded || sm_random_seed(seeded, 7) == SM_OK ? draw() : -1;
+    return write(draws[1], &value, sizeof value) == sizeof value;
+}
+
+static double draw_in_child(sm_device *seeded) {
+    double value;
+    cr_assert(holds_in_child(sends_a_draw, seeded));
+    cr_assert_eq(read(draws[0], &value, sizeof value), sizeof value);
+    return value;
+}
+
+static void expect_draws_to_differ(void) {
+    double first = draw_in_child(NULL), second = draw_in_child(NULL), own = draw();
+    cr_expect(first != second && first != own && second != own);
+}
+
+Test(fork, children_draw_numbers_of_their_own_unless_seeded_alike) {
+    cr_assert_eq(pipe(draws), 0);
+    expect_draws_to_differ(); /* on a device that each opens for itself */
+    sm_device *device = test_open("cpu");
+    REQUIRE_OK(sm_random_seed(device, 7));
+    expect_draws_to_differ();
+    double in_child = draw_in_child(device);
+    REQUIRE_OK(sm_random_seed(device, 7));
+    cr_expect_eq(in_child, draw());
+    test_close(device);
+    close(draws[0]);
+    close(draws[1]);
 }
 
 /* ---- exit ---- */

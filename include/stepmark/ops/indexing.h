@@ -7,7 +7,8 @@
 SM_BEGIN_DECLARATIONS
 
 /* Indices are tensors of any integer dtype, and a negative one counts from the end. One that is out
- * of range reads zero or skips its write, and the next read or wait returns SM_ERROR_INDEX.
+ * of range gives SM_ERROR_INDEX: once from a later sync, wait or read, and from every read or save
+ * of a value that was computed from the result.
  *
  * An op that writes returns a new value and leaves `x` as it was. What it writes is converted to
  * the dtype of `x` and broadcast to the place. */
