@@ -22,6 +22,7 @@ enum {
     SMI_PROGRAM_CACHE_MEBIBYTES = 32, /* or half the peak of tensor data, if that is more */
     SMI_MAX_FORK_WAIT_SECONDS = 10,   /* for the runs and the compiles that are in progress */
     SMI_REMEMBERED_STEPS = 1024,      /* steps whose synced hashes are held */
+    SMI_REMEMBERED_HASHES = 1024,     /* of one step, which may be all of an unmarked program */
     SMI_MAX_MESSAGE_BYTES = 1024,     /* in an error message, with its terminator */
     SMI_REMEMBERED_ERRORS = 128,      /* error tensors whose messages are held */
     SMI_MAX_DIFFERENCE_ORDER = 1024,  /* of sm_diff, which traces three nodes for each */
@@ -60,7 +61,8 @@ enum {
 
 /* A loop that never marks. */
 enum {
-    /* Untracked work is cut automatically past this many nodes, or this much data from the host. */
+    /* Past this many nodes, or this much data, pending work is cut if that would free half of it.
+     */
     SMI_AUTOMATIC_CUT_NODES = 1 << 17,
     SMI_AUTOMATIC_CUT_MEBIBYTES = 32,
     /* Nodes traced and still held since the last mark, unless STEPMARK_MAX_UNMARKED_NODES says

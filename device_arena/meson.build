@@ -23,6 +23,7 @@ sources += files(
   'api/thread.c',
   'api/transfer.c',
   'device.c',
+  'trace/backlog.c',
   'trace/capture.c',
   'trace/cut.c',
   'trace/discard.c',

@@ -5,6 +5,8 @@
 #include "base/compiler.h"
 #include "base/memory.h"
 
+#include <stdlib.h>
+
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
 #define SMI_ADDRESS_SANITIZER
@@ -20,17 +22,22 @@ enum {
     POOLED_CLASSES = SMI_NODE_SIZE_CLASSES,
 #endif
     UNPOOLED = 0, /* the size class of a node with an allocation of its own */
+    /* A pool is far too large with this many bytes for each node, four times what most take. */
+    IDLE_BYTES_PER_NODE = 512,
+    LEAST_TRIMMED_BYTES = 4 << 20,
+    IDLE_OFFERS = 8,
 };
 
 struct smi_node_chunk {
     struct smi_node_chunk *next;
+    uint32_t carved, free; /* counts of nodes; the second is working state of a trim */
 };
 
 static SMI_COLD bool add_chunk(smi_node_pool *pool) {
     struct smi_node_chunk *chunk = smi_allocate(CHUNK_BYTES, 1);
     if (!chunk)
         return false;
-    chunk->next = pool->chunks;
+    *chunk = (struct smi_node_chunk){.next = pool->chunks};
     pool->chunks = chunk;
     pool->bytes += CHUNK_BYTES;
     pool->unused = (char *)(chunk + 1);
@@ -50,6 +57,7 @@ static smi_node *allocate_node(smi_node_pool *pool, size_t size_class, size_t by
     if (pool->unused_bytes < bytes && !add_chunk(pool))
         return NULL;
     node = (smi_node *)pool->unused;
+    pool->chunks->carved++;
     pool->unused += bytes;
     pool->unused_bytes -= bytes;
     return node;
@@ -156,6 +164,85 @@ void smi_node_drop_history(smi_node_pool *pool, smi_node *node) {
 void smi_node_drop_rule(smi_node_pool *pool, smi_node *alias) {
     while (alias->operand_count > 1)
         smi_node_release(pool, smi_node_operands(alias)[--alias->operand_count]);
+}
+
+/* ---- Trimming ---- */
+
+/* The addresses of a pool's chunks, in order. */
+typedef struct {
+    struct smi_node_chunk **chunks;
+    size_t count;
+} chunk_index;
+
+static int compare_chunks(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t) * (struct smi_node_chunk *const *)left;
+    uintptr_t b = (uintptr_t) * (struct smi_node_chunk *const *)right;
+    return (a > b) - (a < b);
+}
+
+static struct smi_node_chunk *chunk_of(chunk_index index, const smi_node *node) {
+    size_t low = 0;
+    for (size_t high = index.count; high - low > 1;) {
+        size_t middle = (low + high) / 2;
+        if ((uintptr_t)index.chunks[middle] < (uintptr_t)node)
+            low = middle;
+        else
+            high = middle;
+    }
+    return index.chunks[low];
+}
+
+/* The newest chunk is still being carved. */
+static bool is_empty(const smi_node_pool *pool, const struct smi_node_chunk *chunk) {
+    return chunk != pool->chunks && chunk->free == chunk->carved;
+}
+
+static void unlist_nodes_of_empty_chunks(smi_node_pool *pool, chunk_index index) {
+    for (size_t size_class = 0; size_class < SMI_NODE_SIZE_CLASSES; size_class++)
+        for (const smi_node *node = pool->free_nodes[size_class]; node; node = node->next)
+            chunk_of(index, node)->free++;
+    for (size_t size_class = 0; size_class < SMI_NODE_SIZE_CLASSES; size_class++)
+        for (smi_node **link = &pool->free_nodes[size_class]; *link;)
+            if (is_empty(pool, chunk_of(index, *link)))
+                *link = (*link)->next;
+            else
+                link = &(*link)->next;
+}
+
+static void free_empty_chunks(smi_node_pool *pool) {
+    chunk_index index = {smi_allocate(pool->bytes / CHUNK_BYTES, sizeof(void *))};
+    if (!index.chunks)
+        return;
+    for (struct smi_node_chunk *chunk = pool->chunks; chunk; chunk = chunk->next) {
+        chunk->free = 0;
+        index.chunks[index.count++] = chunk;
+    }
+    qsort(index.chunks, index.count, sizeof(void *), compare_chunks);
+    unlist_nodes_of_empty_chunks(pool, index);
+    smi_free(index.chunks);
+    for (struct smi_node_chunk **link = &pool->chunks, *chunk; (chunk = *link);) {
+        if (is_empty(pool, chunk)) {
+            *link = chunk->next;
+            pool->bytes -= CHUNK_BYTES;
+            smi_free(chunk);
+        } else {
+            link = &chunk->next;
+        }
+    }
+}
+
+bool smi_node_pool_trim(smi_node_pool *pool) {
+    uint64_t most_held = pool->node_count + (pool->last_serial - pool->offered_serial);
+    pool->offered_serial = pool->last_serial;
+    bool is_idle = pool->bytes > pool->trimmed_bytes + LEAST_TRIMMED_BYTES &&
+                   pool->bytes / IDLE_BYTES_PER_NODE > most_held;
+    pool->idle_offers = is_idle ? pool->idle_offers + 1 : 0;
+    if (pool->idle_offers < IDLE_OFFERS)
+        return false;
+    free_empty_chunks(pool);
+    pool->trimmed_bytes = pool->bytes;
+    pool->idle_offers = 0;
+    return true;
 }
 
 void smi_node_pool_free(smi_node_pool *pool) {

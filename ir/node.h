@@ -72,7 +72,12 @@ typedef struct smi_node_pool {
     char *unused; /* the rest of the newest chunk */
     size_t unused_bytes;
     size_t node_count;
-    size_t bytes; /* of the chunks, which are kept until the pool is freed */
+    size_t bytes; /* of the chunks */
+    /* For trimming: the bytes after the last trim, the last node made before the last offer to, and
+     * how many offers in a row have found the pool far too large. */
+    size_t trimmed_bytes;
+    uint64_t offered_serial;
+    uint32_t idle_offers;
     uint64_t last_serial, last_visit;
     uint64_t last_zeros_test; /* the last node whose flags depended on smi_node_is_zeros */
     /* Drops a node's hold on its value. May be NULL if no node ever has one. */
@@ -197,6 +202,10 @@ void smi_node_drop_history(smi_node_pool *pool, smi_node *node);
 
 /* Leaves an alias only the operand that is its value, and so without its rule. */
 void smi_node_drop_rule(smi_node_pool *pool, smi_node *alias);
+
+/* An offer to free empty chunks, to be made between steps. It is taken, and true returned, once the
+ * pool has been far larger than several steps in a row needed. */
+bool smi_node_pool_trim(smi_node_pool *pool);
 
 /* Frees the pool's memory, once all of its nodes are gone. */
 void smi_node_pool_free(smi_node_pool *pool);

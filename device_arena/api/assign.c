@@ -1,5 +1,6 @@
 /* Changing what a tensor stands for: assigning to it, and watching it. */
 #include "device_arena/api/device_call.h"
+#include "device_arena/trace/sync.h"
 
 #include <stepmark/gradient.h>
 #include <stepmark/tensor.h>
@@ -45,10 +46,24 @@ bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
     return call->builder.status == SM_OK;
 }
 
-void smi_call_note_update(smi_call *call, sm_tensor tensor) {
-    smi_handle *handle = smi_call_handle(call, tensor);
+void smi_call_note_optimizer(smi_call *call, sm_tensor first) {
+    smi_handle *handle = smi_call_handle(call, first);
+    if (handle)
+        handle->pace.leads_optimizer = true;
+}
+
+void smi_call_note_update(smi_call *call, sm_tensor first) {
+    smi_handle *handle = smi_call_handle(call, first);
     if (handle)
         smi_pacer_note_update(&call->device->trace.pacer, handle, true);
+}
+
+sm_status smi_call_end_update(smi_call *call) {
+    if (call->builder.status == SM_OK && call->device->trace.pacer.is_due) {
+        smi_builder_end(&call->builder); /* or its nodes would count as still in use */
+        smi_sync_after_update(&call->device->trace);
+    }
+    return smi_call_end(call);
 }
 
 sm_status sm_assign(sm_tensor target, sm_tensor value) {
@@ -57,7 +72,7 @@ sm_status sm_assign(sm_tensor target, sm_tensor value) {
     smi_call_handle(&call, target);
     smi_node *node = smi_call_operand(&call, value);
     smi_call_assign(&call, 1, &target, &node);
-    return smi_call_end(&call);
+    return smi_call_end_update(&call);
 }
 
 static sm_status watch(sm_device *device, smi_handle *handle) {

@@ -36,8 +36,9 @@ const smi_node *smi_call_peek(smi_call *call, sm_tensor tensor);
 /* False after a failure too. */
 bool smi_call_is_watched(smi_call *call, sm_tensor tensor);
 
-/* Tells the device that this call is an optimizer's step, which changes `tensor` among others. */
-void smi_call_note_update(smi_call *call, sm_tensor tensor);
+/* Tell the device that this call makes an optimizer with this first parameter, or steps one. */
+void smi_call_note_optimizer(smi_call *call, sm_tensor first);
+void smi_call_note_update(smi_call *call, sm_tensor first);
 
 /* Points each target at its new value as sm_assign does: all of them, or none. Nodes from
  * smi_call_operand must not be used afterwards. False after a failure. */
@@ -67,6 +68,9 @@ sm_status smi_call_return_all(smi_call *call, size_t count, smi_node *const *res
 
 /* or with a status alone. */
 sm_status smi_call_end(smi_call *call);
+
+/* As smi_call_end, for a call that has assigned, and so may have ended a turn of a loop. */
+sm_status smi_call_end_update(smi_call *call);
 
 /* Ends a call without telling the user of its failure, for a public function that has more to say.
  */

@@ -39,6 +39,8 @@ void smi_call_note_loss(smi_call *call, smi_node *loss) {
         smi_capture_note_loss(call->device->trace.capture, call->thread, loss);
 }
 
-void smi_call_note_gradient(smi_call *call, uint64_t carried) {
-    smi_pacer_note_gradient(&call->device->trace.pacer, carried);
+void smi_call_note_gradient(smi_call *call, uint64_t serial_before, sm_tensor tensor,
+                            smi_node *output, const smi_node *leaf) {
+    smi_pacer_note_gradient(&call->device->trace.pacer,
+                            &(smi_pacer_gradient){serial_before, tensor.id, output, leaf});
 }

@@ -33,8 +33,10 @@ void smi_call_visit_dropped(smi_call *call, size_t count, const uint64_t *serial
 /* Tells the device that a gradient of this node is being taken. */
 void smi_call_note_loss(smi_call *call, smi_node *loss);
 
-/* Tells the device that a gradient has been taken. `carried` is the serial of the newest leaf of an
- * earlier gradient that its history led to, or 0. */
-void smi_call_note_gradient(smi_call *call, uint64_t carried);
+/* Tells the device that a reverse pass has made the nodes after `serial_before`. It gives the first
+ * output, as tensor and as node, and the first input's leaf: NULL if the pass
+ * met a tensor whose gradient may still be asked, of whose history it is then a part. */
+void smi_call_note_gradient(smi_call *call, uint64_t serial_before, sm_tensor tensor,
+                            smi_node *output, const smi_node *leaf);
 
 #endif

@@ -4,6 +4,9 @@
 #include "device_arena/api/error_tensor.h"
 #include "device_arena/trace/sync.h"
 
+#include <stdatomic.h>
+#include <stepmark/device.h>
+
 bool smi_call_lock(smi_call *call, sm_device *device) {
     if (call->builder.status != SM_OK)
         return false;
@@ -17,8 +20,37 @@ bool smi_call_lock(smi_call *call, sm_device *device) {
     return call->builder.status == SM_OK;
 }
 
+static _Atomic(sm_blocking_callback) blocking_callback;
+
+void sm_set_blocking_callback(sm_blocking_callback callback) {
+    atomic_store(&blocking_callback, callback);
+}
+
+typedef struct {
+    sm_device *device;
+    sm_status status;
+} automatic_cut;
+
+static void make_cut(void *context) {
+    automatic_cut *cut = context;
+    cut->status = smi_device_lock(cut->device);
+    if (cut->status != SM_OK)
+        return;
+    cut->status = smi_sync_automatically(&cut->device->trace);
+    smi_device_unlock(cut->device);
+}
+
+/* The call leaves its device altogether, since an interpreter that is exiting may end the thread in
+ * the callback. */
 bool smi_call_cut(smi_call *call) {
-    return smi_build_try(&call->builder, smi_sync_automatically(&call->device->trace));
+    sm_blocking_callback callback = atomic_load(&blocking_callback);
+    if (!callback)
+        return smi_build_try(&call->builder, smi_sync_automatically(&call->device->trace));
+    automatic_cut cut = {call->device, SM_OK};
+    pthread_mutex_unlock(&call->device->lock.mutex);
+    call->device = NULL;
+    callback(make_cut, &cut);
+    return smi_build_try(&call->builder, cut.status) && smi_call_lock(call, cut.device);
 }
 
 static void fail_stale(smi_call *call, uint64_t id) {

@@ -20,6 +20,8 @@ enum {
      * its faults are negligible or the address space would not be. */
     WORKSPACE_HEADROOM = 3,
     MOST_ROOMY_WORKSPACE = 1 << 30,
+    /* One that is this many times what a whole phase has needed is given up. */
+    OVERSIZED_WORKSPACE = 4,
 };
 
 static int64_t count(smi_pool *pool, smi_counter counter, int64_t amount) {
@@ -216,13 +218,22 @@ sm_status smi_pool_workspace(smi_pool *pool, size_t bytes, smi_buffer **buffer) 
         SMI_TRY(status);
     }
     use_bytes(pool, pool->workspace, SMI_MAX(bytes, pool->workspace->bytes_in_use));
+    pool->workspace_need = SMI_MAX(pool->workspace_need, bytes);
     *buffer = pool->workspace;
     return SM_OK;
 }
 
 void smi_pool_tick(smi_pool *pool) {
-    if (++pool->clock % IDLE_TICKS == 0)
-        trim(pool, IDLE_TICKS, 0);
+    if (++pool->clock % IDLE_TICKS != 0)
+        return;
+    size_t used = smi_pool_workspace_bytes(pool);
+    if (used > IDLE_ALLOWANCE && used / OVERSIZED_WORKSPACE > pool->workspace_need) {
+        smi_pool_give_back(pool, pool->workspace);
+        pool->workspace->idle_since -= IDLE_TICKS; /* as most of it has been */
+        pool->workspace = NULL;
+    }
+    pool->workspace_need = 0;
+    trim(pool, IDLE_TICKS, 0);
 }
 
 void smi_pool_close(smi_pool *pool) {

@@ -40,6 +40,7 @@ typedef struct {
     smi_buffer *idle[SMI_POOL_CLASSES]; /* most recently used first */
     smi_buffer *idle_borrowed;          /* that queued runs still read */
     smi_buffer *workspace;
+    size_t workspace_need; /* the most that a run has lately asked of it */
     uint64_t clock, last_id;
 } smi_pool;
 

@@ -52,6 +52,13 @@ static int64_t accounted_bytes(smi_growth *growth) {
     return bytes;
 }
 
+void smi_growth_note_cut(smi_growth *growth) {
+    int64_t in_use = bytes_in_use(growth);
+    if (in_use - growth->bytes_at_mark <= growth->max_bytes ||
+        in_use - accounted_bytes(growth) <= growth->max_bytes)
+        growth->reads = growth->uploads = growth->uploaded_bytes = 0;
+}
+
 static sm_status check_bytes(smi_growth *growth) {
     int64_t limit = growth->max_bytes, nodes = unmarked_nodes(growth);
     int64_t in_use = bytes_in_use(growth);

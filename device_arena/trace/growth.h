@@ -22,6 +22,9 @@ sm_status smi_growth_open(smi_growth *growth, smi_handles *handles);
 
 void smi_growth_begin_step(smi_growth *growth, uint64_t step);
 
+/* After an automatic cut. If that has left little behind, the loop starts with a clean record. */
+void smi_growth_note_cut(smi_growth *growth);
+
 /* A test that is cheap enough for every op, and the check to make if it holds. */
 static inline bool smi_growth_is_suspect(const smi_growth *growth, const smi_node_pool *nodes) {
     return (int64_t)nodes->node_count > SMI_MIN(growth->max_nodes, SMI_MANY_UNMARKED_NODES);

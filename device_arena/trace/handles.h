@@ -23,6 +23,14 @@ typedef enum {
     SMI_HANDLE_NODE,
 } smi_handle_kind;
 
+/* What the pacer knows of a tensor's updates. */
+typedef struct {
+    uint8_t rounds;           /* that have updated it since the mark */
+    uint8_t marked_rounds;    /* in the last marked step that had any */
+    bool ends_round : 1;      /* it was the last to be updated in one */
+    bool leads_optimizer : 1; /* it is an optimizer's first parameter, and stands for them all */
+} smi_handle_pace;
+
 typedef struct {
     smi_node *node;
     /* For sm_discard: the last computed value, held while the present one is not yet queued. */
@@ -36,9 +44,8 @@ typedef struct {
     uint32_t previous_holder, next_holder;
     uint32_t keeps;      /* of a live tensor */
     uint32_t lifetime;   /* of a temporary: the depth of the lifetime scope that owns it */
-    uint32_t last_round; /* for the pacer: the last round that updated it; */
-    uint8_t rounds;      /* how many have since the mark; */
-    bool ends_round;     /* and whether it was the last to be updated in one */
+    uint32_t last_round; /* the last of the pacer's rounds that updated it */
+    smi_handle_pace pace;
     uint8_t kind;
     bool watched;  /* `node` is then its gradient leaf */
     bool survives; /* working state while a lifetime scope ends */

@@ -5,6 +5,8 @@
 #include "base/limits.h"
 #include "device_arena/runtime/cache.h"
 
+#include <string.h>
+
 enum { RING_STEPS = SMI_REMEMBERED_STEPS + 1 }; /* the step being traced has a place too */
 
 typedef struct {
@@ -36,6 +38,8 @@ sm_status smi_hash_log_record(smi_hash_log *log, uint64_t step, sm_hash hash) {
     for (size_t i = entry->hashes.count; i-- > 0;)
         if (smi_same_hash(entry->hashes.items[i], hash))
             return SM_OK;
+    if (entry->hashes.count == SMI_REMEMBERED_HASHES)
+        memmove(entry->hashes.items, entry->hashes.items + 1, --entry->hashes.count * sizeof hash);
     return smi_vector_push(&entry->hashes, hash) ? SM_OK : SM_ERROR_MEMORY;
 }
 

@@ -77,15 +77,30 @@ sm_status smi_sync_nodes(smi_trace *trace, sm_cause cause, size_t count, smi_nod
     return status;
 }
 
+/* A capture is one graph, and strict mode forbids whatever splits a step. */
+static bool may_cut_automatically(const smi_trace *trace) {
+    return !trace->capture && !trace->strict.options.forbid_early_reads;
+}
+
+void smi_sync_after_update(smi_trace *trace) {
+    if (smi_pacer_cuts_at_once(&trace->pacer) && may_cut_automatically(trace))
+        trace->pacer.is_cut = smi_trace_cut_automatically(trace) == SM_OK;
+}
+
 sm_status smi_sync_automatically(smi_trace *trace) {
-    /* A capture is one graph, and strict mode forbids whatever splits a step. */
-    bool is_allowed = !trace->capture && !trace->strict.options.forbid_early_reads;
-    if (is_allowed)
+    if (!trace->pacer.is_due) /* another thread came first */
+        return SM_OK;
+    bool is_allowed = may_cut_automatically(trace);
+    if (is_allowed && !trace->pacer.is_cut)
         SMI_TRY(smi_trace_cut_automatically(trace));
+    bool is_large = trace->pacer.span.is_large;
     smi_pacer_note_cut(&trace->pacer);
     if (!is_allowed)
         return SM_OK;
     SMI_TRY(smi_sync_oldest(trace, 0));
+    /* Every queued run would hold as much again as the cut was made to free. */
+    if (is_large)
+        SMI_TRY(smi_sync_await(trace, trace->runtime->queue.timeline.queued));
     return smi_runtime_take_report(trace->runtime);
 }
 

@@ -11,6 +11,10 @@ sm_status smi_sync_oldest(smi_trace *trace, size_t most_waiting);
 /* Cuts and syncs what these nodes need. The caller holds each by a reference of its own. */
 sm_status smi_sync_nodes(smi_trace *trace, sm_cause cause, size_t count, smi_node *const *nodes);
 
+/* Makes the automatic cut that an update has made due, if that should not wait. It never suspends,
+ * and leaves the sync, and any failure, to smi_sync_automatically. */
+void smi_sync_after_update(smi_trace *trace);
+
 /* Makes the automatic cut that is due, and syncs it. As sm_sync does, it reports what runs have. */
 sm_status smi_sync_automatically(smi_trace *trace);
 

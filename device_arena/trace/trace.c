@@ -3,6 +3,7 @@
 #include "device_arena/trace/trace.h"
 
 #include "base/environment.h"
+#include "base/os.h"
 #include "device_arena/runtime/profile/recording.h"
 
 static void release_value(smi_node_pool *nodes, smi_value *value) {
@@ -132,11 +133,39 @@ void smi_trace_flatten_nodes(smi_trace *trace, size_t count, smi_node *const *no
         flatten_nodes(trace, effect_count, count, nodes);
 }
 
-void smi_trace_flatten_step(smi_trace *trace) {
+/* `last` is one more output, or NULL. */
+static void flatten_step(smi_trace *trace, smi_node *last) {
     begin_with_effects(trace, trace->effects.count);
     for (const smi_handle *live = NULL; (live = smi_handle_next_live(&trace->handles, live));)
         add_output(&trace->flattener, live->node);
+    if (last)
+        add_output(&trace->flattener, last);
     finish_outputs(&trace->flattener);
+}
+
+void smi_trace_flatten_step(smi_trace *trace) {
+    flatten_step(trace, NULL);
+}
+
+/* ---- Giving memory back ---- */
+
+/* Comes before each cut, which shows how large the program's steps are now. */
+static void trim_memory(smi_trace *trace) {
+    if (!smi_node_pool_trim(&trace->nodes))
+        return;
+    smi_flattener_free(&trace->flattener);
+    smi_summarizer_free(&trace->history.summarizer);
+    smi_vector_free(&trace->speculation.let_go);
+    smi_os_trim_heap();
+}
+
+/* Comes after each cut within a step. It waits for growth that pays for the search. */
+static void drop_dead_history(smi_trace *trace) {
+    trace->least_nodes = SMI_MIN(trace->least_nodes, trace->nodes.node_count);
+    if (trace->nodes.node_count <= 2 * trace->least_nodes + trace->handles.entries.count)
+        return;
+    smi_backlog_drop_dead_history(&trace->handles);
+    trace->least_nodes = trace->nodes.node_count;
 }
 
 /* ---- Cutting ---- */
@@ -188,14 +217,20 @@ static void attach_to_nodes(smi_trace *trace, smi_cut *cut) {
     }
 }
 
+static size_t output_bytes(const smi_run *run) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < run->graph->output_count; i++)
+        if (__builtin_add_overflow(bytes, smi_type_bytes(run->outputs[i]->type), &bytes))
+            return SIZE_MAX;
+    return bytes;
+}
+
 static sm_status cut_graph(smi_trace *trace, sm_cause cause, sm_graph *synced) {
     smi_flattener *flattener = &trace->flattener;
     bool is_read = cause == SM_CAUSE_READ || cause == SM_CAUSE_SYNC;
     bool is_early = is_read || cause == SM_CAUSE_AUTOMATIC;
-    if (is_read) {
+    if (is_read)
         SMI_TRY(smi_growth_admit_read(&trace->growth));
-        smi_pacer_note_read(&trace->pacer);
-    }
     if (cause != SM_CAUSE_MARK)
         SMI_TRY(smi_history_log_uses(&trace->history, flattener));
     if (is_early)
@@ -215,6 +250,8 @@ static sm_status cut_graph(smi_trace *trace, sm_cause cause, sm_graph *synced) {
     SMI_TRY(status);
     attach_to_nodes(trace, cut);
     smi_effects_drop_taken(&trace->effects, &trace->nodes);
+    if (is_read)
+        smi_pacer_note_read(&trace->pacer, output_bytes(cut->run));
     smi_cut_append(&trace->cuts, cut);
     return SM_OK;
 }
@@ -234,8 +271,10 @@ static sm_status close_cut(smi_trace *trace, sm_cause cause) {
 sm_status smi_trace_cut_nodes(smi_trace *trace, sm_cause cause, size_t count,
                               smi_node *const *nodes) {
     uint64_t start = smi_recording_now();
+    trim_memory(trace);
     smi_trace_flatten_nodes(trace, count, nodes);
     SMI_TRY(close_cut(trace, cause));
+    drop_dead_history(trace);
     smi_trace_end_span(trace, "cut", trace->step, start);
     return SM_OK;
 }
@@ -245,16 +284,17 @@ sm_status smi_trace_cut_effects(smi_trace *trace, sm_cause cause) {
     return close_cut(trace, cause);
 }
 
-static sm_status cut_step(smi_trace *trace, sm_cause cause) {
-    smi_trace_flatten_step(trace);
-    return close_cut(trace, cause);
-}
-
 sm_status smi_trace_cut_automatically(smi_trace *trace) {
     uint64_t start = smi_recording_now(), cuts = trace->cuts.ever_added;
-    SMI_TRY(cut_step(trace, SM_CAUSE_AUTOMATIC));
+    trim_memory(trace);
+    /* In C the loss is a temporary. Were it left out, a read of it would repeat the forward pass.
+     */
+    flatten_step(trace, smi_pacer_loss(&trace->pacer));
+    SMI_TRY(close_cut(trace, SM_CAUSE_AUTOMATIC));
     smi_history_sever_spent(&trace->history, &trace->handles,
                             (smi_summary_moment){trace->step, trace->mark_serial});
+    drop_dead_history(trace);
+    smi_growth_note_cut(&trace->growth);
     smi_counter_add(smi_trace_counters(trace), SMI_COUNTER_AUTOMATIC_CUTS,
                     (int64_t)(trace->cuts.ever_added - cuts));
     smi_trace_end_span(trace, "automatic cut", trace->step, start);
@@ -263,10 +303,13 @@ sm_status smi_trace_cut_automatically(smi_trace *trace) {
 
 sm_status smi_trace_mark(smi_trace *trace) {
     uint64_t start = smi_recording_now();
+    trim_memory(trace);
     smi_summary_moment moment = {trace->step, trace->mark_serial, .is_mark = true};
     sm_status status = smi_history_prepare_mark(&trace->history, &trace->handles, moment);
-    if (status == SM_OK)
-        status = cut_step(trace, SM_CAUSE_MARK);
+    if (status == SM_OK) {
+        smi_trace_flatten_step(trace);
+        status = close_cut(trace, SM_CAUSE_MARK);
+    }
     smi_history_finish_mark(&trace->history, &trace->handles, status == SM_OK);
     SMI_TRY(status);
     smi_trace_end_span(trace, "mark", trace->step, start);

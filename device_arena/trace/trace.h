@@ -38,6 +38,7 @@ typedef struct {
 
     smi_trace_settings settings;
     smi_history history;
+    size_t least_nodes; /* held after any early cut since dead history was last dropped */
     smi_pacer pacer;
     smi_growth growth;
     smi_speculation speculation;

@@ -13,6 +13,9 @@ typedef struct {
 /* Says whether a wait should be given up. It runs on the waiting thread, with no lock held. */
 typedef bool (*sm_interrupt_callback)(void *user);
 
+/* Calls `work(context)` once, on this thread, and returns when it has. No lock is held. */
+typedef void (*sm_blocking_callback)(void (*work)(void *context), void *context);
+
 SM_BEGIN_DECLARATIONS
 
 /* The devices of every back end, open or not. Further contexts on the same hardware, such as
@@ -59,6 +62,11 @@ SM_API sm_status sm_wait(sm_device *device);
  * the runs go on, and the call may be made again. NULL, the default, never interrupts. */
 SM_API void sm_set_interrupt_callback(sm_interrupt_callback callback, void *user);
 
+/* Any op may make an automatic cut, and so compile or wait for the queue. From now on, every thread
+ * does that inside `callback`, where a language binding can release its interpreter's lock. NULL is
+ * the default. */
+SM_API void sm_set_blocking_callback(sm_blocking_callback callback);
+
 /* Drops all work not yet queued. Each tensor gets its last computed value back, or becomes an error
  * tensor, until reassigned, if it never had one. */
 SM_API sm_status sm_discard(sm_device *device);
@@ -68,7 +76,8 @@ SM_API sm_status sm_discard(sm_device *device);
 SM_API uint64_t sm_step_count(sm_device *device);
 
 /* A step's hashes: those of its early reads and of its cut, in the order first synced. The last
- * 1,024 steps are held. Returns the full count and writes at most `capacity` entries. */
+ * 1,024 steps are held, and the last 1,024 hashes of each. Returns the full count and writes at
+ * most `capacity` entries. */
 SM_API size_t sm_synced_hashes(sm_device *device, uint64_t step, sm_hash *hashes, size_t capacity);
 
 /* The device's live tensors, in the order they were first kept. The handles are borrowed. Returns

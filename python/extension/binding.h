@@ -120,6 +120,9 @@ SM_API void smi_py_block(smi_py_call *call);
 SM_API sm_status smi_py_unblock(const smi_py_call *call, sm_status status);
 PyObject *smi_py_unblock_tensor(const smi_py_call *call, sm_tensor result);
 
+/* The sm_blocking_callback, for an op that turns out to make an automatic cut. */
+void smi_py_without_gil(void (*work)(void *context), void *context);
+
 #define TENSOR(...) smi_py_wrap(__VA_ARGS__)
 #define STATUS(...) smi_py_none(__VA_ARGS__)
 #define ROOM(count) smi_py_room(&call, count)

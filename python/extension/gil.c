@@ -82,6 +82,20 @@ sm_status smi_py_unblock(const smi_py_call *call, sm_status status) {
     return status;
 }
 
+/* The op may have been called with the GIL, without it, or on a thread that Python never saw. */
+void smi_py_without_gil(void (*work)(void *context), void *context) {
+    PyGILState_STATE state;
+    if (!smi_py_enter(&state)) {
+        work(context);
+        return;
+    }
+    smi_py_call call;
+    smi_py_block(&call);
+    work(context);
+    smi_py_unblock(&call, SM_OK);
+    PyGILState_Release(state);
+}
+
 PyObject *smi_py_unblock_tensor(const smi_py_call *call, sm_tensor result) {
     smi_py_unblock(call, SM_OK);
     return smi_py_wrap(result);

@@ -25,6 +25,7 @@ static bool add_list(const char *name, PyMethodDef *ops) {
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
+    sm_set_blocking_callback(smi_py_without_gil);
     PyObject *module = PyModule_Create(&definition);
     bool ok = module && smi_py_close_gate_at_exit() && smi_py_add_tensor_type(module) &&
               smi_py_add_mapping_type(module) &&

@@ -307,7 +307,9 @@ static bool begin(reversal *pass, const char *name, const sm_tensor *outputs,
     return is_sound(pass);
 }
 
-static void differentiate(reversal *pass, const sm_tensor *inputs) {
+static void differentiate(reversal *pass, const sm_tensor *outputs, const sm_tensor *inputs) {
+    const smi_gradient_request *request = &pass->request;
+    uint64_t serial_before = request->output_count > 0 ? pass->call.builder.pool->last_serial : 0;
     request_inputs(pass, inputs);
     for (size_t index = 0; index < pass->request.output_count && is_sound(pass); index++)
         walk(pass, pass->request.outputs[index]);
@@ -316,10 +318,9 @@ static void differentiate(reversal *pass, const sm_tensor *inputs) {
     if (is_sound(pass))
         propagate(pass);
     collect_results(pass);
-    /* While another tensor's gradient may still be asked, earlier ones are part of its history. */
-    if (is_sound(pass))
-        smi_call_note_gradient(&pass->call,
-                               pass->request.has_other_leaf ? 0 : pass->request.newest_spent_leaf);
+    if (is_sound(pass) && request->output_count > 0 && request->input_count > 0)
+        smi_call_note_gradient(&pass->call, serial_before, outputs[0], request->outputs[0],
+                               request->has_other_leaf ? NULL : request->leaves[0]);
 }
 
 static sm_status end(reversal *pass, sm_tensor *gradients) {
@@ -338,7 +339,7 @@ sm_status sm_grad(sm_tensor loss, size_t count, const sm_tensor *inputs, sm_tens
             smi_build_fail(builder, SM_ERROR_SHAPE, "the loss must have one element, got %s",
                            smi_type_name(smi_node_type(pass.request.outputs[0])).text);
         pass.seeds[0] = smi_constant_like(builder, pass.request.outputs[0], 1);
-        differentiate(&pass, inputs);
+        differentiate(&pass, &loss, inputs);
     }
     return end(&pass, gradients);
 }
@@ -366,7 +367,7 @@ sm_status sm_vjp(size_t output_count, const sm_tensor *outputs, const sm_tensor 
     if (begin(&pass, "vjp", outputs, gradients) &&
         smi_call_operands(&pass.call, output_count, output_gradients, pass.seeds)) {
         adopt_seeds(&pass);
-        differentiate(&pass, inputs);
+        differentiate(&pass, outputs, inputs);
     }
     return end(&pass, gradients);
 }

@@ -108,8 +108,6 @@ static void check_leaf(smi_gradient_request *request, const smi_node *leaf) {
         request->has_other_leaf |= !is_requested(request, leaf);
     else if (present && is_requested(request, present))
         refuse(request, present, REPLACED);
-    else if (request->input_count > 0 && leaf->serial < request->leaves[0]->serial)
-        request->newest_spent_leaf = SMI_MAX(request->newest_spent_leaf, leaf->serial);
 }
 
 void smi_check_end_of_history(smi_gradient_request *request, const smi_node *node) {

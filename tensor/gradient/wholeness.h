@@ -17,10 +17,7 @@ typedef struct {
     const char *subject; /* what messages call an output */
     size_t output_count, input_count;
     smi_node **outputs, **leaves;
-
-    /* Of the leaves that the walk has met and that are not the inputs'. */
-    uint64_t newest_spent_leaf; /* the serial of one that is older than the inputs' and has ended */
-    bool has_other_leaf;        /* one is still a watched tensor's */
+    bool has_other_leaf; /* the walk has met a watched tensor that is no input */
 } smi_gradient_request;
 
 /* Whether a node was computed in this step, from operands that gradients may flow back to. */

@@ -150,6 +150,7 @@ sm_status smi_optimizer_create(smi_call *call, const smi_update_rule *rule,
     smi_node **nodes = smi_build_allocate(builder, smi_optimizer_tensor_count(made), sizeof *nodes);
     if (nodes && smi_call_operands(call, count, parameters, nodes)) {
         take_parameters(builder, made, parameters);
+        smi_call_note_optimizer(call, parameters[0]);
         build_state(builder, made, names != NULL, nodes);
     }
     sm_status status = smi_call_return_all(call, made->state_count, nodes ? nodes + count : NULL,

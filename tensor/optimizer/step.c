@@ -161,7 +161,7 @@ static void take_step(stepping *step, const sm_tensor *gradients, sm_tensor lear
             update_parameter(step, index);
     if (builder->status != SM_OK || step->change_count == 0)
         return;
-    smi_call_note_update(&step->call, step->targets[step->change_count - 1]);
+    smi_call_note_update(&step->call, optimizer->tensors[0]);
     smi_call_assign(&step->call, step->change_count, step->targets, step->values);
 }
 
@@ -189,7 +189,7 @@ sm_status sm_optimizer_step(sm_optimizer *optimizer, size_t count, const sm_tens
     }
     smi_free(step.parameters);
     smi_free(step.targets);
-    return smi_call_end(&step.call);
+    return smi_call_end_update(&step.call);
 }
 
 /* ---- The gradient, clipping and the step at once ---- */
