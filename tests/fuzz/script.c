@@ -2,9 +2,12 @@
 #include "tests/fuzz/script.h"
 
 #include "base/compiler.h"
+#include "device_arena/api/error_tensor.h"
 #include "ir/dtype.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* Bytes from here on stand for the unusual. */
 enum { RARE = 240 };
@@ -85,6 +88,19 @@ size_t fuzz_tensors(fuzz_script *script, sm_tensor *values) {
     return count;
 }
 
+/* A tensor over a copy of exactly its size, so that the sanitizers see a read past its end, a use
+ * after it is given back, and a copy that never is. */
+static sm_tensor lend(sm_device *device, sm_dtype dtype, sm_dims shape, const void *data,
+                      size_t bytes) {
+    void *copy = malloc(bytes);
+    FUZZ_REQUIRE(copy);
+    memcpy(copy, data, bytes);
+    sm_tensor tensor = sm_from_memory(device, dtype, shape, copy, free, copy);
+    if (smi_is_error_tensor(tensor))
+        free(copy);
+    return tensor;
+}
+
 sm_tensor fuzz_data(fuzz_script *script, unsigned variation) {
     sm_dtype dtype = fuzz_dtype(script);
     sm_dims shape = FUZZ_INTEGERS(script);
@@ -97,6 +113,8 @@ sm_tensor fuzz_data(fuzz_script *script, unsigned variation) {
     for (unsigned at = 0; fits && at < size; at++)
         smi_bits_store(dtype, (char *)data + at * sm_dtype_size(dtype),
                        smi_bits_from_integer(dtype, (int64_t)((at * at + variation) % 5) - 2));
+    if (fits && size >= 1 && variation % 4 == 3)
+        return lend(fuzz_device(script), dtype, shape, data, (size_t)size * sm_dtype_size(dtype));
     return sm_from_host(fuzz_device(script), dtype, shape, fits ? data : NULL);
 }
 
