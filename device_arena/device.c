@@ -58,10 +58,12 @@ static bool hold_for_fork(sm_device *device, int64_t deadline) {
     smi_target *target = &device->runtime.target;
     if (!smi_os_lock_until(&device->lock.mutex, deadline))
         return false;
-    if (device->is_open && smi_target_can(target, SM_CAN_SURVIVE_FORK) &&
-        smi_os_lock_until(&target->calls, deadline)) {
+    if (device->is_open && smi_target_can(target, SM_CAN_SURVIVE_FORK)) {
+        /* The queue comes first, since a run under the NaN check calls the back end's `read`. */
         smi_queue_before_fork(&device->runtime.queue, deadline);
-        return true;
+        if (smi_os_lock_until(&target->calls, deadline))
+            return true;
+        smi_queue_after_fork_in_parent(&device->runtime.queue);
     }
     pthread_mutex_unlock(&device->lock.mutex);
     return false;
