@@ -11,6 +11,7 @@ test_sources = files(
   'device_arena/api/handles_test.c',
   'device_arena/api/mapping_test.c',
   'device_arena/api/node_test.c',
+  'device_arena/api/replay_test.c',
   'device_arena/api/reports_test.c',
   'device_arena/runtime/capabilities_test.c',
   'device_arena/runtime/compiling_test.c',
@@ -87,7 +88,6 @@ test_sources = files(
   'tensor/optimizer/optimizer_test.c',
   'tensor/options_test.c',
   'tensor/random/draw_test.c',
-  'tensor/replay_test.c',
 )
 
 # No test writes to the user's cache folder.

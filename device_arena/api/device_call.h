@@ -5,9 +5,15 @@
 #include "device_arena/api/call.h"
 #include "device_arena/api/lookup.h"
 
-/* Begins a call that is about a device as a whole, and makes no node. False after a failure. */
+/* Begins a call that makes no node, and so cannot fail for want of an origin. */
+static inline smi_builder *smi_call_begin_without_nodes(smi_call *call, const char *name) {
+    smi_call_begin(call, name)->status = SM_OK;
+    return &call->builder;
+}
+
+/* The same for one that is about a device as a whole. False after a failure. */
 static inline bool smi_call_begin_on(smi_call *call, const char *name, sm_device *device) {
-    smi_call_begin(call, name)->status = SM_OK; /* it can do without an origin */
+    smi_call_begin_without_nodes(call, name);
     return smi_call_lock(call, device);
 }
 

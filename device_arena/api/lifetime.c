@@ -7,8 +7,7 @@
 
 sm_tensor sm_keep(sm_tensor tensor) {
     smi_call call;
-    smi_builder *builder = smi_call_begin(&call, "keep");
-    builder->status = SM_OK; /* making no node, it can do without an origin */
+    smi_builder *builder = smi_call_begin_without_nodes(&call, "keep");
     smi_handle *handle = smi_call_handle(&call, tensor);
     if (handle && handle->keeps == 0)
         smi_call_note_use(&call, handle, SMI_USE_KEEP);
@@ -23,7 +22,7 @@ void sm_release(sm_tensor tensor) {
     if (smi_is_error_tensor(tensor))
         return;
     smi_call call;
-    smi_call_begin(&call, "release")->status = SM_OK;
+    smi_call_begin_without_nodes(&call, "release");
     smi_handle *handle = smi_call_handle(&call, tensor);
     if (handle && (handle->keeps == 0 || --handle->keeps == 0))
         smi_handle_free(&call.device->trace.handles, handle);

@@ -43,7 +43,7 @@ sm_status sm_node_of(sm_tensor tensor, sm_node *node) {
 
 void sm_node_release(sm_node node) {
     smi_call call;
-    smi_call_begin(&call, "node_release")->status = SM_OK;
+    smi_call_begin_without_nodes(&call, "node_release");
     smi_handle *handle = smi_call_node_handle(&call, node.id);
     if (handle)
         smi_handle_free(&call.device->trace.handles, handle);

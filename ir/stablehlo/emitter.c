@@ -10,7 +10,7 @@ smi_hlo_value smi_hlo_type(smi_type type) {
     return value;
 }
 
-void smi_hlo_write_type(smi_hlo *out, smi_hlo_value type) {
+static void write_type(smi_hlo *out, smi_hlo_value type) {
     smi_text_append(out->text, "tensor<");
     for (int axis = 0; axis < type.rank; axis++)
         smi_text_format(out->text, "%" PRId64 "x", type.dims[axis]);
@@ -29,7 +29,7 @@ void smi_hlo_write_types(smi_hlo *out, size_t count, const smi_hlo_value *values
     smi_text_append(out->text, "(");
     for (size_t i = 0; i < count; i++) {
         smi_text_append(out->text, i ? ", " : "");
-        smi_hlo_write_type(out, values[i]);
+        write_type(out, values[i]);
     }
     smi_text_append(out->text, ")");
 }
@@ -39,7 +39,7 @@ void smi_hlo_write_arguments(smi_hlo *out, size_t count, smi_hlo_value *argument
     for (size_t i = 0; i < count; i++) {
         arguments[i].id = out->next_id++;
         smi_text_format(out->text, "%s%%%zu: ", i ? ", " : "", arguments[i].id);
-        smi_hlo_write_type(out, arguments[i]);
+        write_type(out, arguments[i]);
     }
     smi_text_append(out->text, ")");
 }
@@ -114,7 +114,7 @@ smi_hlo_value smi_hlo_end(smi_hlo *out, const smi_hlo_op *op) {
     smi_hlo_write_types(out, op->operand_count, op->operands);
     smi_text_append(out->text, " -> ");
     if (op->result_count == 1)
-        smi_hlo_write_type(out, op->results[0]);
+        write_type(out, op->results[0]);
     else
         smi_hlo_write_types(out, op->result_count, op->results);
     if (out->location != SMI_NO_NODE)
@@ -157,7 +157,7 @@ smi_hlo_value smi_hlo_constant(smi_hlo *out, smi_hlo_value type, uint64_t bits) 
     smi_text_append(out->text, "dense<");
     write_element(out->text, type.dtype, bits);
     smi_text_append(out->text, "> : ");
-    smi_hlo_write_type(out, scalar);
+    write_type(out, scalar);
     scalar = smi_hlo_end(out, &op);
     if (type.rank == 0)
         return scalar;

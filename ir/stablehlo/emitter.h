@@ -45,7 +45,6 @@ static inline smi_hlo_value smi_hlo_flat_type(smi_hlo_value type) {
         .dtype = type.dtype, .rank = 1, .dims = {smi_type_size(smi_hlo_type_of(&type))}};
 }
 
-void smi_hlo_write_type(smi_hlo *out, smi_hlo_value type);
 void smi_hlo_write_names(smi_hlo *out, size_t count, const smi_hlo_value *values);
 void smi_hlo_write_types(smi_hlo *out, size_t count, const smi_hlo_value *values);
 

@@ -169,7 +169,8 @@ static smi_elementwise *search(smi_isa isa, smi_op op, sm_dtype from, sm_dtype t
     return NULL;
 }
 
-sm_dtype smi_unsigned_dtype(sm_dtype dtype) {
+/* The unsigned dtype of the same width. */
+static sm_dtype unsigned_dtype(sm_dtype dtype) {
     static const sm_dtype by_size[] = {[1] = SM_U8, [2] = SM_U16, [4] = SM_U32, [8] = SM_U64};
     return by_size[sm_dtype_size(dtype)];
 }
@@ -179,9 +180,9 @@ static smi_elementwise *find_conversion(smi_isa isa, sm_dtype from, sm_dtype to)
         from = SM_U8;
     bool integers = smi_dtype_in(from, SMI_INTEGER) && smi_dtype_in(to, SMI_INTEGER);
     if (from == to || (integers && sm_dtype_size(from) == sm_dtype_size(to)))
-        return search(isa, SMI_OP_BITCAST, smi_unsigned_dtype(to), smi_unsigned_dtype(to));
+        return search(isa, SMI_OP_BITCAST, unsigned_dtype(to), unsigned_dtype(to));
     if (integers && sm_dtype_size(from) == sizeof(uint64_t))
-        return search(isa, SMI_OP_CONVERT, SM_U64, smi_unsigned_dtype(to));
+        return search(isa, SMI_OP_CONVERT, SM_U64, unsigned_dtype(to));
     return search(isa, SMI_OP_CONVERT, from, integers && to == SM_U64 ? SM_I64 : to);
 }
 
@@ -193,7 +194,7 @@ smi_elementwise *smi_elementwise_find(smi_isa isa, smi_op op, sm_dtype from, sm_
     if (routine || !(moves_bits || smi_dtype_in(from, SMI_BITWISE)))
         return routine;
     /* Every op for which the sign matters has a routine of its own. */
-    sm_dtype bits = smi_unsigned_dtype(from);
+    sm_dtype bits = unsigned_dtype(from);
     routine = search(isa, op, bits, bits);
     return routine ? routine : search(isa, op, bits, SM_BOOL);
 }

@@ -33,9 +33,6 @@ smi_elementwise *smi_elementwise_find(smi_isa isa, smi_op op, sm_dtype from, sm_
 /* On the way from a wide dtype to a half: an f32 that was rounded to odd. */
 #define SMI_STICKY_F32 SM_NO_DTYPE
 
-/* The unsigned dtype of the same width. */
-sm_dtype smi_unsigned_dtype(sm_dtype dtype);
-
 /* The next dtype on the way from `from` to `to`. Only the last conversion on the way rounds. */
 sm_dtype smi_conversion_next(smi_isa isa, sm_dtype from, sm_dtype to);
 

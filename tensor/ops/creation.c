@@ -80,13 +80,12 @@ static smi_node *count_up(smi_builder *builder, sm_dtype dtype, int64_t count) {
     return smi_convert(builder, smi_coordinates(builder, type, 0), dtype);
 }
 
-/* origin + multiples * step, for a float. */
-static smi_node *progression(smi_builder *builder, smi_node *multiples, double origin,
-                             double step) {
+/* start + multiples * step, for a float. */
+static smi_node *progression(smi_builder *builder, smi_node *multiples, double start, double step) {
     if (!multiples)
         return NULL;
     return smi_fma(builder, multiples, smi_number(builder, multiples->dtype, step),
-                   smi_number(builder, multiples->dtype, origin));
+                   smi_number(builder, multiples->dtype, start));
 }
 
 static smi_node *integer_range(smi_builder *builder, sm_dtype dtype, double start, double step,
