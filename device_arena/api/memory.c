@@ -5,7 +5,6 @@
 
 #include <stepmark/device.h>
 #include <stepmark/tensor.h>
-#include <string.h>
 
 static sm_status check_addressable(const smi_target *target) {
     if (smi_target_can(target, SM_CAN_ADDRESS_MEMORY))
@@ -94,11 +93,6 @@ static smi_value *hold_value(smi_call *call, sm_tensor tensor, bool is_writable)
     return call->builder.status == SM_OK ? value : NULL;
 }
 
-static sm_status copy_out(void *data, size_t offset, const void *chunk, size_t bytes) {
-    memcpy((char *)data + offset, chunk, bytes);
-    return SM_OK;
-}
-
 /* Turns a hold on a value into the right to write to it, or else into a copy. */
 static sm_status make_writable(sm_mapping *mapping, sm_tensor tensor) {
     smi_runtime *runtime = &mapping->device->runtime;
@@ -115,7 +109,7 @@ static sm_status make_writable(sm_mapping *mapping, sm_tensor tensor) {
     mapping->is_writable = false;
 
     mapping->copy = smi_allocate_aligned(smi_type_bytes(value->type));
-    SMI_TRY(mapping->copy ? smi_runtime_drain(runtime, value, copy_out, mapping->copy)
+    SMI_TRY(mapping->copy ? smi_runtime_drain(runtime, value, smi_copy_chunk_out, mapping->copy)
                           : SM_ERROR_MEMORY);
     smi_value_release(&runtime->pool, value);
     mapping->value = NULL;

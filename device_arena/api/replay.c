@@ -316,9 +316,9 @@ static void make_cut(runner *state) {
     }
     for (size_t i = 0; i < replay->updates.count; i++) {
         const smi_replay_update *update = &replay->updates.items[i];
-        const smi_handle *host = smi_handle_find(&device->trace.handles, update->target.id);
-        if (host && update->source.kind == SMI_FROM_OUTPUT)
-            smi_cut_add_holder(cut, &device->trace.handles, host, (uint32_t)update->source.which);
+        const smi_handle *holder = smi_handle_find(&device->trace.handles, update->target.id);
+        if (holder && update->source.kind == SMI_FROM_OUTPUT)
+            smi_cut_add_holder(cut, &device->trace.handles, holder, (uint32_t)update->source.which);
     }
     smi_cut_append(&device->trace.cuts, cut);
     device->trace.random.counter += replay->draw_count;

@@ -46,11 +46,6 @@ static sm_status copy_in(void *context, size_t offset, void *chunk, size_t bytes
     return SM_OK;
 }
 
-static sm_status copy_out(void *data, size_t offset, const void *chunk, size_t bytes) {
-    memcpy((char *)data + offset, chunk, bytes);
-    return SM_OK;
-}
-
 sm_tensor sm_from_host(sm_device *device, sm_dtype dtype, sm_dims shape, const void *data) {
     smi_call call;
     smi_builder *builder = smi_call_begin(&call, "from_host");
@@ -116,7 +111,7 @@ sm_status sm_read(sm_tensor tensor, void *data, size_t bytes) {
                        smi_type_bytes(smi_node_type(node)));
     if (!data && bytes > 0)
         smi_build_fail(builder, SM_ERROR_ARGUMENT, "the destination is NULL");
-    download(&call, node, copy_out, data);
+    download(&call, node, smi_copy_chunk_out, data);
     return smi_call_end(&call);
 }
 
@@ -185,7 +180,7 @@ sm_tensor sm_to_device(sm_tensor tensor, sm_device *device) {
     smi_copy_words(dims, smi_node_dims(node), node->rank);
     smi_summary *summary = summarize_source(&call, node);
     unsigned char *data = smi_build_allocate(builder, smi_type_bytes(type), 1);
-    download(&call, node, copy_out, data);
+    download(&call, node, smi_copy_chunk_out, data);
 
     node = NULL;
     if (builder->status == SM_OK) {

@@ -49,7 +49,8 @@ static smi_node *fraction(smi_call *call, smi_type type, word which, bool open) 
     return smi_binary_constant(builder, SMI_OP_MULTIPLY, whole, ldexp(1, -digits));
 }
 
-smi_node *smi_draw_unit(smi_call *call, smi_type type) {
+/* Elements of a float type of 32 or 64 bits, spread evenly over [0, 1). */
+static smi_node *draw_unit(smi_call *call, smi_type type) {
     return fraction(call, type, FIRST_WORD, false);
 }
 
@@ -93,7 +94,7 @@ static smi_node *uniform(smi_call *call, smi_type type, sm_dtype dtype, double l
         return smi_build_fail(builder, SM_ERROR_ARGUMENT,
                               "expected low <= high, a finite %s apart, got %g and %g",
                               sm_dtype_name(dtype), low, high);
-    smi_node *spread = smi_multiply(builder, smi_draw_unit(call, type),
+    smi_node *spread = smi_multiply(builder, draw_unit(call, type),
                                     smi_number(builder, type.dtype, bound - least));
     smi_node *value = smi_add(builder, spread, smi_number(builder, type.dtype, least));
     /* Rounding could otherwise reach the bound. */
@@ -206,8 +207,7 @@ sm_tensor sm_random_bernoulli(sm_tensor probability, sm_dims shape) {
     if (!chance || !smi_build_try(builder, smi_type_from_dims(chance->dtype, shape, &type)))
         return smi_draw_return(&call, NULL);
     chance = smi_broadcast(builder, chance, type.rank, type.dims);
-    return smi_draw_return(&call,
-                           smi_binary(builder, SMI_OP_LESS, smi_draw_unit(&call, type), chance));
+    return smi_draw_return(&call, smi_binary(builder, SMI_OP_LESS, draw_unit(&call, type), chance));
 }
 
 /* A row with a NaN, or with only -inf, has no class to draw. Looking up one that does not exist

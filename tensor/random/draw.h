@@ -4,9 +4,6 @@
 
 #include "device_arena/api/call.h"
 
-/* Elements of a float type of 32 or 64 bits, spread evenly over [0, 1). */
-smi_node *smi_draw_unit(smi_call *call, smi_type type);
-
 /* The same, but different on each rank of a job that gave no seed. */
 smi_node *smi_draw_for_dropout(smi_call *call, smi_type type);
 

@@ -21,11 +21,6 @@ static sm_status copy_in(void *data, size_t offset, void *chunk, size_t bytes) {
     return SM_OK;
 }
 
-static sm_status copy_out(void *data, size_t offset, const void *chunk, size_t bytes) {
-    memcpy((char *)data + offset, chunk, bytes);
-    return SM_OK;
-}
-
 /* Queues a run, which takes over `*x`, and puts its output there. */
 static sm_status step(smi_runtime *runtime, sm_graph *graph, smi_value **x) {
     smi_run *run;
@@ -44,7 +39,7 @@ static sm_status iterate(smi_runtime *runtime, sm_graph *graph, smi_value **x, f
         SMI_TRY(step(runtime, graph, x));
     SMI_TRY(smi_runtime_await(runtime, (*x)->run));
     SMI_TRY(smi_runtime_vouch(runtime, *x));
-    return smi_runtime_drain(runtime, *x, copy_out, data);
+    return smi_runtime_drain(runtime, *x, smi_copy_chunk_out, data);
 }
 
 static bool runs_on(const char *backend, sm_graph *graph) {
