@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import CodeType, FunctionType
 from typing import Any
@@ -12,7 +12,7 @@ from . import _core, _reentry
 from ._creation import zeros_like
 from ._module import Module, watch
 from ._tensor import Tensor
-from ._trees import Tree, leaves_of, with_leaves
+from ._trees import Tree, leaves_of, named_leaves, with_leaves
 
 # A function that closes over nothing cannot keep a step's tensors alive. One copy of each is kept,
 # so that the graphs in a device's cache can go on calling it.
@@ -53,10 +53,14 @@ def gradients(outputs: Tree, inputs: Tree, /, *, output_gradients: Tree = None) 
     """
     if output_gradients is None:
         return with_leaves(inputs, _core.grad(outputs, leaves_of(inputs)))
-    values, weights = leaves_of(outputs), leaves_of(output_gradients)
+    values, weights = named_leaves(outputs), named_leaves(output_gradients)
     if len(values) != len(weights):
         raise ValueError(f"got {len(weights)} output gradients for {len(values)} outputs")
-    return with_leaves(inputs, _core.vjp(values, weights, leaves_of(inputs)))
+    if values.keys() == weights.keys():
+        weights = {path: weights[path] for path in values}
+    elif isinstance(outputs, Mapping) and isinstance(output_gradients, Mapping):
+        raise KeyError(f"got output gradients for {list(weights)}; expected {list(values)}")
+    return with_leaves(inputs, _core.vjp(values.values(), weights.values(), leaves_of(inputs)))
 
 
 def custom_gradient(

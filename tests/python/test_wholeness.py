@@ -88,6 +88,14 @@ def test_running_statistics_do_not_tie_accumulated_batches_together():
         sm.mark_step()
 
 
+def test_output_gradients_go_to_the_outputs_of_their_names():
+    x, one, zero = parameter(1), sm.ones((1,)), sm.zeros((1,))
+    outputs = {"a": x * 2, "b": x * 3}
+    assert sm.gradients(outputs, x, output_gradients={"b": one, "a": zero}).item() == 3
+    with pytest.raises(KeyError, match="'c'"):
+        sm.gradients(outputs, x, output_gradients={"a": one, "c": zero})
+
+
 # ---- Parameters that the loss does not use ----
 
 
