@@ -10,6 +10,8 @@
  * A save is a read, so it also reports a failed run, or SM_ERROR_INDEX, that the device has not yet
  * reported, whichever tensors that touched. It then leaves the old file, and can be made again.
  * A tensor that was computed from such a run is never saved.
+ *
+ * Names and metadata are UTF-8. U+0000 would end a C string, so in them it is the two bytes C0 80.
  */
 #ifndef STEPMARK_FILES_H
 #define STEPMARK_FILES_H
@@ -22,8 +24,8 @@ typedef struct sm_safetensors sm_safetensors;
 
 SM_BEGIN_DECLARATIONS
 
-/* Saves `count` tensors, of any devices, with `metadata_count` pairs of strings. All strings are
- * UTF-8. The names must differ from each other and from "__metadata__", and so must the keys. */
+/* Saves `count` tensors, of any devices, with `metadata_count` pairs of strings. The names
+ * must differ from each other and from "__metadata__", and so must the keys. */
 SM_API sm_status sm_safetensors_save(const char *path, size_t count, const char *const *names,
                                      const sm_tensor *tensors, size_t metadata_count,
                                      const char *const *keys, const char *const *values);
@@ -52,9 +54,6 @@ SM_API const char *sm_safetensors_key(const sm_safetensors *file, size_t index);
 
 /* The metadata under this key, or NULL if there is none, which is no error. */
 SM_API const char *sm_safetensors_metadata(const sm_safetensors *file, const char *key);
-
-/* The bytes in that metadata, or 0. It is more than strlen says if the text holds U+0000. */
-SM_API size_t sm_safetensors_metadata_length(const sm_safetensors *file, const char *key);
 
 /* Saves one tensor. NumPy has no SM_BF16: convert it first, or use safetensors. */
 SM_API sm_status sm_npy_save(const char *path, sm_tensor tensor);

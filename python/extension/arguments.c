@@ -52,6 +52,12 @@ static bool parse_string(const char *name, PyObject *object, void *elements, siz
     return !PyErr_Occurred();
 }
 
+static bool parse_bytes(const char *name, PyObject *object, void *elements, size_t index) {
+    if (!PyBytes_Check(object))
+        return refuse(name, object, "bytes");
+    return PyBytes_AsStringAndSize(object, &((char **)elements)[index], NULL) == 0;
+}
+
 /* Takes over `tuple`, which keeps the elements alive even if the GIL is released. */
 static bool parse_array(smi_py_call *call, const char *name, PyObject *tuple, element_parser *parse,
                         smi_py_argument *argument) {
@@ -141,6 +147,7 @@ static bool parse(smi_py_call *call, const char *name, char letter, PyObject *ob
     case 'i': return parse_integer(name, object, &argument->integer, 0);
     case 's': return parse_string(name, object, (void *)&argument->pointer, 0);
     case 'S': return parse_array(call, name, PySequence_Tuple(object), parse_string, argument);
+    case 'B': return parse_array(call, name, PySequence_Tuple(object), parse_bytes, argument);
     case 'p': return parse_path(call, object, argument);
     case 'v': return parse_capsule(object, SMI_PY_DEVICE, argument);
     case 'V': return parse_device(call, object, argument);

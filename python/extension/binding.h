@@ -13,6 +13,7 @@
  *   y  a dtype, Y(n)                z  an optimizer, P(n)         c  a replay, P(n)
  *   O  any object, OBJECT(n)                                      f  a profile, P(n)
  *
+ *   B  bytes objects, as S
  *   w  a tensor, or a number or an array that joins the first argument, T(n)
  *   Y  a dtype, or None for float32, Y(n)
  *   V  a Device, its name, or None for the default one, P(n)

@@ -33,12 +33,10 @@ static PyObject *load_safetensors(smi_py_call *call, sm_device *device, const ch
     PyObject *tensors = PyList_New(0);
     for (size_t i = 0; tensors && (name = sm_safetensors_name(file, i)); i++)
         smi_py_append(&tensors,
-                      Py_BuildValue("sN", name, smi_py_wrap(sm_safetensors_tensor(file, name))));
+                      Py_BuildValue("yN", name, smi_py_wrap(sm_safetensors_tensor(file, name))));
     PyObject *metadata = tensors ? PyList_New(0) : NULL;
     for (size_t i = 0; metadata && (name = sm_safetensors_key(file, i)); i++)
-        smi_py_append(&metadata,
-                      Py_BuildValue("ss#", name, sm_safetensors_metadata(file, name),
-                                    (Py_ssize_t)sm_safetensors_metadata_length(file, name)));
+        smi_py_append(&metadata, Py_BuildValue("yy", name, sm_safetensors_metadata(file, name)));
     sm_safetensors_destroy(file);
     return Py_BuildValue("NN", tensors, metadata);
 }
@@ -50,7 +48,7 @@ static PyObject *load_safetensors(smi_py_call *call, sm_device *device, const ch
 
 #define FUNCTIONS(X)                                                                               \
     X(safetensors_load, "vp", load_safetensors(&call, P(0), S(1)))                                 \
-    X(safetensors_save, "pSTSS",                                                                   \
+    X(safetensors_save, "pBTBB",                                                                   \
       SAVE(S(0), sm_safetensors_save(S(0), COUNT(2), PAIRED(1, 2), TS(2), COUNT(3), SS(3),         \
                                      PAIRED(4, 3))))                                               \
     X(npy_load, "vp", load_npy(&call, P(0), S(1)))                                                 \

@@ -88,7 +88,7 @@ set_entry_listener: Callable[..., None]
 report_floats: Callable[..., None]
 
 # files.c
-safetensors_load: Callable[..., tuple[list[tuple[str, Tensor]], list[tuple[str, str]]]]
+safetensors_load: Callable[..., tuple[list[tuple[bytes, Tensor]], list[tuple[bytes, bytes]]]]
 safetensors_save: Callable[..., None]
 npy_load: Callable[..., Tensor]
 npy_save: Callable[..., None]

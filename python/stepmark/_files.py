@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
@@ -13,6 +13,20 @@ from ._tensor import Tensor
 Path = str | os.PathLike[str]
 
 _NPY_MAGIC = b"\x93NUMPY"
+_ZERO = b"\xc0\x80"  # how the library's strings hold U+0000
+
+
+def _encoded(texts: Iterable[object]) -> list[bytes]:
+    encoded = []
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"save: got {type(text)} in the names or the metadata; expected a str")
+        encoded.append(text.encode().replace(b"\0", _ZERO))
+    return encoded
+
+
+def _decoded(text: bytes) -> str:
+    return text.replace(_ZERO, b"\0").decode()
 
 
 def _is_npy(path: Path) -> bool:
@@ -29,7 +43,8 @@ def load_with_metadata(path: Path, *, device: DeviceLike = None) -> tuple[Any, d
     if _is_npy(path):
         return _core.npy_load(handle_of(device), path), {}
     tensors, metadata = _core.safetensors_load(handle_of(device), path)
-    return dict(tensors), dict(metadata)
+    named = {_decoded(name): tensor for name, tensor in tensors}
+    return named, {_decoded(key): _decoded(value) for key, value in metadata}
 
 
 def load(path: Path, *, device: DeviceLike = None) -> Any:
@@ -49,7 +64,8 @@ def save(
         if name.endswith(".npy"):
             raise TypeError(f"save: got a dict for {name}; a .npy file holds one tensor")
         pairs = metadata or {}
-        _core.safetensors_save(path, tensors.keys(), tensors.values(), pairs.keys(), pairs.values())
+        keys, values = _encoded(pairs.keys()), _encoded(pairs.values())
+        _core.safetensors_save(path, _encoded(tensors.keys()), tensors.values(), keys, values)
     elif metadata or name.endswith(".safetensors"):
         raise TypeError(f"save: got one tensor for {name}; safetensors and metadata need a dict")
     else:

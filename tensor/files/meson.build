@@ -1,5 +1,6 @@
 sources += files(
   'format.c',
+  'json_zeros.c',
   'message.c',
   'npy.c',
   'npy_header.c',

@@ -2,6 +2,8 @@
 #include "tensor/files/safetensors_header.h"
 
 #include "base/limits.h"
+#include "base/memory.h"
+#include "tensor/files/json_zeros.h"
 #include "tensor/files/message.h"
 
 #include <errno.h>
@@ -43,11 +45,10 @@ sm_status smi_safetensors_check_extent(const char *text, size_t length) {
     return SM_OK;
 }
 
-sm_status smi_safetensors_parse(const char *text, size_t length, json_t **header) {
-    SMI_TRY(smi_safetensors_check_extent(text, length));
+static sm_status parse_object(const char *text, size_t length, json_t **header) {
     json_error_t error;
     errno = 0;
-    *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
     if (errno == ENOMEM) /* which Jansson reports as bad syntax, or not at all */
         return smi_fail_memory();
     if (!*header)
@@ -58,9 +59,32 @@ sm_status smi_safetensors_parse(const char *text, size_t length, json_t **header
     return SM_OK;
 }
 
+static sm_status unescape_header(json_t **header) {
+    json_t *escaped = *header, *metadata = json_object_get(escaped, SMI_SAFETENSORS_METADATA);
+    *header = smi_json_unescape_object(escaped);
+    bool has_memory = *header && (!json_is_object(metadata) ||
+                                  json_object_set_new(*header, SMI_SAFETENSORS_METADATA,
+                                                      smi_json_unescape_object(metadata)) == 0);
+    json_decref(escaped);
+    return has_memory ? SM_OK : smi_fail_memory();
+}
+
+sm_status smi_safetensors_parse(const char *text, size_t length, json_t **header) {
+    SMI_TRY(smi_safetensors_check_extent(text, length));
+    size_t escaped_length = smi_json_escape_text(text, length, NULL);
+    if (escaped_length == length)
+        return parse_object(text, length, header);
+    char *escaped = smi_allocate(escaped_length, 1);
+    if (!escaped)
+        return SM_ERROR_MEMORY;
+    sm_status status = parse_object(escaped, smi_json_escape_text(text, length, escaped), header);
+    smi_free(escaped);
+    return status == SM_OK ? unescape_header(header) : status;
+}
+
 static sm_status parse_dtype(const json_t *json, sm_dtype *dtype) {
     const char *name = json_string_value(json);
-    if (!name || strlen(name) != json_string_length(json))
+    if (!name)
         return smi_fail(SM_ERROR_FORMAT, "expected \"dtype\" with a string");
     for (*dtype = SM_BOOL; sm_dtype_name(*dtype); (*dtype)++)
         if (dtype_names[*dtype] && strcmp(name, dtype_names[*dtype]) == 0)

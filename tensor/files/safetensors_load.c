@@ -203,16 +203,9 @@ const char *sm_safetensors_key(const sm_safetensors *file, size_t index) {
     return file && index < file->key_count ? file->keys[index] : NULL;
 }
 
-static const json_t *find_metadata(const sm_safetensors *file, const char *key) {
+const char *sm_safetensors_metadata(const sm_safetensors *file, const char *key) {
     if (!file || !key)
         return NULL;
-    return json_object_get(json_object_get(file->header, SMI_SAFETENSORS_METADATA), key);
-}
-
-const char *sm_safetensors_metadata(const sm_safetensors *file, const char *key) {
-    return json_string_value(find_metadata(file, key));
-}
-
-size_t sm_safetensors_metadata_length(const sm_safetensors *file, const char *key) {
-    return json_string_length(find_metadata(file, key));
+    return json_string_value(
+        json_object_get(json_object_get(file->header, SMI_SAFETENSORS_METADATA), key));
 }

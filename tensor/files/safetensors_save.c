@@ -1,6 +1,7 @@
 /* Saves a safetensors file. The header is padded to a multiple of 8 bytes and wider elements come
  * first, so that a reader which maps the file finds every tensor aligned. */
 #include "base/memory.h"
+#include "tensor/files/json_zeros.h"
 #include "tensor/files/message.h"
 #include "tensor/files/safetensors_header.h"
 #include "tensor/files/writer.h"
@@ -26,11 +27,25 @@ static sm_status fail_to_add(void) {
 
 /* Takes over `value`, which is NULL if it could not be made. */
 static sm_status add_member(json_t *object, const char *key, json_t *value) {
-    if (json_object_get(object, key)) {
-        json_decref(value);
-        return smi_fail(SM_ERROR_ARGUMENT, "given twice");
-    }
-    return json_object_set_new(object, key, value) == 0 ? SM_OK : fail_to_add();
+    if (!value)
+        return fail_to_add();
+    char *escaped = smi_json_escape_string(key);
+    sm_status status = escaped ? SM_OK : SM_ERROR_MEMORY;
+    if (escaped && json_object_get(object, escaped))
+        status = smi_fail(SM_ERROR_ARGUMENT, "given twice");
+    else if (escaped && json_object_set(object, escaped, value) != 0)
+        status = fail_to_add();
+    smi_free(escaped);
+    json_decref(value);
+    return status;
+}
+
+static sm_status add_string(json_t *object, const char *key, const char *value) {
+    char *escaped = smi_json_escape_string(value);
+    errno = 0;
+    sm_status status = escaped ? add_member(object, key, json_string(escaped)) : SM_ERROR_MEMORY;
+    smi_free(escaped);
+    return status;
 }
 
 static sm_status add_metadata(json_t *header, const contents *given) {
@@ -42,8 +57,7 @@ static sm_status add_metadata(json_t *header, const contents *given) {
         if (!key || !value)
             return smi_fail(SM_ERROR_ARGUMENT, "metadata %s %zu is NULL", key ? "value" : "key",
                             index);
-        errno = 0;
-        SMI_TRY(smi_file_blame(add_member(metadata, key, json_string(value)), "metadata ", key));
+        SMI_TRY(smi_file_blame(add_string(metadata, key, value), "metadata ", key));
     }
     return SM_OK;
 }
@@ -93,22 +107,27 @@ static sm_status build_header(json_t *header, const contents *given,
     return SM_OK;
 }
 
-/* A header that the loader would refuse is refused here, while the old file is still there. */
-static sm_status write_header(smi_writer *writer, const json_t *header) {
-    size_t used = json_dumpb(header, NULL, 0, JSON_COMPACT);
+/* `start` has room for the length and the padding. A header that the loader would refuse is refused
+ * here, while the old file is still there. */
+static sm_status write_text(smi_writer *writer, char *start, size_t used) {
+    char *text = start + sizeof(uint64_t);
+    used = smi_json_unescape_text(text, used);
     uint64_t length = smi_round_up(used, HEADER_ALIGNMENT);
     SMI_TRY(smi_safetensors_check_length(length));
-    char *start = smi_allocate(sizeof length + length, 1);
+    SMI_TRY(smi_safetensors_check_extent(text, used));
+    memcpy(start, &length, sizeof length);
+    memset(text + used, ' ', length - used);
+    return smi_writer_write(writer, start, sizeof length + length);
+}
+
+static sm_status write_header(smi_writer *writer, const json_t *header) {
+    size_t used = json_dumpb(header, NULL, 0, JSON_COMPACT);
+    char *start = smi_allocate(sizeof(uint64_t) + used + HEADER_ALIGNMENT, 1);
     if (!start)
         return SM_ERROR_MEMORY;
-    char *text = start + sizeof length;
-    memcpy(start, &length, sizeof length);
-    memset(text, ' ', length);
-    sm_status status = used > 0 && json_dumpb(header, text, used, JSON_COMPACT) == used
-                           ? smi_safetensors_check_extent(text, used)
-                           : smi_fail_memory();
-    if (status == SM_OK)
-        status = smi_writer_write(writer, start, sizeof length + length);
+    bool is_dumped =
+        used > 0 && json_dumpb(header, start + sizeof(uint64_t), used, JSON_COMPACT) == used;
+    sm_status status = is_dumped ? write_text(writer, start, used) : smi_fail_memory();
     smi_free(start);
     return status;
 }

@@ -1,9 +1,18 @@
 /* Fuzzes the safetensors reader: a file is refused with a clear error, or loads as tensors that
  * account for exactly the bytes after its header. Either way nothing stays on the device. */
+#include "base/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+/* UTF-8, in which U+0000 is the bytes C0 80. */
+static bool is_text(const char *text) {
+    for (size_t length; *text; text += length)
+        if ((length = strncmp(text, "\xc0\x80", 2) == 0 ? 2 : smi_utf8_length(text)) == 0)
+            return false;
+    return true;
+}
 
 static void require_tensors(const sm_safetensors *file, const uint8_t *data, size_t size) {
     uint64_t header_bytes;
@@ -11,7 +20,7 @@ static void require_tensors(const sm_safetensors *file, const uint8_t *data, siz
     size_t data_bytes = size - sizeof header_bytes - header_bytes, total = 0;
     for (size_t index = 0; index < sm_safetensors_count(file); index++) {
         const char *name = sm_safetensors_name(file, index);
-        FUZZ_REQUIRE(fuzz_is_utf8(name));
+        FUZZ_REQUIRE(is_text(name));
         FUZZ_REQUIRE(index == 0 || strcmp(sm_safetensors_name(file, index - 1), name) < 0);
         sm_tensor tensor = sm_safetensors_tensor(file, name);
         size_t bytes;
@@ -28,7 +37,7 @@ static void require_tensors(const sm_safetensors *file, const uint8_t *data, siz
 static void require_metadata(const sm_safetensors *file) {
     const char *key;
     for (size_t index = 0; (key = sm_safetensors_key(file, index)); index++)
-        FUZZ_REQUIRE(fuzz_is_utf8(key) && fuzz_is_utf8(sm_safetensors_metadata(file, key)));
+        FUZZ_REQUIRE(is_text(key) && is_text(sm_safetensors_metadata(file, key)));
 }
 
 static void load(const uint8_t *data, size_t size) {

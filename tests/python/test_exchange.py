@@ -217,8 +217,8 @@ def test_bad_files_and_names_raise_the_usual_errors(tmp_path):
         sm.save(tmp_path / "absent/x.npy", sm.ones(1))
     with pytest.raises(TypeError):
         sm.save(tmp_path / "x.npy", {"x": sm.ones(1)})
-    with pytest.raises(ValueError, match="null"):
-        sm.save(tmp_path / "x", {"a\0b": sm.ones(1)})
+    with pytest.raises(TypeError, match="expected a str"):
+        sm.save(tmp_path / "named.safetensors", {1: sm.zeros(())})
 
 
 def test_numbers_in_a_list_keep_their_values_or_are_refused():

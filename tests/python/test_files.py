@@ -17,6 +17,18 @@ def test_metadata_that_holds_a_zero_character_loads_whole(tmp_path):
     assert sm.load_with_metadata(tmp_path / "x") == ({}, {"note": "a\0b"})
 
 
+def test_names_and_metadata_are_saved_with_any_character(tmp_path):
+    texts = ["\0", "a\0b", "\1", "\x010", "\x011\0", "\\u0000", "\\\0", "\x0f\xc0\x80"]
+    metadata = {text: text + "\0" for text in texts}
+    sm.save(tmp_path / "x", {text: sm.ones(()) for text in texts}, metadata=metadata)
+    data = (tmp_path / "x").read_bytes()
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    assert header.pop("__metadata__") == metadata
+    tensors, loaded = sm.load_with_metadata(tmp_path / "x")
+    assert loaded == metadata
+    assert tensors.keys() == header.keys() == set(texts)
+
+
 def test_a_file_of_two_arrays_loads_as_in_numpy(tmp_path):
     with open(tmp_path / "x.npy", "wb") as file:
         np.save(file, np.arange(3))

@@ -449,7 +449,7 @@ Test(allocation, nested_graphs) {
 /* Short, since Jansson does not survive every failure to make room for a longer string. */
 static const char *const names[] = {"weight", "result"};
 static const char *const keys[] = {"key"};
-static const char *const values[] = {"value"};
+static const char *const values[] = {"\xc0\x80"};
 
 static sm_status save_safetensors(test_scene *scene) {
     return sm_safetensors_save("safetensors", 2, names, scene->tensors, 1, keys, values);

@@ -66,13 +66,11 @@ Test(safetensors, loads_metadata_padding_odd_offsets_and_any_name) {
 }
 
 Test(safetensors, loads_metadata_that_holds_a_zero_character) {
-    write_file("{'__metadata__':{'k':'a\\u0000b'}}", BYTES(""));
+    write_file("{'__metadata__':{'\\u0000\\u0001':'1\\u0000\\\\u0000'}}", BYTES(""));
     sm_device *device = test_open("ref");
     sm_safetensors *file;
     REQUIRE_OK(sm_safetensors_load(device, PATH, &file));
-    cr_assert_eq(sm_safetensors_metadata_length(file, "k"), 3);
-    cr_expect_arr_eq(sm_safetensors_metadata(file, "k"), "a\0b", 4);
-    cr_expect_eq(sm_safetensors_metadata_length(file, "absent"), 0);
+    cr_expect_str_eq(sm_safetensors_metadata(file, "\xc0\x80\1"), "1\xc0\x80\\u0000");
     sm_safetensors_destroy(file);
     test_close(device);
 }
@@ -163,7 +161,7 @@ Test(safetensors, refuses_a_bad_header_and_says_why) {
         {"{" ENTRY("a", "U8", "[4]", "[4,0]") "}", SM_ERROR_FORMAT, "data_offsets"},
         {"{" ENTRY("a", "U8", "[4]", "[0,4,4]") "}", SM_ERROR_FORMAT, "data_offsets"},
         {"{" ENTRY("\xff", "U8", "[4]", "[0,4]") "}", SM_ERROR_FORMAT, "malformed"},
-        {"{" ENTRY("a", "U8\\u0000", "[4]", "[0,4]") "}", SM_ERROR_FORMAT, "dtype"},
+        {"{" ENTRY("a", "U8\\u0000", "[4]", "[0,4]") "}", SM_ERROR_UNSUPPORTED, "dtype"},
         {"{'a':1}", SM_ERROR_FORMAT, "dtype"},
         {"{'__metadata__':{'k':1}}", SM_ERROR_FORMAT, "metadata \"k\""},
         {"{'__metadata__':[]}", SM_ERROR_FORMAT, "metadata"},
