@@ -242,6 +242,36 @@ def unmarked(lib: Library, scale: int) -> float:
     return total
 
 
+def kept_losses(lib: Library, scale: int) -> float:
+    """2,000 unmarked steps of a small MLP, whose losses are kept and read only at the end."""
+    parameters = [lib.weight(64, 32), lib.weight(32, 10)]
+    minimize, x, labels = lib.minimizer(parameters), lib.normal(32, 64), lib.integers(10, 32)
+    losses = []
+    for _ in range(2000 * scale):
+        loss = lib.layers.cross_entropy(lib.ops.tanh(x @ parameters[0]) @ parameters[1], labels)
+        minimize(loss)
+        losses.append(loss)
+    return float(sum(loss.item() for loss in losses))
+
+
+def evaluation(lib: Library, scale: int) -> float:
+    """A watched model's hits on 500 batches of 512x512, counted with no mark and no read."""
+    w, hits = lib.weight(512, 10), lib.ops.zeros(())
+    for _ in range(500 * scale):
+        guesses = lib.ops.argmax(lib.normal(512, 512) @ w, axis=1)
+        hits = hits + lib.ops.sum(guesses == lib.integers(10, 512))
+    return float(hits)
+
+
+def simulation(lib: Library, scale: int) -> float:
+    """50,000 steps of 64 springs, with no mark and no read."""
+    x, v = lib.normal(64), lib.normal(64)
+    for _ in range(50_000 * scale):
+        v = v - 0.01 * x
+        x = x + 0.01 * v
+    return float(lib.ops.sum(x * x + v * v))
+
+
 def batches(lib: Library, scale: int) -> float:
     """1,000 steps that each take data[i : i + 16] with a new Python integer."""
     data, w = lib.normal(1000 * scale + 16, 64), lib.normal(64, 64)
@@ -273,7 +303,8 @@ PROGRAMS = {
     program.__name__.replace("_", "-"): program
     for program in (
         *(lookups, shared_weight, micro_batches, parts, windows, writes, small_parameters),
-        *(lstm, random_rows, unmarked, batches, generate, new_shapes),
+        *(lstm, random_rows, unmarked, kept_losses, evaluation, simulation),
+        *(batches, generate, new_shapes),
     )
 }
 LIBRARIES = {"stepmark": Stepmark, "torch": Torch}

@@ -78,7 +78,7 @@ def adamw(parameters: Tensors | Tensor) -> sm.optim.AdamW:
     return sm.optim.AdamW(parameters, wl.LR, betas=betas, eps=wl.EPS, weight_decay=wl.WEIGHT_DECAY)
 
 
-def training_step(workload: wl.Workload, params: Tensors) -> wl.Step:
+def training_step(workload: wl.Workload, params: Tensors, mode: str) -> wl.Step:
     model = MODELS[workload.kind]
     optimizer = adamw({name: sm.watch(p) for name, p in params.items()})
     stream = itertools.cycle([(upload(x), upload(y)) for x, y in workload.batches])
@@ -92,7 +92,16 @@ def training_step(workload: wl.Workload, params: Tensors) -> wl.Step:
         finish_step()
         return float(loss)
 
-    return step
+    # The last step is always read, so that the total time includes all the work.
+    periods = {"read-always": 1, "read-tenth": 10, "read-never": workload.steps}
+    numbers = itertools.count(1)
+
+    def unmarked_step() -> float | None:
+        loss = loss_of(*next(stream))
+        optimizer.minimize(loss)
+        return None if next(numbers) % periods[mode] else float(loss)
+
+    return step if mode == "marked" else unmarked_step
 
 
 def adamw_step(tensors: Tensors) -> wl.Step:
@@ -122,10 +131,13 @@ def describe(mode: str) -> dict[str, str]:
 def build(workload: wl.Workload, mode: str) -> wl.Step:
     tensors = {name: upload(array) for name, array in workload.arrays.items()}
     if workload.kind in MODELS:
-        step = training_step(workload, tensors)
+        step = training_step(workload, tensors, mode)
+    elif mode != "marked":
+        raise ValueError(f"only {', '.join(MODELS)} run without marks")
+    elif workload.kind == "adamw":
+        step = adamw_step(tensors)
     else:
-        step = (
-            adamw_step(tensors) if workload.kind == "adamw" else kernel_step(workload.kind, tensors)
-        )
-    finish_step()
+        step = kernel_step(workload.kind, tensors)
+    if mode == "marked":
+        finish_step()
     return step
