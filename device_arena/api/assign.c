@@ -48,8 +48,10 @@ bool smi_call_assign(smi_call *call, size_t count, const sm_tensor *targets,
 
 void smi_call_note_optimizer(smi_call *call, sm_tensor first) {
     smi_handle *handle = smi_call_handle(call, first);
-    if (handle)
-        handle->pace.leads_optimizer = true;
+    if (!handle)
+        return;
+    handle->pace.leads_optimizer = true;
+    smi_pacer_note_setup(&call->device->trace.pacer, handle);
 }
 
 void smi_call_note_update(smi_call *call, sm_tensor first) {
@@ -87,6 +89,7 @@ static sm_status watch(sm_device *device, smi_handle *handle) {
     smi_handle_set_node(&device->trace.handles, handle, leaf);
     smi_node_release(&device->trace.nodes, leaf);
     handle->watched = true;
+    smi_pacer_note_setup(&device->trace.pacer, handle);
     return SM_OK;
 }
 

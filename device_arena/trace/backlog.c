@@ -58,16 +58,14 @@ static bool visit_operands(survey *state, const smi_node *node, uint32_t first,
     return true;
 }
 
-/* Visits it from every handle, and lists where it ends. */
+/* Visits it from every tensor, and lists where it ends. */
 static bool visit_history(survey *state) {
-    const smi_handles *handles = state->handles;
+    smi_handles *handles = state->handles;
     const smi_node_walk_steps steps = {operands_of_gradient, note_history};
     state->visit = ++handles->nodes->last_visit;
-    for (size_t place = 0; place < handles->entries.count; place++) {
-        smi_node *node = handles->entries.items[place].node;
-        if (node && !smi_node_walk(&state->stack, state->visit, node, steps, state))
+    for (const smi_handle *tensor = NULL; (tensor = smi_handle_next_tensor(handles, tensor));)
+        if (!smi_node_walk(&state->stack, state->visit, tensor->node, steps, state))
             return false;
-    }
     for (size_t i = 0; i < state->ends.count; i++)
         if (passes_gradient(state->ends.items[i]) &&
             !visit_operands(state, state->ends.items[i], SMI_RULE_INPUT, steps))

@@ -17,7 +17,7 @@ typedef struct {
     int64_t results, result_bytes;
 } smi_backlog;
 
-/* These two take time in proportion to the handles and the nodes. */
+/* These two take time in proportion to the tensors and the nodes. */
 smi_backlog smi_backlog_measure(smi_handles *handles);
 
 /* Frees the history of computed nodes that only stops and leaves lead to, where no gradient goes. A

@@ -32,6 +32,13 @@ smi_handle *smi_handle_next_live(smi_handles *handles, const smi_handle *handle)
     return place == SMI_LIVE_LIST ? NULL : at(handles, place);
 }
 
+smi_handle *smi_handle_next_tensor(smi_handles *handles, const smi_handle *handle) {
+    smi_handle *next = at(handles, (handle ? handle : at(handles, SMI_LIVE_LIST))->next);
+    while (next->kind == SMI_HANDLE_LIST_HEAD && next->next_holder)
+        next = at(handles, at(handles, next->next_holder)->next);
+    return next->kind == SMI_HANDLE_LIST_HEAD ? NULL : next;
+}
+
 sm_status smi_handles_reserve(smi_handles *handles, size_t count) {
     if (count <= handles->free_count)
         return SM_OK;
@@ -91,6 +98,8 @@ static void unlink_holder(smi_handles *handles, const smi_handle *handle) {
 
 uint32_t smi_handle_new_list(smi_handles *handles) {
     smi_handle *head = take(handles, SMI_HANDLE_LIST_HEAD, NULL);
+    head->next_holder = at(handles, SMI_LIVE_LIST)->next_holder;
+    at(handles, SMI_LIVE_LIST)->next_holder = place_of(handles, head);
     return head->previous = head->next = place_of(handles, head);
 }
 
@@ -116,12 +125,21 @@ void smi_handle_make_live(smi_handles *handles, smi_handle *handle) {
     link_holder(handles, handle);
 }
 
+static void unlink_head(smi_handles *handles, const smi_handle *head) {
+    smi_handle *before = at(handles, SMI_LIVE_LIST);
+    while (before->next_holder != place_of(handles, head))
+        before = at(handles, before->next_holder);
+    before->next_holder = head->next_holder;
+}
+
 void smi_handle_free(smi_handles *handles, smi_handle *handle) {
     handles->live_count -= handle->kind == SMI_HANDLE_LIVE;
     if (handle->kind == SMI_HANDLE_LIVE)
         unlink_holder(handles, handle);
     else if (handle->kind == SMI_HANDLE_TEMPORARY)
         handle->node->temporaries--;
+    else if (handle->kind == SMI_HANDLE_LIST_HEAD)
+        unlink_head(handles, handle);
     if (smi_handle_is_tensor(handle))
         detach(handles, handle);
     if (handle->fallback)

@@ -4,7 +4,7 @@
  * on whenever the place is freed. Tensors are in one circular list each: their thread's
  * temporaries, or the device's live tensors. A live tensor is also in the list of holders of the
  * node that computes it. Place 0 heads the live list, so 0 can also mean "none" in a list of
- * holders.
+ * holders. The heads of all lists are chained from it, as if they were holders.
  *
  * Everything here needs the device's lock.
  */
@@ -44,7 +44,7 @@ typedef struct {
     uint32_t previous_holder, next_holder;
     uint32_t keeps;      /* of a live tensor */
     uint32_t lifetime;   /* of a temporary: the depth of the lifetime scope that owns it */
-    uint32_t last_round; /* the last of the pacer's rounds that updated it */
+    uint32_t last_round; /* the last of the pacer's rounds that set it up or updated it */
     smi_handle_pace pace;
     uint8_t kind;
     bool watched;  /* `node` is then its gradient leaf */
@@ -99,6 +99,9 @@ static inline smi_handle *smi_handle_next_holder(const smi_handles *handles, con
 
 /* The live tensor after `handle`, or the first if that is NULL; NULL after the last. */
 smi_handle *smi_handle_next_live(smi_handles *handles, const smi_handle *handle);
+
+/* The same among all tensors, every thread's temporaries included. */
+smi_handle *smi_handle_next_tensor(smi_handles *handles, const smi_handle *handle);
 
 /* Makes sure that the next `count` entries can be made without growing the table. */
 sm_status smi_handles_reserve(smi_handles *handles, size_t count);

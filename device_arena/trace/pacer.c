@@ -121,26 +121,29 @@ static bool continues(smi_pacer *pacer, const smi_pacer_gradient *gradient,
            smi_backlog_descends(pacer->handles->nodes, gradient->output, earlier);
 }
 
-static bool follows_gradients(const smi_pacer *pacer) {
-    uint32_t chained = pacer->step.chained_gradients;
-    return chained > 0 && chained + 1 > patience(pacer, pacer->marked_chain);
+static void lengthen_chain(smi_pacer *pacer, const smi_pacer_gradient *gradient) {
+    smi_pacer_step *step = &pacer->step;
+    uint64_t nodes = pacer->handles->nodes->last_serial - gradient->serial_before;
+    if (step->longest_chain == 0)
+        step->chain_key = smi_node_mix(nodes, gradient->leaf);
+    step->chained_gradients += step->chained_gradients < MOST_PATIENCE;
+    uint32_t length = step->chained_gradients + 1;
+    uint32_t marked = step->chain_key == pacer->marked_chain_key ? pacer->marked_chain : 0;
+    step->longest_chain = SMI_MAX(step->longest_chain, length);
+    pacer->is_due |= length > patience(pacer, marked);
 }
 
 void smi_pacer_note_gradient(smi_pacer *pacer, const smi_pacer_gradient *gradient) {
-    smi_pacer_step *step = &pacer->step;
     end_round(pacer);
     /* Two models may take turns. */
     if (continues(pacer, gradient, pacer->gradients[0]) ||
-        continues(pacer, gradient, pacer->gradients[1])) {
-        step->chained_gradients += step->chained_gradients < MOST_PATIENCE;
-        step->longest_chain = SMI_MAX(step->longest_chain, step->chained_gradients + 1);
-        pacer->is_due |= follows_gradients(pacer);
-    }
+        continues(pacer, gradient, pacer->gradients[1]))
+        lengthen_chain(pacer, gradient);
     pacer->gradients[1] = pacer->gradients[0];
     pacer->gradients[0] =
         (smi_serial_range){gradient->serial_before, pacer->handles->nodes->last_serial};
     pacer->loss = gradient->output_id;
-    pacer->span.has_gradient = true;
+    pacer->step.has_gradient = pacer->span.has_gradient = true;
 }
 
 /* Whether an optimizer's parameters are in use and it has yet to step, as a generator's has while
@@ -155,6 +158,8 @@ static bool awaits_optimizer(smi_pacer *pacer) {
 
 static void count_round(smi_pacer *pacer, smi_handle *handle) {
     smi_handle_pace *pace = &handle->pace;
+    if (pacer->step.setup_round && handle->last_round == pacer->step.setup_round)
+        pace->marked_rounds = MOST_PATIENCE;
     handle->last_round = pacer->round;
     pace->rounds += pace->rounds <= MOST_PATIENCE;
     pacer->step.has_updates = true;
@@ -167,6 +172,10 @@ static void count_round(smi_pacer *pacer, smi_handle *handle) {
 }
 
 void smi_pacer_note_update(smi_pacer *pacer, smi_handle *handle, bool by_optimizer) {
+    if (!by_optimizer && !pacer->step.has_gradient && !pacer->step.has_updates) {
+        smi_pacer_note_setup(pacer, handle); /* as when weights are loaded */
+        return;
+    }
     if (by_optimizer && handle->last_round == pacer->round)
         end_round(pacer);
     if (handle->last_round != pacer->round)
@@ -221,15 +230,18 @@ static void learn_rounds(smi_handles *handles) {
 void smi_pacer_note_mark(smi_pacer *pacer) {
     const smi_pacer_step *step = &pacer->step;
     uint64_t serial = pacer->handles->nodes->last_serial;
+    uint32_t setup_round = step->has_gradient || step->has_updates ? 0 : pacer->round;
     end_round(pacer);
     if (step->has_updates)
         learn_rounds(pacer->handles);
-    if (step->longest_chain > 0)
-        pacer->marked_chain = step->longest_chain <= MOST_PATIENCE ? step->longest_chain : 0;
+    if (step->longest_chain > 0) {
+        pacer->marked_chain = step->longest_chain;
+        pacer->marked_chain_key = step->chain_key;
+    }
     pacer->node_allowance =
         learn_allowance(SMI_AUTOMATIC_CUT_NODES, (int64_t)(serial - step->first_serial));
     pacer->byte_allowance = learn_allowance(usual_bytes, step->bytes);
-    pacer->step = (smi_pacer_step){.first_serial = serial};
+    pacer->step = (smi_pacer_step){.setup_round = setup_round, .first_serial = serial};
     pacer->is_due = pacer->is_cut = false;
     pacer->loss = 0;
     begin_span(pacer, pacer->node_allowance);

@@ -12,8 +12,9 @@
  * - Size. A cut would free many nodes or much data. It waits for the run of ops that the last such
  *   cut came after, so that every graph is the same whole number of turns.
  *
- * What a marked step held is taken as normal for the next. The pacer counts calls and never time,
- * so the cuts are the same in every run. Everything here needs the device's lock.
+ * What a marked step held is taken as normal for the next, and a mark right after a tensor was set
+ * up is a sign of more to come. The pacer counts calls and never time, so the cuts are the same in
+ * every run. Everything here needs the device's lock.
  */
 #ifndef SMI_DEVICE_ARENA_TRACE_PACER_H
 #define SMI_DEVICE_ARENA_TRACE_PACER_H
@@ -25,7 +26,9 @@ typedef struct {
     uint32_t read_rounds;       /* that have had an early read */
     uint32_t chained_gradients; /* since the last update */
     uint32_t longest_chain;
-    bool has_updates, follows_updates, has_cut_update;
+    uint64_t chain_key;   /* tells one loop's chain from another's */
+    uint32_t setup_round; /* the only round of the step before, if that took no gradient; or 0 */
+    bool has_gradient, has_updates, follows_updates, has_cut_update;
     uint64_t first_serial;
     int64_t bytes;
     uint64_t anchor; /* the hash of the ops before the last cut for size, or 0 */
@@ -55,6 +58,7 @@ typedef struct {
 
     /* Learnt from marked steps. */
     uint32_t marked_chain;
+    uint64_t marked_chain_key;
     int64_t node_allowance, byte_allowance;
 } smi_pacer;
 
@@ -76,6 +80,12 @@ void smi_pacer_note_upload(smi_pacer *pacer, size_t bytes);
 void smi_pacer_note_read(smi_pacer *pacer, size_t bytes);
 
 void smi_pacer_note_gradient(smi_pacer *pacer, const smi_pacer_gradient *gradient);
+
+/* A tensor has been watched, or given to an optimizer. */
+static inline void smi_pacer_note_setup(const smi_pacer *pacer, smi_handle *handle) {
+    if (handle->pace.rounds == 0)
+        handle->last_round = pacer->round;
+}
 
 /* An assignment to a watched tensor; or an optimizer's step, with the tensor that leads it. */
 void smi_pacer_note_update(smi_pacer *pacer, smi_handle *handle, bool by_optimizer);

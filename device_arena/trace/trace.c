@@ -162,7 +162,8 @@ static void trim_memory(smi_trace *trace) {
 /* Comes after each cut within a step. It waits for growth that pays for the search. */
 static void drop_dead_history(smi_trace *trace) {
     trace->least_nodes = SMI_MIN(trace->least_nodes, trace->nodes.node_count);
-    if (trace->nodes.node_count <= 2 * trace->least_nodes + trace->handles.entries.count)
+    size_t handles = trace->handles.entries.count - trace->handles.free_count;
+    if (trace->nodes.node_count <= 2 * trace->least_nodes + handles)
         return;
     smi_backlog_drop_dead_history(&trace->handles);
     trace->least_nodes = trace->nodes.node_count;

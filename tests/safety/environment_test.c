@@ -14,6 +14,7 @@ static const struct {
     {"STEPMARK_MAX_UNMARKED_NODES", "ref", "0", "67108865"},
     {"STEPMARK_NAN_CHECK", "ref", "-1", "3"},
     {"STEPMARK_PROGRAM_CACHE", "ref", "0", "2147483648"},
+    {"STEPMARK_PROGRAM_CACHE_MIB", "ref", "0", "2147483648"},
     {"STEPMARK_SPECULATE", "ref", "-1", "2"},
     {"STEPMARK_THREADS", "cpu", "0", "257"},
     {"STEPMARK_VULKAN_CHECK", "vulkan", "-1", "2"},
