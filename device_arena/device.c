@@ -4,6 +4,7 @@
 
 #include "base/os.h"
 #include "base/process.h"
+#include "device_arena/trace/discard.h"
 #include "lower/registry.h"
 
 #include <stdlib.h>
@@ -101,15 +102,20 @@ static uint64_t seed_of_child(uint64_t seed) {
     return smi_mix(smi_mix(seed, fork_count), fork_count);
 }
 
+static bool goes_on_in_child(sm_device *device) {
+    if (!device->is_held_for_fork || smi_target_is_calling())
+        return false;
+    device->runtime.target.calls = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    smi_queue_after_fork_in_child(&device->runtime.queue);
+    device->trace.random.seed = seed_of_child(device->trace.random.seed);
+    return smi_discard_effects(&device->trace) == SM_OK;
+}
+
 static void after_fork_in_child(void) {
     table_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (sm_device *device = devices; device < devices + ready_count; device++) {
         device->lock = SMI_LOCK_INITIALIZER;
-        if (device->is_held_for_fork && !smi_target_is_calling()) {
-            device->runtime.target.calls = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-            smi_queue_after_fork_in_child(&device->runtime.queue);
-            device->trace.random.seed = seed_of_child(device->trace.random.seed);
-        } else {
+        if (!goes_on_in_child(device)) {
             device->is_taken |= device->is_open;
             device->is_open = false;
             device->open_count = 0;

@@ -80,11 +80,20 @@ static void spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t 
     }
 }
 
-void smi_execute_fail(smi_run *run, sm_status status) {
+/* Fails all outputs, with the failure now on its way out. */
+static void fail_run(smi_run *run, sm_status status) {
     smi_failure_release(run->failure);
     run->failure = smi_failure_capture(status);
     for (uint32_t i = 0; i < run->graph->output_count; i++)
         blame(run->outputs[i], FAILURES, run->failure);
+}
+
+void smi_execute_abandon(smi_run *run) {
+    fail_run(run, smi_fail(SM_ERROR_STATE,
+                           "the tensor was still to be computed when the process forked, and only "
+                           "the parent has it; mark, sync and wait before the fork"));
+    smi_failure_release(run->failure); /* it is news only to whoever asks for those tensors */
+    run->failure = NULL;
 }
 
 /* `fault` is a node of the graph that the back end was given. */
@@ -187,7 +196,7 @@ static void execute(smi_executor *executor, smi_run *run) {
     if (status != SM_OK) {
         smi_error_set("a run of step %" PRIu64 " failed on %s: %s", run->step,
                       executor->target->name, smi_error_text());
-        smi_execute_fail(run, status);
+        fail_run(run, status);
         return;
     }
     count_run(execution.counters, run->program);

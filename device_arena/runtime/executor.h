@@ -18,7 +18,7 @@ void smi_executor_close(smi_executor *executor);
 /* Leaves any failure or index fault in the run, and in the outputs that it reaches. */
 void smi_execute(smi_executor *executor, smi_run *run);
 
-/* Fails all outputs of a run, with the failure now on its way out. */
-void smi_execute_fail(smi_run *run, sm_status status);
+/* In a forked child, fails all outputs of a run that only the parent will execute. */
+void smi_execute_abandon(smi_run *run);
 
 #endif

@@ -198,24 +198,16 @@ void smi_queue_after_fork_in_parent(smi_queue *queue) {
     pthread_mutex_unlock(&queue->lock);
 }
 
-static void abandon(smi_run *run) {
-    smi_execute_fail(run, smi_fail(SM_ERROR_STATE,
-                                   "the tensor was still being computed when the process forked, "
-                                   "and only the parent has it; call sm_wait before the fork"));
-    smi_failure_release(run->failure); /* it is news only to whoever asks for those tensors */
-    run->failure = NULL;
-}
-
 void smi_queue_after_fork_in_child(smi_queue *queue) {
     set_up_waiting(queue);
     for (smi_run *run = queue->waiting.first; run; run = run->next)
         if (run->has_effects)
-            abandon(run);
+            smi_execute_abandon(run);
     if (queue->executing) {
         /* Whatever the lost thread was changing is left alone. */
         smi_executor_open(&queue->executor, queue->executor.target);
         queue->reserved_scratch = 0;
-        abandon(queue->executing);
+        smi_execute_abandon(queue->executing);
         finish(queue, queue->executing);
     }
 }

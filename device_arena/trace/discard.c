@@ -74,3 +74,12 @@ sm_status smi_discard(smi_trace *trace) {
     smi_failure_release(discarded);
     return status;
 }
+
+sm_status smi_discard_effects(smi_trace *trace) {
+    if (trace->effects.count > 0)
+        SMI_TRY(smi_trace_cut_effects(trace, SM_CAUSE_SYNC));
+    for (smi_cut *cut = trace->cuts.first; cut; cut = cut->next)
+        if (cut->run->has_effects)
+            smi_execute_abandon(cut->run);
+    return SM_OK;
+}

@@ -161,6 +161,13 @@ static sm_status copy_when_told(const sm_custom_call *call, const sm_array *resu
     return SM_OK;
 }
 
+static void register_held_op(sm_effect effect) {
+    sem_init(&has_begun, 0, 0);
+    sem_init(&may_end, 0, 0);
+    REQUIRE_OK(sm_custom_register(&(sm_custom_op){sizeof(sm_custom_op), "held", .shape = same_type,
+                                                  .kernel = copy_when_told, .effect = effect}));
+}
+
 static bool lacks_only_the_run(sm_device *device) {
     return sm_item(counter, &(double){0}) == SM_ERROR_STATE &&
            strstr(sm_error_message(), "forked") && has_value(sm_square(old), 81) &&
@@ -170,10 +177,7 @@ static bool lacks_only_the_run(sm_device *device) {
 /* Forks while a run is in a kernel that ends only afterwards. */
 static void fork_during_a_run(sm_effect effect) {
     sm_device *device = test_open("cpu");
-    sem_init(&has_begun, 0, 0);
-    sem_init(&may_end, 0, 0);
-    REQUIRE_OK(sm_custom_register(&(sm_custom_op){sizeof(sm_custom_op), "held", .shape = same_type,
-                                                  .kernel = copy_when_told, .effect = effect}));
+    register_held_op(effect);
     old = sm_keep(sm_square(VECTOR(device, 3)));
     STEP(device);
     counter = sm_keep(sm_custom("held", 1, &old, SM_NO_DIMS));
@@ -189,6 +193,27 @@ static void fork_during_a_run(sm_effect effect) {
 
 Test(fork, leaves_a_run_with_effects_to_the_parent) {
     fork_during_a_run(SM_EFFECT_EARLY);
+}
+
+static bool steps_without_the_effects(sm_device *device) {
+    return sm_mark_step(device) == SM_OK && sm_sync(device) == SM_OK &&
+           lacks_only_the_run(device) && sem_trywait(&has_begun) != 0;
+}
+
+Test(fork, leaves_effects_that_are_not_queued_yet_to_the_parent) {
+    sm_device *device = test_open("cpu");
+    register_held_op(SM_EFFECT_EARLY);
+    sem_post(&may_end);
+    sem_post(&may_end);
+    old = sm_keep(sm_square(VECTOR(device, 3)));
+    STEP(device);
+    sm_custom("held", 1, &old, SM_NO_DIMS);
+    REQUIRE_OK(sm_mark_step(device));
+    counter = sm_keep(sm_custom("held", 1, &old, SM_NO_DIMS));
+    cr_expect(holds_in_child(steps_without_the_effects, device));
+    EXPECT_VALUES(counter, 9);
+    cr_expect(sem_trywait(&has_begun) == 0 && sem_trywait(&has_begun) == 0);
+    test_close(device);
 }
 
 Test(fork, waits_for_a_run_but_not_for_ever) {
