@@ -12,6 +12,12 @@ smi_node *smi_call_leaf_of(const smi_call *call, uint64_t id) {
     return handle && handle->watched ? handle->node : NULL;
 }
 
+bool smi_call_was_used_unwatched(const smi_call *call, const smi_node *leaf) {
+    const smi_handle *handle = smi_handle_find(&call->device->trace.handles,
+                                               (uint64_t)smi_node_attributes(leaf)[SMI_LEAF_OWNER]);
+    return handle && handle->was_used_unwatched;
+}
+
 void smi_call_visit_severed(const smi_call *call, const smi_node *severed,
                             smi_severance_visitor *visit, void *context) {
     smi_trace *trace = &call->device->trace;

@@ -10,6 +10,9 @@ uint64_t smi_call_mark_serial(const smi_call *call);
 /* The leaf of the watched tensor with this id; NULL if it is gone or no longer watched. */
 smi_node *smi_call_leaf_of(const smi_call *call, uint64_t id);
 
+/* Whether an earlier step used the present value of a leaf's tensor before that was watched. */
+bool smi_call_was_used_unwatched(const smi_call *call, const smi_node *leaf);
+
 /* Why the gradient of a watched tensor cannot pass a severed node. */
 typedef enum {
     SMI_SEVERED_BY_MARK,

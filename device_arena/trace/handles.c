@@ -201,6 +201,7 @@ void smi_handle_set_node(smi_handles *handles, smi_handle *handle, smi_node *nod
     else if (smi_node_is_computed(old))
         smi_handle_set_fallback(handles, handle, old_source->value, handle->version);
     handle->version++;
+    handle->was_used_unwatched &= smi_node_resolve(node) == old_source;
 
     /* No gradient passes a leaf, so history that only a leaf holds is of no use. Without this, a
      * loop that updates and reads but never marks would chain every step to the one before. */

@@ -47,9 +47,10 @@ typedef struct {
     uint32_t last_round; /* the last of the pacer's rounds that set it up or updated it */
     smi_handle_pace pace;
     uint8_t kind;
-    bool watched;  /* `node` is then its gradient leaf */
-    bool survives; /* working state while a lifetime scope ends */
-    uint16_t uses; /* by the step that is being captured: see capture.h */
+    bool watched;            /* `node` is then its gradient leaf */
+    bool was_used_unwatched; /* with its present value, in an earlier step */
+    bool survives;           /* working state while a lifetime scope ends */
+    uint16_t uses;           /* by the step that is being captured: see capture.h */
 } smi_handle;
 
 typedef struct {

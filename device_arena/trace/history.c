@@ -151,6 +151,9 @@ sm_status smi_history_prepare_mark(smi_history *history, smi_handles *handles,
 /* Makes a live tensor, which has a value by now, a constant to the next step's gradients. */
 static void end_history(smi_handles *handles, smi_handle *live) {
     smi_node *node = smi_node_resolve(live->node);
+    live->was_used_unwatched |= live->watched
+                                    ? smi_node_attributes(live->node)[SMI_LEAF_WATCHED] != 0
+                                    : live->used_serial == live->node->serial;
     bool is_hidden = stays_tracked(node);
     node->flags &= (uint8_t) ~((is_hidden ? 0 : SMI_NODE_TRACKED) | SMI_NODE_USED);
     smi_node_drop_history(handles->nodes, node);

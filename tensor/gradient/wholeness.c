@@ -26,7 +26,7 @@ static bool is_requested(const smi_gradient_request *request, const smi_node *le
     return entry && entry->requested;
 }
 
-typedef enum { REPLACED, WATCHED_LATE, BEHIND_MARK, BEHIND_COPY } cause;
+typedef enum { REPLACED, WATCHED_LATE, WATCHED_AFTER_MARK, BEHIND_MARK, BEHIND_COPY } cause;
 
 static SMI_COLD void refuse(const smi_gradient_request *request, const smi_node *leaf, cause why) {
     size_t index = 0;
@@ -46,6 +46,13 @@ static SMI_COLD void refuse(const smi_gradient_request *request, const smi_node 
         smi_build_fail(builder, SM_ERROR_GRADIENT,
                        "input %zu (%s) was watched after %s used it. Watch it before its first use",
                        index, type.text, request->subject);
+        break;
+    case WATCHED_AFTER_MARK:
+        smi_build_fail(builder, SM_ERROR_GRADIENT,
+                       "%s depends on no watched tensor, and input %zu (%s) was watched after an "
+                       "earlier step used it. Watch it before its first use, and take the gradient "
+                       "before the mark",
+                       request->subject, index, type.text);
         break;
     case BEHIND_MARK:
         smi_build_fail(builder, SM_ERROR_GRADIENT,
@@ -123,7 +130,10 @@ void smi_check_end_of_history(smi_gradient_request *request, const smi_node *nod
 /* ---- Uses from before a watch ----
  *
  * They are not tracked, so finding them takes a search of all the history, and of what reads have
- * dropped of it. Only an input that was used and then watched in this step needs that. */
+ * dropped of it. Only an input that was used and then watched in this step needs that.
+ *
+ * A mark keeps no record of them, which would slow every step that takes no gradient. So for a use
+ * in an earlier step, the search only refuses outputs that have no gradient at all. */
 
 typedef struct {
     uint64_t used_as; /* the serial of the node that the tensor had then */
@@ -135,6 +145,7 @@ typedef struct {
     SMI_VECTOR(late_watch) watches; /* sorted */
     SMI_VECTOR(smi_node *) stack;
     SMI_VECTOR(uint64_t) dropped; /* the serials of nodes that have been read */
+    smi_node *used_earlier;       /* the leaf of the oldest value that an earlier step used */
 } search;
 
 static int compare_watches(const void *left, const void *right) {
@@ -144,14 +155,26 @@ static int compare_watches(const void *left, const void *right) {
 
 static void check_use(void *context, uint64_t user, uint64_t operand) {
     const search *state = context;
+    if (state->watches.count == 0)
+        return;
     const late_watch *watch = bsearch(&(late_watch){.used_as = operand}, state->watches.items,
                                       state->watches.count, sizeof *watch, compare_watches);
     if (watch && user < watch->leaf->serial)
         refuse(state->request, watch->leaf, WATCHED_LATE);
 }
 
+static bool may_come_from(const smi_call *call, smi_node *node, smi_node *leaf) {
+    const smi_node *value = smi_node_resolve(node);
+    return !((node->flags | value->flags) & SMI_NODE_BARRIER) &&
+           smi_ops[value->op].op_class != SMI_CLASS_LEAF &&
+           value->serial > smi_node_resolve(leaf)->serial &&
+           value->serial <= smi_call_mark_serial(call);
+}
+
 static void meet(search *state, smi_node *node) {
     smi_call *call = state->request->call;
+    if (state->used_earlier && may_come_from(call, node, state->used_earlier))
+        refuse(state->request, state->used_earlier, WATCHED_AFTER_MARK);
     bool has_history = smi_has_history(call, node);
     bool was_read = node->value && node->op != SMI_OP_INPUT && node->operand_count == 0 &&
                     node->serial > smi_call_mark_serial(call);
@@ -167,7 +190,8 @@ static void meet(search *state, smi_node *node) {
 
 static void search_history(search *state) {
     const smi_gradient_request *request = state->request;
-    qsort(state->watches.items, state->watches.count, sizeof(late_watch), compare_watches);
+    if (state->watches.count > 0)
+        qsort(state->watches.items, state->watches.count, sizeof(late_watch), compare_watches);
     for (size_t index = 0; index < request->output_count; index++)
         meet(state, request->outputs[index]);
     while (state->stack.count > 0 && is_sound(request)) {
@@ -182,8 +206,23 @@ static void search_history(search *state) {
                                state);
 }
 
+/* NULL if there is none, or if an output is tracked. */
+static smi_node *oldest_used_earlier(const smi_gradient_request *request) {
+    for (size_t index = 0; index < request->output_count; index++)
+        if (request->outputs[index]->flags & SMI_NODE_TRACKED)
+            return NULL;
+    smi_node *oldest = NULL;
+    for (size_t index = 0; index < request->input_count; index++) {
+        smi_node *leaf = request->leaves[index];
+        if (smi_call_was_used_unwatched(request->call, leaf) &&
+            (!oldest || smi_node_resolve(leaf)->serial < smi_node_resolve(oldest)->serial))
+            oldest = leaf;
+    }
+    return oldest;
+}
+
 void smi_check_late_watches(smi_gradient_request *request) {
-    search state = {request};
+    search state = {request, .used_earlier = oldest_used_earlier(request)};
     for (size_t index = 0; index < request->input_count && is_sound(request); index++) {
         const smi_node *leaf = request->leaves[index];
         late_watch watch = {(uint64_t)smi_node_attributes(leaf)[SMI_LEAF_WATCHED], leaf};
@@ -191,7 +230,7 @@ void smi_check_late_watches(smi_gradient_request *request) {
             !smi_vector_push(&state.watches, watch))
             smi_build_try(&request->call->builder, SM_ERROR_MEMORY);
     }
-    if (state.watches.count > 0 && is_sound(request))
+    if ((state.watches.count > 0 || state.used_earlier) && is_sound(request))
         search_history(&state);
     smi_vector_free(&state.watches);
     smi_vector_free(&state.stack);

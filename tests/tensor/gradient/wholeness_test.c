@@ -167,6 +167,23 @@ Test(wholeness, a_value_that_was_only_read_together_with_a_late_watch_is_a_const
     test_close(device);
 }
 
+Test(wholeness, a_mark_does_not_turn_a_late_watch_into_zeros) {
+    sm_device *device = test_open("cpu");
+    sm_tensor older = sm_keep(sm_square(VECTOR(device, 3)));
+    sm_tensor before = sm_keep(VECTOR(device, 2)), after = sm_keep(VECTOR(device, 2));
+    sm_tensor product = sm_keep(sm_multiply(before, after));
+    sm_watch(before);
+    STEP(device);
+    sm_watch(after);
+    EXPECT_REFUSED(sm_square(product), before, "after an earlier step used it");
+    EXPECT_REFUSED(sm_square(product), after, "after an earlier step used it");
+    EXPECT_VALUES(gradient_of(sm_square(older), after), 0);
+    EXPECT_VALUES(gradient_of(sm_stop_gradient(product), after), 0);
+    update(after, 1);
+    EXPECT_VALUES(gradient_of(sm_square(product), after), 0);
+    test_close(device);
+}
+
 /* ---- Other devices ---- */
 
 Test(wholeness, a_trip_to_another_device_is_an_error_whatever_is_marked_there) {
