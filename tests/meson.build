@@ -36,6 +36,7 @@ test_sources = files(
   'lower/backend/backend_test.c',
   'lower/backend/decompose_test.c',
   'lower/compiler/box_test.c',
+  'lower/compiler/bundle_test.c',
   'lower/compiler/check_test.c',
   'lower/compiler/commands_test.c',
   'lower/compiler/constants_test.c',

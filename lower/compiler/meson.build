@@ -11,6 +11,7 @@ sources += files(
   'commands/workspace_map.c',
   'fusion/boundaries.c',
   'fusion/box.c',
+  'fusion/bundles.c',
   'fusion/emit.c',
   'fusion/fuse.c',
   'fusion/groups.c',

@@ -51,9 +51,6 @@ typedef enum {
     SMI_KERNEL_OPAQUE,
 } smi_kernel_kind;
 
-/* Updates, and an index for each axis. */
-enum { SMI_KERNEL_MAX_OPERANDS = SM_MAX_RANK + 1 };
-
 /* What a command does. A kernel names buffers, scalars and nodes by their places in its command's
  * lists, so commands that differ only in those share one. It has no empty operand or result. */
 typedef struct {

@@ -9,10 +9,15 @@
  * offered only the few inputs that died last, and an input is offered only a few times. */
 enum { MAX_OFFERS = 4 };
 
+/* The outputs of a command with this many arguments would all be offered the same few inputs. Each
+ * is instead offered one, which no later output is. */
+enum { MANY_ARGUMENTS = 24 };
+
 typedef struct {
     size_t bytes;
     uint32_t last, input;
     uint32_t offers;
+    uint32_t spent_below; /* so many entries just before this one are known to be spent too */
 } dead_input;
 
 typedef struct {
@@ -59,6 +64,27 @@ static sm_status offer_dead_inputs(sharer *state, const smi_slot *output, uint32
     return SM_OK;
 }
 
+/* The number of entries up to the last one before `end` that can still be offered. */
+static size_t skip_spent(sharer *state, size_t end) {
+    size_t left = end;
+    while (left > 0 && state->dead[left - 1].offers == MAX_OFFERS)
+        left -= 1 + state->dead[left - 1].spent_below;
+    for (size_t at = end, next; at > left; at = next) {
+        next = at - 1 - state->dead[at - 1].spent_below;
+        state->dead[at - 1].spent_below = (uint32_t)(at - 1 - left);
+    }
+    return left;
+}
+
+static sm_status offer_one_input(sharer *state, const smi_slot *output, uint32_t number) {
+    size_t end = skip_spent(state, rank_of(state, (dead_input){output->bytes, number}));
+    if (end == 0 || state->dead[end - 1].bytes != output->bytes)
+        return SM_OK;
+    state->dead[end - 1].offers = MAX_OFFERS;
+    return sm_compilation_allow_sharing(state->compilation, output->index,
+                                        state->dead[end - 1].input);
+}
+
 static sm_status share_at(sharer *state, uint32_t number) {
     const smi_command *command = &state->plan->commands[number];
     if (!smi_writes_output(state->plan, command))
@@ -81,7 +107,9 @@ static sm_status share_at(sharer *state, uint32_t number) {
             state->dead[rank_of(state, (dead_input){input->bytes, number, input->index})].offers =
                 MAX_OFFERS;
         }
-        SMI_TRY(offer_dead_inputs(state, output, number));
+        SMI_TRY(command->argument_count > MANY_ARGUMENTS
+                    ? offer_one_input(state, output, number)
+                    : offer_dead_inputs(state, output, number));
     }
     return SM_OK;
 }

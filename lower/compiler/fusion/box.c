@@ -164,28 +164,110 @@ bool smi_compose(const smi_domain *domain, const smi_access *access, const smi_m
     return true;
 }
 
-sm_status smi_box_create(int64_t size, smi_box *box) {
-    *box = (smi_box){.domain = {.rank = size > 1, .extents = {size}}};
-    /* A long graph has many boxes at once, and many of them never get a second access. */
-    if (!smi_vector_resize(&box->accesses.items, &box->accesses.capacity, 1, sizeof(smi_access)))
+/* ---- Boxes ---- */
+
+/* Where an access begins in a box of this rank. */
+static size_t place_of(int rank, size_t index) {
+    return (size_t)rank + index * ((size_t)rank + 1);
+}
+
+static int64_t *strides_of(const smi_box *box, uint32_t index) {
+    return box->words + place_of(box->rank, index) + 1;
+}
+
+static sm_status make_room(smi_box *box, int rank, size_t access_count) {
+    size_t needed = place_of(rank, access_count);
+    if (needed <= box->word_capacity)
+        return SM_OK;
+    size_t capacity = SMI_MAX(needed, 2 * (size_t)box->word_capacity);
+    int64_t *words = smi_reallocate(box->words, capacity, sizeof *words);
+    if (!words)
         return SM_ERROR_MEMORY;
-    box->accesses.items[box->accesses.count++] = smi_domain_identity(&box->domain);
+    box->words = words;
+    box->word_capacity = (uint32_t)capacity;
     return SM_OK;
 }
 
+static void put_access(smi_box *box, int rank, uint32_t index, const smi_access *access) {
+    int64_t *words = box->words + place_of(rank, index);
+    words[0] = access->offset;
+    smi_copy_words(words + 1, access->strides, rank);
+}
+
+static void put_domain(smi_box *box, const smi_domain *domain) {
+    box->rank = domain->rank;
+    box->row_axes = domain->row_axes;
+    smi_copy_words(box->words, domain->extents, domain->rank);
+}
+
+sm_status smi_box_reset(smi_box *box, const smi_domain *domain) {
+    SMI_TRY(make_room(box, domain->rank, 2));
+    put_domain(box, domain);
+    box->access_count = 0;
+    return SM_OK;
+}
+
+sm_status smi_box_create(int64_t size, smi_box *box) {
+    smi_domain domain = {.rank = size > 1, .extents = {size}};
+    smi_access identity = smi_domain_identity(&domain);
+    *box = (smi_box){0};
+    SMI_TRY(smi_box_reset(box, &domain));
+    put_access(box, box->rank, box->access_count++, &identity);
+    return SM_OK;
+}
+
+void smi_box_free(smi_box *box) {
+    smi_free(box->words);
+    *box = (smi_box){0};
+}
+
+smi_domain smi_box_domain(const smi_box *box) {
+    smi_domain domain = {box->rank, {1}, box->row_axes};
+    smi_copy_words(domain.extents, box->words, box->rank);
+    return domain;
+}
+
+smi_access smi_box_access(const smi_box *box, uint32_t index) {
+    smi_access access = {box->words[place_of(box->rank, index)]};
+    smi_copy_words(access.strides, strides_of(box, index), box->rank);
+    return access;
+}
+
+bool smi_box_compose(const smi_box *box, uint32_t index, const smi_map *map, smi_composition *composition) {
+    smi_domain domain = smi_box_domain(box);
+    smi_access access = smi_box_access(box, index);
+    return smi_compose(&domain, &access, map, composition);
+}
+
+smi_coverage smi_box_coverage(const smi_box *box, uint32_t index, int64_t size) {
+    smi_domain domain = smi_box_domain(box);
+    smi_access access = smi_box_access(box, index);
+    return smi_access_coverage(&domain, &access, size);
+}
+
 sm_status smi_box_intern(smi_box *box, const smi_access *access, uint32_t *index) {
-    for (*index = 0; *index < box->accesses.count; ++*index)
-        if (smi_access_equal(&box->accesses.items[*index], access))
+    for (*index = 0; *index < box->access_count; ++*index) {
+        const int64_t *words = box->words + place_of(box->rank, *index);
+        if (words[0] == access->offset &&
+            memcmp(words + 1, access->strides, (size_t)box->rank * sizeof *words) == 0)
             return SM_OK;
-    return smi_vector_push(&box->accesses, *access) ? SM_OK : SM_ERROR_MEMORY;
+    }
+    SMI_TRY(make_room(box, box->rank, (size_t)box->access_count + 1));
+    put_access(box, box->rank, box->access_count++, access);
+    return SM_OK;
 }
 
 sm_status smi_box_adopt(smi_box *box, const smi_composition *composition, uint32_t *index) {
-    box->domain = composition->domain;
-    for (int i = 0; i < composition->split_count; i++)
-        for (size_t each = 0; each < box->accesses.count; each++)
-            split_access(&box->accesses.items[each], composition->splits[i].axis,
-                         composition->splits[i].inner);
+    int rank = composition->domain.rank;
+    SMI_TRY(make_room(box, rank, box->access_count));
+    /* From the last, since each moves up. */
+    for (uint32_t each = box->access_count; rank > box->rank && each-- > 0;) {
+        smi_access access = smi_box_access(box, each);
+        for (int i = 0; i < composition->split_count; i++)
+            split_access(&access, composition->splits[i].axis, composition->splits[i].inner);
+        put_access(box, rank, each, &access);
+    }
+    put_domain(box, &composition->domain);
     return smi_box_intern(box, &composition->access, index);
 }
 
@@ -196,46 +278,46 @@ static void swap_with_next(int64_t *values, int axis) {
 }
 
 void smi_box_order_by(smi_box *box, uint32_t index) {
-    smi_domain *domain = &box->domain;
-    const int64_t *key = box->accesses.items[index].strides;
-    for (int sorted = 1; sorted < domain->rank; sorted++) {
+    const int64_t *key = strides_of(box, index);
+    for (int sorted = 1; sorted < box->rank; sorted++) {
         for (int axis = sorted - 1; axis >= 0 && key[axis] < key[axis + 1]; axis--) {
-            swap_with_next(domain->extents, axis);
-            if (smi_axes_part_after(domain->row_axes, axis))
-                domain->row_axes ^= 3U << axis;
-            for (size_t each = 0; each < box->accesses.count; each++)
-                swap_with_next(box->accesses.items[each].strides, axis);
+            swap_with_next(box->words, axis);
+            if (smi_axes_part_after(box->row_axes, axis))
+                box->row_axes ^= 3U << axis;
+            for (uint32_t each = 0; each < box->access_count; each++)
+                swap_with_next(strides_of(box, each), axis);
         }
     }
 }
 
 static bool merges_with_next(const smi_box *box, int axis) {
-    const smi_domain *domain = &box->domain;
-    for (size_t each = 0; each < box->accesses.count; each++) {
-        const int64_t *strides = box->accesses.items[each].strides;
-        if (strides[axis] != strides[axis + 1] * domain->extents[axis + 1])
+    for (uint32_t each = 0; each < box->access_count; each++) {
+        const int64_t *strides = strides_of(box, each);
+        if (strides[axis] != strides[axis + 1] * box->words[axis + 1])
             return false;
     }
-    return !smi_axes_part_after(domain->row_axes, axis);
+    return !smi_axes_part_after(box->row_axes, axis);
 }
 
-static void remove_axis(int64_t values[SMI_LOOP_MAX_RANK], int axis) {
-    memmove(values + axis, values + axis + 1,
-            (size_t)(SMI_LOOP_MAX_RANK - 1 - axis) * sizeof *values);
-    values[SMI_LOOP_MAX_RANK - 1] = 0;
+/* The words of one axis are evenly spaced: its extent, and then its stride in each access. */
+static void remove_axis(smi_box *box, int axis) {
+    size_t kept = 0, next_removed = (size_t)axis;
+    for (size_t at = 0; at < place_of(box->rank, box->access_count); at++) {
+        if (at == next_removed)
+            next_removed += (size_t)box->rank + 1;
+        else
+            box->words[kept++] = box->words[at];
+    }
+    smi_axes before = (1U << axis) - 1;
+    box->row_axes = (box->row_axes & before) | (box->row_axes >> 1 & ~before);
+    box->rank--;
 }
 
 void smi_box_coalesce(smi_box *box) {
-    smi_domain *domain = &box->domain;
-    for (int axis = domain->rank - 2; axis >= 0; axis--) {
-        if (!merges_with_next(box, axis))
-            continue;
-        domain->extents[axis + 1] *= domain->extents[axis];
-        remove_axis(domain->extents, axis);
-        smi_axes before = (1U << axis) - 1;
-        domain->row_axes = (domain->row_axes & before) | (domain->row_axes >> 1 & ~before);
-        domain->rank--;
-        for (size_t each = 0; each < box->accesses.count; each++)
-            remove_axis(box->accesses.items[each].strides, axis);
+    for (int axis = box->rank - 2; axis >= 0; axis--) {
+        if (merges_with_next(box, axis)) {
+            box->words[axis + 1] *= box->words[axis];
+            remove_axis(box, axis);
+        }
     }
 }

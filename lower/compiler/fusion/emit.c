@@ -13,11 +13,12 @@ typedef struct {
     const smi_graph *graph;
     const smi_traits *traits;
     smi_plan_writer writer;
-    uint32_t *results; /* the instruction that yields each use */
+    smi_use *uses;
     /* The kernel being written. Room is reserved ahead, so that appending cannot fail. */
     const smi_group *group;
     uint32_t source; /* given to each new instruction */
     smi_box box;     /* the group's, with only the accesses that instructions name */
+    SMI_VECTOR(smi_access) accesses;
     SMI_VECTOR(smi_instruction) instructions;
     SMI_VECTOR(smi_strided) operands; /* and then the results */
 } emitter;
@@ -71,7 +72,7 @@ static uint32_t gather(emitter *out, const smi_graph_node *node, const uint32_t 
     for (int axis = 0; axis < map.rank; axis++) {
         if (!smi_axes_has((smi_axes)node->attributes[0], axis))
             continue;
-        uint32_t index = out->results[*indices++];
+        uint32_t index = out->uses[*indices++].instruction;
         uint32_t length = constant(out, SM_I64, (uint64_t)map.dims[axis]);
         uint32_t above = binary(out, SMI_OP_LESS_EQUAL, SM_BOOL, zero, index);
         uint32_t below = binary(out, SMI_OP_LESS, SM_BOOL, index, length);
@@ -143,8 +144,8 @@ static uint32_t evaluate(emitter *out, const smi_use *use) {
         return append_widened(out, instruction);
     }
     const uint32_t *links = out->grouping->links.items + use->links;
-    if (op_class == SMI_CLASS_VIEW)
-        return out->results[links[0]];
+    if (op_class == SMI_CLASS_VIEW || node.op == SMI_OP_CONCATENATE)
+        return out->uses[links[0]].instruction;
     if (node.op == SMI_OP_GATHER)
         return gather(out, &node, links);
     if (node.op == SMI_OP_DYNAMIC_SLICE) {
@@ -157,7 +158,7 @@ static uint32_t evaluate(emitter *out, const smi_use *use) {
     instruction.op = op_class == SMI_CLASS_REDUCE ? smi_op_combiner(node.op) : node.op;
     instruction.operand_count = (int)node.operand_count;
     for (uint32_t i = 0; i < node.operand_count; i++)
-        instruction.operands[i] = out->results[links[i]];
+        instruction.operands[i] = out->uses[links[i]].instruction;
     bool takes_halves =
         node.op == SMI_OP_CONVERT || node.op == SMI_OP_BITCAST || node.op == SMI_OP_SELECT;
     return takes_halves ? append(out, instruction) : append_widened(out, instruction);
@@ -169,7 +170,7 @@ static sm_status store(emitter *out, uint32_t use, uint32_t node, uint32_t acces
     smi_instruction instruction = {.kind = SMI_LOOP_STORE,
                                    .dtype = smi_graph_type(out->graph, node).dtype,
                                    .operand_count = 1,
-                                   .operands = {out->results[use]},
+                                   .operands = {out->uses[use].instruction},
                                    .argument = smi_name_buffer(&out->writer, node, true),
                                    .access = access};
     if (in_window)
@@ -180,11 +181,11 @@ static sm_status store(emitter *out, uint32_t use, uint32_t node, uint32_t acces
 
 static sm_status write_instructions(emitter *out) {
     const smi_group *group = out->group;
-    const smi_use *uses = out->grouping->uses.items;
+    const smi_use *uses = out->uses;
     for (uint32_t use = group->first_use; use != SMI_NONE; use = uses[use].next_of_group) {
         SMI_TRY(reserve(out));
         out->source = smi_graph_source(out->graph, uses[use].node);
-        out->results[use] = evaluate(out, &uses[use]);
+        out->uses[use].instruction = evaluate(out, &uses[use]);
     }
     for (uint32_t use = group->first_use; use != SMI_NONE; use = uses[use].next_of_group)
         if (uses[use].stored)
@@ -207,16 +208,15 @@ static smi_axes column_axes(const smi_domain *domain, smi_type product) {
 /* Keeps the accesses that are named, and as few axes as those need. */
 static sm_status shrink_box(emitter *out) {
     const smi_group *group = out->group;
-    smi_domain *domain = &out->box.domain;
-    *domain = group->box.domain;
-    out->box.accesses.count = 0;
+    smi_domain domain = smi_box_domain(&group->box);
+    SMI_TRY(smi_box_reset(&out->box, &domain));
     bool reduces = false;
     for (size_t i = 0; i < out->instructions.count; i++) {
         smi_instruction *instruction = &out->instructions.items[i];
         reduces = reduces || instruction->kind == SMI_LOOP_REDUCE;
         if (!smi_instruction_has_access(instruction))
             continue;
-        smi_access access = group->box.accesses.items[instruction->access];
+        smi_access access = smi_box_access(&group->box, instruction->access);
         if ((instruction->kind == SMI_LOOP_LOAD || instruction->kind == SMI_LOOP_STORE) &&
             instruction->window == SMI_NO_WINDOW)
             instruction->displacement = smi_name_displacement(&out->writer, instruction->argument,
@@ -224,9 +224,9 @@ static sm_status shrink_box(emitter *out) {
         SMI_TRY(smi_box_intern(&out->box, &access, &instruction->access));
     }
     if (group->operation != SMI_NO_NODE)
-        domain->row_axes = column_axes(domain, smi_graph_type(out->graph, group->operation));
+        out->box.row_axes = column_axes(&domain, smi_graph_type(out->graph, group->operation));
     else if (!reduces)
-        domain->row_axes = 0;
+        out->box.row_axes = 0;
     smi_box_coalesce(&out->box);
     return SM_OK;
 }
@@ -253,9 +253,10 @@ static void annotate(smi_loop *loop) {
 /* Whether the loop does nothing but move one whole buffer into another. */
 static bool is_copy(const emitter *out) {
     const smi_instruction *load = out->instructions.items;
-    if (out->instructions.count != 2 || load->kind != SMI_LOOP_LOAD || out->box.accesses.count != 1)
+    if (out->instructions.count != 2 || load->kind != SMI_LOOP_LOAD || out->box.access_count != 1)
         return false;
-    size_t points = (size_t)smi_domain_size(&out->box.domain);
+    smi_domain domain = smi_box_domain(&out->box);
+    size_t points = (size_t)smi_domain_size(&domain);
     return smi_plan_writer_has_pair(&out->writer, points * sm_dtype_size(load->dtype));
 }
 
@@ -266,14 +267,19 @@ static sm_status write_loop(emitter *out, smi_kernel *kernel) {
         kernel->kind = SMI_KERNEL_COPY;
         return SM_OK;
     }
+    out->accesses.count = 0;
+    for (uint32_t i = 0; i < out->box.access_count; i++)
+        if (!smi_vector_push(&out->accesses, smi_box_access(&out->box, i)))
+            return SM_ERROR_MEMORY;
+    smi_domain domain = smi_box_domain(&out->box);
     smi_loop *loop = &kernel->loop;
-    loop->rank = out->box.domain.rank;
-    memcpy(loop->extents, out->box.domain.extents, sizeof loop->extents);
-    loop->row_axes = out->box.domain.row_axes;
+    loop->rank = domain.rank;
+    memcpy(loop->extents, domain.extents, sizeof loop->extents);
+    loop->row_axes = domain.row_axes;
     loop->instruction_count = (uint32_t)out->instructions.count;
-    loop->access_count = (uint32_t)out->box.accesses.count;
+    loop->access_count = out->box.access_count;
     loop->instructions = out->instructions.items;
-    loop->accesses = out->box.accesses.items;
+    loop->accesses = out->accesses.items;
     annotate(loop);
     return SM_OK;
 }
@@ -353,8 +359,7 @@ static sm_status write_command(emitter *out, const smi_group *group) {
     if (group->operation != SMI_NO_NODE)
         SMI_TRY(write_operation(out, &kernel));
     if (kernel.kind != SMI_KERNEL_OPAQUE)
-        SMI_TRY(group->box.accesses.count > 0 ? write_loop(out, &kernel)
-                                              : write_copy(out, &kernel));
+        SMI_TRY(group->box.access_count > 0 ? write_loop(out, &kernel) : write_copy(out, &kernel));
     kernel.operands = out->operands.items;
     kernel.results = kernel.operands + kernel.operand_count;
     return smi_plan_writer_add_command(&out->writer, &kernel);
@@ -362,9 +367,6 @@ static sm_status write_command(emitter *out, const smi_group *group) {
 
 static sm_status write_commands(emitter *out, smi_grouping *grouping) {
     SMI_TRY(smi_plan_writer_begin(&out->writer, grouping->groups.count));
-    out->results = smi_allocate(grouping->uses.count, sizeof *out->results);
-    if (!out->results)
-        return SM_ERROR_MEMORY;
     while (grouping->groups.count > 0) {
         SMI_TRY(write_command(out, &grouping->groups.items[grouping->groups.count - 1]));
         SMI_TRY(smi_group_drop_last(grouping));
@@ -374,11 +376,12 @@ static sm_status write_commands(emitter *out, smi_grouping *grouping) {
 
 sm_status smi_emit(smi_grouping *grouping, uint32_t max_displacements, smi_plan *plan) {
     emitter out = {grouping, grouping->graph, grouping->traits,
-                   .writer = {plan, grouping->graph, grouping->traits, max_displacements}};
+                   .writer = {plan, grouping->graph, grouping->traits, max_displacements},
+                   .uses = grouping->uses.items};
     sm_status status = write_commands(&out, grouping);
     smi_plan_writer_free(&out.writer);
-    smi_free(out.results);
-    smi_vector_free(&out.box.accesses);
+    smi_box_free(&out.box);
+    smi_vector_free(&out.accesses);
     smi_vector_free(&out.instructions);
     smi_vector_free(&out.operands);
     return status;

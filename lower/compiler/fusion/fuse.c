@@ -14,6 +14,7 @@
  */
 #include "lower/compiler/fusion/fuse.h"
 
+#include "lower/compiler/fusion/bundles.h"
 #include "lower/compiler/fusion/emit.h"
 #include "lower/compiler/fusion/regions.h"
 
@@ -68,30 +69,50 @@ static void load_open_uses(smi_grouping *grouping, uint32_t position) {
             smi_use_settle(grouping, use);
 }
 
+/* The first group to run that needs a node, or SMI_NONE. */
+static uint32_t first_reader(const smi_grouping *grouping, const demand_summary *node) {
+    uint32_t reader = grouping->demands[node->position].buffer_reader;
+    if (node->earliest == SMI_NONE)
+        return reader;
+    uint32_t user = grouping->uses.items[node->earliest].group;
+    return reader == SMI_NONE ? user : SMI_MAX(reader, user);
+}
+
 /* Whether a node of one element can be put beside others that it has nothing to do with, as an
  * optimizer's bias corrections are. Each would cost a launch otherwise. */
 static bool can_join_scalars(const smi_grouping *grouping, const demand_summary *node) {
     uint32_t group = grouping->scalar_group;
     smi_graph_node own = smi_graph_at(grouping->graph, node->position);
-    uint32_t reader = grouping->demands[node->position].buffer_reader;
+    uint32_t reader = first_reader(grouping, node);
     bool is_uniform = grouping->traits[node->position].uniform != SMI_NO_NODE;
     if (group == SMI_NONE || grouping->traits[node->position].is_boundary ||
         (smi_ops[own.op].op_class != SMI_CLASS_ELEMENTWISE && !is_uniform))
         return false;
     const smi_group *scalars = &grouping->groups.items[group];
-    return scalars->box.domain.rank == 0 && scalars->operation == SMI_NO_NODE &&
+    return scalars->box.rank == 0 && scalars->operation == SMI_NO_NODE &&
            smi_group_has_room(grouping, group, own.operand_count + 1) &&
-           (reader == SMI_NONE || reader < group) &&
-           (node->earliest == SMI_NONE || grouping->uses.items[node->earliest].group < group);
+           (reader == SMI_NONE || reader < group);
+}
+
+static sm_status find_root_group(smi_grouping *grouping, const demand_summary *node,
+                                 uint32_t *group) {
+    if (!grouping->traits[node->position].is_boundary) {
+        SMI_TRY(
+            smi_bundle_for_slice(grouping, node->position, first_reader(grouping, node), group));
+        if (*group != SMI_NONE)
+            return SM_OK;
+    }
+    *group = grouping->scalar_group;
+    if (node->size > 1 || !can_join_scalars(grouping, node))
+        SMI_TRY(smi_group_add(grouping, node->size, group));
+    if (node->size == 1)
+        grouping->scalar_group = *group;
+    return SM_OK;
 }
 
 static sm_status root_group(smi_grouping *grouping, const demand_summary *node) {
-    uint32_t group = grouping->scalar_group;
-    if (node->size > 1 || !can_join_scalars(grouping, node))
-        SMI_TRY(smi_group_add(grouping, node->size, &group));
-    if (node->size == 1)
-        grouping->scalar_group = group;
-    uint32_t use = 0;
+    uint32_t group = 0, use = 0;
+    SMI_TRY(find_root_group(grouping, node, &group));
     SMI_TRY(smi_use_add(grouping, node->position, group, 0, &use));
     mark_stored(grouping, use);
     bool computed = false;
@@ -132,16 +153,14 @@ static bool should_join(const smi_grouping *grouping, const demand_summary *node
     const smi_use *use = &grouping->uses.items[node->earliest];
     const smi_group *group = &grouping->groups.items[use->group];
     const smi_traits *traits = &grouping->traits[node->position];
-    const smi_domain *domain = &group->box.domain;
-    bool is_map = domain->row_axes == 0 && group->operation == SMI_NO_NODE;
+    bool is_map = group->box.row_axes == 0 && group->operation == SMI_NO_NODE;
     /* Joining this group would store both the node and the product. As the product's epilogue,
      * only the node is stored. */
     if (stored && traits->follows_product && !is_map)
         return false;
 
-    smi_coverage coverage =
-        smi_access_coverage(domain, &group->box.accesses.items[use->access], node->size);
-    if (coverage.invariant == 0 || coverage.invariant == domain->row_axes) {
+    smi_coverage coverage = smi_box_coverage(&group->box, use->access, node->size);
+    if (coverage.invariant == 0 || coverage.invariant == group->box.row_axes) {
         /* A gather runs whole, so that its faults do not depend on which elements are used. */
         bool whole = stored || grouping->graph->heads[node->position].op == SMI_OP_GATHER;
         return coverage.exact || (!whole && coverage.points <= node->size);
@@ -160,7 +179,7 @@ static sm_status compute_once(smi_grouping *grouping, const demand_summary *node
     smi_axes rows = 0;
     if (should_join(grouping, node, &rows)) {
         uint32_t group = grouping->uses.items[node->earliest].group;
-        grouping->groups.items[group].box.domain.row_axes |= rows;
+        grouping->groups.items[group].box.row_axes |= rows;
         SMI_TRY(smi_use_compute(grouping, node->earliest, &joined));
     }
     if (joined && (node->shared || node->needs_buffer))
@@ -300,7 +319,7 @@ sm_status smi_fuse(const smi_graph *graph, uint32_t max_arguments, uint32_t max_
     sm_status status = smi_grouping_begin(&grouping, graph, max_arguments);
     if (status == SM_OK)
         status = place_all(&grouping);
-    smi_index_table_free(&grouping.known_uses);
+    smi_grouping_close(&grouping);
     if (status == SM_OK)
         status = smi_emit(&grouping, max_displacements, plan);
     smi_grouping_free(&grouping);

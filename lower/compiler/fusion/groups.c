@@ -12,7 +12,7 @@ enum {
     MAX_ACCESSES = 128,
     /* Views cost no instruction, and a full group should not have to store its broadcasts. */
     VIEW_ALLOWANCE = 2,
-    /* Groups are the largest part of a long compile, so their memory goes back this many at a time
+    /* Groups are a large part of a long compile, so their memory goes back this many at a time
      * while the commands are written. */
     TRIMMED_GROUPS = 8192,
 };
@@ -30,28 +30,45 @@ sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uin
     return smi_boundaries_find(graph, grouping->traits);
 }
 
+void smi_grouping_close(smi_grouping *grouping) {
+    smi_index_table_free(&grouping->known_uses);
+    smi_free(grouping->demands);
+    grouping->demands = NULL;
+}
+
 void smi_grouping_free(smi_grouping *grouping) {
     for (size_t i = 0; i < grouping->groups.count; i++)
-        smi_vector_free(&grouping->groups.items[i].box.accesses);
+        smi_box_free(&grouping->groups.items[i].box);
     smi_vector_free(&grouping->groups);
     smi_vector_free(&grouping->uses);
     smi_vector_free(&grouping->links);
-    smi_index_table_free(&grouping->known_uses);
     smi_free(grouping->traits);
-    smi_free(grouping->demands);
+    smi_grouping_close(grouping);
 }
 
 sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group) {
     *group = (uint32_t)grouping->groups.count;
-    smi_group empty = {.operation = SMI_NO_NODE, .first_use = SMI_NONE, .part.node = SMI_NO_NODE};
+    smi_group empty = {.operation = SMI_NO_NODE,
+                       .first_use = SMI_NONE,
+                       .bundled_slice = SMI_NO_NODE,
+                       .part.node = SMI_NO_NODE};
     if (!smi_vector_push(&grouping->groups, empty))
         return SM_ERROR_MEMORY;
     return size ? smi_box_create(size, &grouping->groups.items[*group].box) : SM_OK;
 }
 
+sm_status smi_group_add_region(smi_grouping *grouping, uint32_t group, const smi_map *map,
+                               uint32_t *access) {
+    smi_box *box = &grouping->groups.items[group].box;
+    smi_composition region;
+    if (!smi_box_compose(box, 0, map, &region))
+        return smi_fail(SM_ERROR_INTERNAL, "fusion found no access for a region");
+    return smi_box_adopt(box, &region, access);
+}
+
 sm_status smi_group_drop_last(smi_grouping *grouping) {
     smi_group *last = &grouping->groups.items[--grouping->groups.count];
-    smi_vector_free(&last->box.accesses);
+    smi_box_free(&last->box);
     bool trims = grouping->groups.capacity - grouping->groups.count >= TRIMMED_GROUPS;
     return !trims || smi_vector_trim(&grouping->groups) ? SM_OK : SM_ERROR_MEMORY;
 }
@@ -133,8 +150,7 @@ static void demand_location(smi_grouping *grouping, const smi_location *location
     smi_demand_starts(grouping, location, group);
 }
 
-void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t node,
-                             uint32_t first) {
+static void set_operation(smi_grouping *grouping, uint32_t group, uint32_t node, uint32_t first) {
     smi_graph_node operation = smi_graph_at(grouping->graph, node);
     for (uint32_t i = first; i < operation.operand_count; i++) {
         smi_location location;
@@ -147,7 +163,7 @@ void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t no
 sm_status smi_group_add_opaque(smi_grouping *grouping, uint32_t node, uint32_t first) {
     uint32_t group = 0;
     SMI_TRY(smi_group_add(grouping, 0, &group));
-    smi_group_set_operation(grouping, group, node, first);
+    set_operation(grouping, group, node, first);
     return SM_OK;
 }
 
@@ -166,7 +182,7 @@ bool smi_use_fits(const smi_grouping *grouping, uint32_t use, bool stored) {
     size_t allowance = is_view ? VIEW_ALLOWANCE : 1;
     return buffers <= SMI_MAX(grouping->max_buffers, group->buffer_count) &&
            group->use_count < allowance * MAX_USES &&
-           group->box.accesses.count + group->window_count < allowance * MAX_ACCESSES;
+           group->box.access_count + group->window_count < allowance * MAX_ACCESSES;
 }
 
 void smi_use_settle(smi_grouping *grouping, uint32_t use) {
@@ -180,14 +196,14 @@ bool smi_use_spans_rows(const smi_grouping *grouping, uint32_t use, uint32_t red
     const smi_box *box = &grouping->groups.items[own->group].box;
     smi_graph_node node = smi_graph_at(grouping->graph, reduction);
     smi_type operand = smi_graph_type(grouping->graph, node.operands[0]);
-    if (smi_domain_size(&box->domain) != smi_type_size(operand))
+    smi_domain domain = smi_box_domain(box);
+    if (smi_domain_size(&domain) != smi_type_size(operand))
         return false;
     smi_map rows = smi_map_into(operand, node.type);
-    smi_access identity = smi_domain_identity(&box->domain);
+    smi_access identity = smi_domain_identity(&domain), access = smi_box_access(box, own->access);
     smi_composition composition;
-    return smi_compose(&box->domain, &identity, &rows, &composition) &&
-           composition.split_count == 0 &&
-           smi_access_equal(&composition.access, &box->accesses.items[own->access]);
+    return smi_compose(&domain, &identity, &rows, &composition) && composition.split_count == 0 &&
+           smi_access_equal(&composition.access, &access);
 }
 
 /* An attempt to compute a use in its group. Each function below adapts the group's box to one
@@ -202,23 +218,22 @@ typedef struct {
     bool adapted;
 } attempt;
 
-static smi_access *access_of(const attempt *at) {
-    return &at->group->box.accesses.items[at->access];
+static smi_access access_of(const attempt *at) {
+    return smi_box_access(&at->group->box, at->access);
 }
 
 static sm_status follow_map(attempt *at, const smi_map *map, uint32_t *access) {
     smi_composition composition;
-    at->adapted = smi_compose(&at->group->box.domain, access_of(at), map, &composition);
+    at->adapted = smi_box_compose(&at->group->box, at->access, map, &composition);
     return at->adapted ? smi_box_adopt(&at->group->box, &composition, access) : SM_OK;
 }
 
 /* Whether the group is a plain map whose points are the node's elements, with no axis reversed. */
 static bool is_plain_map_of_node(const attempt *at) {
-    const smi_domain *domain = &at->group->box.domain;
-    smi_coverage coverage =
-        smi_access_coverage(domain, access_of(at), smi_type_size(at->node.type));
-    return at->group->operation == SMI_NO_NODE && domain->row_axes == 0 && coverage.exact &&
-           coverage.invariant == 0 && access_of(at)->offset == 0;
+    const smi_box *box = &at->group->box;
+    smi_coverage coverage = smi_box_coverage(box, at->access, smi_type_size(at->node.type));
+    return at->group->operation == SMI_NO_NODE && box->row_axes == 0 && coverage.exact &&
+           coverage.invariant == 0 && access_of(at).offset == 0;
 }
 
 /* Makes each point of a map into a row, by giving the box the axes that a reduction folds. */
@@ -226,7 +241,7 @@ static sm_status grow_rows(attempt *at, smi_type operand) {
     smi_box *box = &at->group->box;
     smi_map starts = smi_map_into(at->node.type, operand);
     smi_composition grown;
-    if (!smi_compose(&box->domain, access_of(at), &starts, &grown))
+    if (!smi_box_compose(box, at->access, &starts, &grown))
         return SM_OK;
     for (int axis = 0; axis < operand.rank; axis++) {
         if (operand.dims[axis] == at->node.type.dims[axis])
@@ -249,22 +264,23 @@ static sm_status grow_rows(attempt *at, smi_type operand) {
 static sm_status adapt_to_reduction(attempt *at) {
     if (is_plain_map_of_node(at))
         return grow_rows(at, smi_graph_type(at->grouping->graph, at->node.operands[0]));
-    smi_domain *domain = &at->group->box.domain;
-    smi_axes rows = ((1U << domain->rank) - 1) & ~smi_access_axes(access_of(at));
-    if (at->group->operation != SMI_NO_NODE || (domain->row_axes && domain->row_axes != rows) ||
+    smi_box *box = &at->group->box;
+    smi_access access = access_of(at);
+    smi_axes rows = ((1U << box->rank) - 1) & ~smi_access_axes(&access);
+    if (at->group->operation != SMI_NO_NODE || (box->row_axes && box->row_axes != rows) ||
         !smi_use_spans_rows(at->grouping, at->use, at->grouping->uses.items[at->use].node))
         return SM_OK;
-    domain->row_axes = rows;
+    box->row_axes = rows;
     at->adapted = true;
-    smi_access identity = smi_domain_identity(domain);
-    return smi_box_intern(&at->group->box, &identity, &at->access);
+    smi_domain domain = smi_box_domain(box);
+    smi_access identity = smi_domain_identity(&domain);
+    return smi_box_intern(box, &identity, &at->access);
 }
 
 /* The box takes the order of the product, unless that would scatter the innermost stores. */
 static sm_status adapt_to_contraction(attempt *at) {
-    const smi_domain *domain = &at->group->box.domain;
-    if (!is_plain_map_of_node(at) ||
-        (domain->rank > 0 && access_of(at)->strides[domain->rank - 1] != 1))
+    int rank = at->group->box.rank;
+    if (!is_plain_map_of_node(at) || (rank > 0 && access_of(at).strides[rank - 1] != 1))
         return SM_OK;
     int64_t columns = at->node.type.dims[at->node.type.rank - 1];
     smi_map column = {2, {smi_type_size(at->node.type) / columns, columns}, {0, 1}, 0};
@@ -273,7 +289,7 @@ static sm_status adapt_to_contraction(attempt *at) {
     if (at->adapted) {
         const smi_use *use = &at->grouping->uses.items[at->use];
         smi_box_order_by(&at->group->box, at->access);
-        smi_group_set_operation(at->grouping, use->group, use->node, 0);
+        set_operation(at->grouping, use->group, use->node, 0);
     }
     return SM_OK;
 }

@@ -17,7 +17,11 @@
  * its node. It is then settled: either the group computes the node, or it loads it. */
 typedef struct {
     uint32_t node, group, access;
-    uint32_t next_of_node, next_of_group;
+    union {
+        uint32_t next_of_node;
+        uint32_t instruction; /* that yields it, once its kernel is being written */
+    };
+    uint32_t next_of_group;
     /* If computed, where its entries in `links` start. There is one for each operand: that
      * operand's use. A gather's first entry is instead the access to its source, and a dynamic
      * slice has only the access to its window. */
@@ -32,8 +36,9 @@ typedef struct {
     uint32_t operation; /* its contraction or opaque node, or SMI_NO_NODE */
     uint32_t first_use; /* the settled ones, operands first */
     uint32_t use_count;
-    uint32_t buffer_count; /* at most, however the open uses are settled */
-    uint32_t window_count; /* at most */
+    uint32_t buffer_count;  /* at most, however the open uses are settled */
+    uint32_t window_count;  /* at most */
+    uint32_t bundled_slice; /* if it stores many slices, one of them; or else SMI_NO_NODE */
     /* A group that fills part of a concatenation or an update stores `use` there. If it has no
      * box, it copies the update's base. */
     struct {
@@ -64,8 +69,15 @@ typedef struct {
 sm_status smi_grouping_begin(smi_grouping *grouping, const smi_graph *graph, uint32_t max_buffers);
 void smi_grouping_free(smi_grouping *grouping);
 
+/* Frees what only placing nodes needs, once all are placed. */
+void smi_grouping_close(smi_grouping *grouping);
+
 /* Adds a group over `size` points, or one with no box if that is 0. */
 sm_status smi_group_add(smi_grouping *grouping, int64_t size, uint32_t *group);
+
+/* Gives the access by which a group's points reach the region that `map` describes. */
+sm_status smi_group_add_region(smi_grouping *grouping, uint32_t group, const smi_map *map,
+                               uint32_t *access);
 
 /* Frees the latest group, which is the first to run. */
 sm_status smi_group_drop_last(smi_grouping *grouping);
@@ -102,10 +114,7 @@ sm_status smi_use_compute(smi_grouping *grouping, uint32_t use, bool *computed);
  * box that is the reduction's operand. */
 bool smi_use_spans_rows(const smi_grouping *grouping, uint32_t use, uint32_t reduction);
 
-/* Demands the operands of an opaque kernel or a contraction, from number `first` on. */
-void smi_group_set_operation(smi_grouping *grouping, uint32_t group, uint32_t node, uint32_t first);
-
-/* Adds the group of an opaque kernel, likewise. */
+/* Adds the group of an opaque kernel, and demands its operands from number `first` on. */
 sm_status smi_group_add_opaque(smi_grouping *grouping, uint32_t node, uint32_t first);
 
 #endif

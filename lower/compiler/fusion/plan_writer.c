@@ -100,8 +100,13 @@ uint32_t smi_name_displacement(smi_plan_writer *writer, uint32_t argument, sm_dt
              at = 0;
     while (at < count && (own[at].argument != argument || own[at].bytes != wanted.bytes))
         at++;
-    if (at == writer->max_displacements)
-        return SMI_NO_DISPLACEMENT;
+    if (at == writer->max_displacements) {
+        while (at > 0 && own[at - 1].argument != argument)
+            at--;
+        if (at > 0)
+            *offset -= (int64_t)(own[at - 1].bytes / sm_dtype_size(dtype));
+        return at;
+    }
     own[at] = wanted;
     writer->plan->displacements.count += at == count;
     *offset = 0;

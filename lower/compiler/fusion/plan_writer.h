@@ -32,7 +32,8 @@ uint32_t smi_name_scalar(smi_plan_writer *writer, uint32_t number);
 uint32_t smi_name_node(smi_plan_writer *writer, uint32_t source);
 uint32_t smi_name_window(smi_plan_writer *writer, const smi_location *location, uint32_t argument);
 
-/* Moves an offset into the command and leaves 0 in its place, unless the command has no room. */
+/* Moves an offset into the command and leaves 0 in its place. If the command has no room, it leaves
+ * the distance from another offset into that argument, or else the offset itself. */
 uint32_t smi_name_displacement(smi_plan_writer *writer, uint32_t argument, sm_dtype dtype,
                                int64_t *offset);
 

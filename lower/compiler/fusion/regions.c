@@ -1,6 +1,9 @@
-/* A concatenation has a group for each part. An update has one that puts the base into the result,
- * and one that changes it there. Where the base dies, merging later makes the first one free. */
+/* A concatenation has a group for each part or bundle of parts. An update has one that puts the
+ * base into the result, and one that changes it there. Where the base dies, merging later makes the
+ * first one free. */
 #include "lower/compiler/fusion/regions.h"
+
+#include "lower/compiler/fusion/bundles.h"
 
 #include <string.h>
 
@@ -13,10 +16,7 @@ static sm_status add_part(smi_grouping *grouping, uint32_t target, uint32_t valu
     smi_group *group = &grouping->groups.items[number];
     group->part.node = target;
     group->buffer_count++;
-    smi_composition region;
-    if (!smi_compose(&group->box.domain, &group->box.accesses.items[0], map, &region))
-        return smi_fail(SM_ERROR_INTERNAL, "fusion found no access for a region");
-    SMI_TRY(smi_box_adopt(&group->box, &region, &group->part.access));
+    SMI_TRY(smi_group_add_region(grouping, number, map, &group->part.access));
     if (!store_first)
         return smi_use_demand(grouping, value, number, 0, &group->part.use);
     SMI_TRY(smi_use_add(grouping, value, number, 0, &group->part.use));
@@ -29,11 +29,16 @@ sm_status smi_place_concatenation(smi_grouping *grouping, uint32_t position) {
     smi_graph_node node = smi_graph_at(grouping->graph, position);
     int64_t axis = node.attributes[0];
     int64_t start = node.type.dims[axis];
-    for (uint32_t i = node.operand_count; i-- > 0;) {
-        smi_map map = smi_map_into(smi_graph_type(grouping->graph, node.operands[i]), node.type);
-        start -= map.dims[axis];
-        map.offset = start * map.strides[axis];
-        SMI_TRY(add_part(grouping, position, node.operands[i], &map, false));
+    for (uint32_t end = node.operand_count, count = 0; end > 0; end -= count) {
+        uint32_t part = node.operands[end - 1];
+        smi_map map = smi_map_into(smi_graph_type(grouping->graph, part), node.type);
+        map.offset = (start - map.dims[axis]) * map.strides[axis];
+        SMI_TRY(smi_bundle_parts(grouping, position, end, map, &count));
+        if (count == 0) {
+            SMI_TRY(add_part(grouping, position, part, &map, false));
+            count = 1;
+        }
+        start -= count * map.dims[axis];
     }
     return SM_OK;
 }
