@@ -7,6 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    /* The C library cannot reuse the large blocks that growing lists leave behind, since each next
+     * one is larger. They go back to the system once they add up to many milliseconds of work. */
+    LARGE_BLOCK_BYTES = 256 << 10,
+    TRIMMED_BYTES = 8 << 20,
+};
+
 static _Thread_local smi_meter *meter;
 
 void smi_meter_begin(smi_meter *own) {
@@ -22,10 +29,19 @@ size_t smi_meter_end(smi_meter *own) {
 /* `sign` is 1 for a block that is gained, and -1 for one that is lost. */
 static void *metered(void *block, int64_t sign) {
     if (SMI_UNLIKELY(meter) && block) {
-        meter->bytes += sign * (int64_t)smi_os_block_bytes(block);
+        int64_t bytes = (int64_t)smi_os_block_bytes(block);
+        meter->bytes += sign * bytes;
         meter->peak = SMI_MAX(meter->peak, meter->bytes);
+        meter->untrimmed += sign < 0 && bytes >= LARGE_BLOCK_BYTES ? bytes : 0;
     }
     return block;
+}
+
+static void trim_if_due(void) {
+    if (SMI_UNLIKELY(meter) && meter->untrimmed >= TRIMMED_BYTES) {
+        meter->untrimmed = 0;
+        smi_os_trim_heap();
+    }
 }
 
 /* The bytes to ask the system for, or 0 if no object can be that large. */
@@ -68,6 +84,7 @@ void *smi_reallocate(void *memory, size_t count, size_t size) {
         return checked(NULL, count, size);
     void *moved = realloc(metered(memory, -1), bytes);
     metered(moved ? moved : memory, 1);
+    trim_if_due();
     return checked(moved, count, size);
 }
 
@@ -82,6 +99,7 @@ char *smi_duplicate_string(const char *text) {
 
 void smi_free(void *memory) {
     free(metered(memory, -1));
+    trim_if_due();
 }
 
 void *smi_allocate_pages(size_t bytes) {

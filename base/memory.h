@@ -26,9 +26,11 @@ void smi_free_pages(void *memory, size_t bytes);
 
 /* Measures what one thread allocates and does not free between the two calls, pages apart. That
  * gives the size of whatever was built meanwhile. A meter does not count while an inner one does.
- */
+ * Under a meter, large blocks that are freed soon go back to the system, so that the process's peak
+ * stays near the meter's. */
 typedef struct smi_meter {
     int64_t bytes, peak;
+    int64_t untrimmed; /* in the large blocks that were freed since the heap was last trimmed */
     struct smi_meter *outer;
 } smi_meter;
 

@@ -128,14 +128,11 @@ bool smi_graph_equal(const smi_graph *a, const smi_graph *b);
 /* XXH3-128 of the canonical encoding. */
 sm_hash smi_graph_hash(const smi_graph *graph);
 
-/* Checks the order of nodes, every op's rule, the numbers of inputs, scalars and outputs, and the
- * children. */
-sm_status smi_graph_verify(const smi_graph *graph);
-
 /* Only a graph that is merged with its overlay has aliases. */
 typedef enum { SMI_WITHOUT_ALIASES, SMI_WITH_ALIASES } smi_graph_form;
 
-/* The same but for the children, and gives the node at fault, or SMI_NO_NODE if it is none. */
+/* Checks the order of nodes, every op's rule, and the numbers of inputs, scalars and outputs; not
+ * the children. Gives the node at fault, or SMI_NO_NODE if it is none. */
 sm_status smi_graph_find_fault(const smi_graph *graph, smi_graph_form form, uint32_t *faulty);
 
 /* Writes a graph, node by node. A zeroed writer is empty. A failure is kept until the finish. */

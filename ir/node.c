@@ -209,7 +209,7 @@ static void unlist_nodes_of_empty_chunks(smi_node_pool *pool, chunk_index index)
                 link = &(*link)->next;
 }
 
-static void free_empty_chunks(smi_node_pool *pool) {
+void smi_node_pool_free_empty_chunks(smi_node_pool *pool) {
     chunk_index index = {smi_allocate(pool->bytes / CHUNK_BYTES, sizeof(void *))};
     if (!index.chunks)
         return;
@@ -239,7 +239,7 @@ bool smi_node_pool_trim(smi_node_pool *pool) {
     pool->idle_offers = is_idle ? pool->idle_offers + 1 : 0;
     if (pool->idle_offers < IDLE_OFFERS)
         return false;
-    free_empty_chunks(pool);
+    smi_node_pool_free_empty_chunks(pool);
     pool->trimmed_bytes = pool->bytes;
     pool->idle_offers = 0;
     return true;

@@ -203,6 +203,9 @@ void smi_node_drop_history(smi_node_pool *pool, smi_node *node);
 /* Leaves an alias only the operand that is its value, and so without its rule. */
 void smi_node_drop_rule(smi_node_pool *pool, smi_node *alias);
 
+/* Takes time in proportion to the pool's size. */
+void smi_node_pool_free_empty_chunks(smi_node_pool *pool);
+
 /* An offer to free empty chunks, to be made between steps. It is taken, and true returned, once the
  * pool has been far larger than several steps in a row needed. */
 bool smi_node_pool_trim(smi_node_pool *pool);

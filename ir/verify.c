@@ -131,11 +131,3 @@ sm_status smi_graph_find_fault(const smi_graph *graph, smi_graph_form form, uint
     smi_vector_free(&state.result_types);
     return status;
 }
-
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies may nest. */
-sm_status smi_graph_verify(const smi_graph *graph) {
-    for (uint32_t i = 0; i < graph->child_count; i++)
-        SMI_TRY(smi_graph_verify(graph->children[i].graph));
-    uint32_t faulty;
-    return smi_graph_find_fault(graph, SMI_WITHOUT_ALIASES, &faulty);
-}

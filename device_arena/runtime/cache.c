@@ -12,6 +12,8 @@ enum {
     /* A loop needs a few graphs, such as one to train and one to evaluate, however large. */
     LEAST_ENTRIES = 4,
     MOST_PROGRAMS_OF_ENTRY = 16,
+    /* A smaller program adds little to the peak, and compile reports compare with its graph. */
+    LARGE_PROGRAM_RATIO = 4,
     /* Programs of many sizes that come and go leave holes of a third of the heap. It is trimmed
      * whenever this much has been evicted, which takes many milliseconds to compile. */
     TRIMMED_BYTES = 4 << 20,
@@ -75,16 +77,47 @@ static bool is_over_limit(const smi_cache *cache) {
            (entries > LEAST_ENTRIES && cache->bytes > smi_cache_max_bytes(cache));
 }
 
-static void evict_oldest(smi_cache *cache) {
+static void evict(smi_cache *cache, smi_cache_entry *entry) {
     int64_t count = smi_counter_add(&cache->target->counters, SMI_COUNTER_CACHE_EVICTIONS, 1);
-    cache->evicted[count % SMI_REMEMBERED_EVICTIONS] = cache->by_use->hash;
+    cache->evicted[count % SMI_REMEMBERED_EVICTIONS] = entry->hash;
     size_t before = cache->bytes;
-    remove_entry(cache, cache->by_use);
+    remove_entry(cache, entry);
     cache->untrimmed_bytes += before - cache->bytes;
     if (cache->untrimmed_bytes >= TRIMMED_BYTES) {
         cache->untrimmed_bytes = 0;
         smi_os_trim_heap();
     }
+}
+
+/* A loop's first step has constants, such as an optimizer's zeros, where the others have inputs. */
+static bool is_first_step_of(const smi_program *program, const smi_graph *graph) {
+    return program->run_count == 1 && program->graph->output_count == graph->output_count &&
+           program->graph->input_count < graph->input_count;
+}
+
+/* At the bytes for each node of the largest program, in which fixed costs weigh least. */
+static size_t expected_bytes(const smi_cache *cache, const smi_graph *graph) {
+    const smi_program *largest = NULL;
+    for (const smi_cache_entry *entry = cache->by_use; entry; entry = entry->next)
+        if (!largest || entry->programs->graph->node_count > largest->graph->node_count)
+            largest = entry->programs;
+    if (!largest || largest->graph->node_count == 0)
+        return 0;
+    return SMI_MIN(largest->bytes / largest->graph->node_count * graph->node_count, largest->bytes);
+}
+
+void smi_cache_make_room(smi_cache *cache, const smi_graph *graph) {
+    size_t large = smi_cache_max_bytes(cache) / LARGE_PROGRAM_RATIO;
+    for (smi_cache_entry *entry = cache->by_use, *next; entry; entry = next) {
+        next = entry->next;
+        if (entry->programs->bytes > large && !entry->programs->next && !entry->was_evicted &&
+            is_first_step_of(entry->programs, graph))
+            evict(cache, entry);
+    }
+    size_t expected = expected_bytes(cache, graph);
+    while (HASH_COUNT(cache->table) > LEAST_ENTRIES &&
+           cache->bytes + expected > smi_cache_max_bytes(cache))
+        evict(cache, cache->by_use);
 }
 
 /* An entry with no program yet; NULL if memory runs out. */
@@ -150,7 +183,7 @@ sm_status smi_cache_insert(smi_cache *cache, const sm_sync_event *event, sm_grap
         surplus = &(*surplus)->next;
     drop_programs(cache, surplus);
     while (is_over_limit(cache))
-        evict_oldest(cache);
+        evict(cache, cache->by_use);
     return SM_OK;
 }
 

@@ -63,6 +63,11 @@ sm_status smi_cache_require(const smi_cache *cache, sm_hash hash, smi_cache_entr
 smi_program *smi_cache_use(smi_cache *cache, sm_hash hash, sm_graph *synced,
                            const smi_graph *graph);
 
+/* A compile is the peak of a loop's memory, so room for the program of `graph` is made before it.
+ * Any large program that seems to have been that loop's first step goes too, as it would never run
+ * again. */
+void smi_cache_make_room(smi_cache *cache, const smi_graph *graph);
+
 /* Takes over a new program, which `event` compiled. After a failure it is still the caller's. */
 sm_status smi_cache_insert(smi_cache *cache, const sm_sync_event *event, sm_graph *synced,
                            smi_program *program);

@@ -1,10 +1,9 @@
-/* Compiling a graph: verify it, hand it to the back end, and keep what that says of it. */
+/* Compiling a graph: hand it to the back end, and keep what that says of it. The graph is not
+ * verified again, since traced nodes are checked as they are built, and text as it is parsed. */
 #include "device_arena/runtime/program.h"
 
 #include "base/error.h"
 #include "base/memory.h"
-
-#include <string.h>
 
 static void free_program(smi_program *program) {
     smi_compilation_free(&program->compilation);
@@ -27,28 +26,27 @@ static size_t graph_bytes(const smi_graph *graph) {
            graph->node_count * (sizeof *graph->places + (graph->sources ? sizeof(uint32_t) : 0));
 }
 
-/* Counts the matmuls and the bytes, while the compilation still has its kernels. */
-static void measure(smi_program *program) {
+static size_t program_bytes(const smi_program *program) {
     const sm_compilation *compilation = &program->compilation;
-    program->bytes = sizeof *program + compilation->program_bytes + graph_bytes(program->graph) +
-                     compilation->sharings.capacity * sizeof(smi_sharing) +
-                     compilation->kernels.capacity * sizeof(sm_kernel_info);
-    if (compilation->graph != program->graph)
-        program->bytes += graph_bytes(compilation->graph);
+    return sizeof *program + compilation->program_bytes + program->record->bytes +
+           compilation->sharings.capacity * sizeof(smi_sharing) + graph_bytes(program->graph) +
+           (compilation->graph != program->graph ? graph_bytes(compilation->graph) : 0);
+}
+
+static int64_t count_matmuls(const sm_compilation *compilation) {
+    int64_t count = 0;
     for (size_t i = 0; i < compilation->kernels.count; i++) {
         const sm_kernel_info *kernel = &compilation->kernels.items[i];
-        program->bytes += kernel->node_count * sizeof *kernel->nodes + strlen(kernel->name);
         for (size_t j = 0; j < kernel->node_count; j++)
-            program->matmul_count +=
-                compilation->graph->heads[kernel->nodes[j]].op == SMI_OP_MATMUL;
+            count += compilation->graph->heads[kernel->nodes[j]].op == SMI_OP_MATMUL;
     }
+    return count;
 }
 
 static sm_status build(smi_target *target, smi_program *program, smi_graph_record *sibling) {
-    SMI_TRY(smi_graph_verify(program->graph));
     SMI_TRY(smi_target_compile(target, program->graph, &program->claimed, &program->compilation,
                                &program->executable));
-    measure(program);
+    program->matmul_count = count_matmuls(&program->compilation);
     program->record = smi_graph_record_create(&program->compilation, sibling);
     if (program->record)
         return SM_OK;
@@ -67,8 +65,9 @@ sm_status smi_program_compile(smi_target *target, smi_graph *graph, smi_graph_re
         free_program(program);
         return status;
     }
+    program->bytes = program_bytes(program);
     smi_counter_add(&target->counters, SMI_COUNTER_BYTES_IN_PROGRAMS, (int64_t)program->bytes);
-    /* The C library keeps that memory for the next compile. Only one compile runs at a time. */
+    /* Only one compile runs at a time. */
     int64_t more = (int64_t)program->compilation.working_bytes -
                    smi_counter_get(&target->counters, SMI_COUNTER_BYTES_FOR_COMPILING);
     smi_counter_add(&target->counters, SMI_COUNTER_BYTES_FOR_COMPILING, SMI_MAX(more, 0));

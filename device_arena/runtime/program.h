@@ -12,6 +12,7 @@ typedef struct smi_program {
     smi_graph_record *record;
     void *executable;
     int64_t matmul_count;
+    uint64_t run_count;       /* that have been queued */
     size_t bytes;             /* of host memory, the back end's included */
     bool is_brief;            /* its last run was; guarded by the queue's lock */
     bool is_new;              /* compiled for a run that is not queued yet */

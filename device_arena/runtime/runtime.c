@@ -101,6 +101,7 @@ sm_status smi_runtime_prepare(smi_runtime *runtime, smi_run *run, smi_program **
         smi_lock_await_compile(runtime->lock);
         return SM_OK;
     }
+    smi_cache_make_room(&runtime->cache, run->graph);
     sm_sync_event event = describe(run, true);
     return smi_runtime_compile(runtime, &event, run->synced, run->graph);
 }
@@ -108,6 +109,7 @@ sm_status smi_runtime_prepare(smi_runtime *runtime, smi_run *run, smi_program **
 sm_sync_event smi_runtime_enqueue(smi_runtime *runtime, smi_run *run) {
     sm_sync_event event = describe(run, run->program->is_new);
     run->program->is_new = false;
+    run->program->run_count++;
     smi_counter_add(&runtime->target.counters, SMI_COUNTER_CACHE_HITS, !event.compiled);
     smi_graph_record_tally(run->program->record)->cause = run->cause;
     for (size_t i = 0; i < smi_run_value_count(run); i++)

@@ -14,17 +14,17 @@
 
 struct smi_value {
     smi_value_mark mark;
-    size_t references, pins;
+    uint32_t references, pins;
     smi_buffer *buffer; /* NULL while it is promised, and if the promise was dropped */
     void *promiser;     /* for whoever has promised it to set, and to clear; NULL otherwise */
     uint64_t run;       /* that computes it; 0 for host data */
     /* Each is set at most once. A failed value holds anything, and no op takes it. A faulty one
      * was computed from an index out of range: ops take it, and pass the fault on. */
     smi_failure *_Atomic failure, *_Atomic fault;
-    size_t writers; /* mappings through which a user may be writing to its buffer */
+    uint32_t writers; /* mappings through which a user may be writing to its buffer */
     /* Working state while a run is bound: of an input, the references that end once that run is
      * queued; of an output, the value that it replaces. */
-    size_t ending_references;
+    uint32_t ending_references;
     const smi_value *predecessor;
     smi_type type;
     int64_t dims[];

@@ -41,6 +41,8 @@ static sm_status advance(smi_trace *trace, smi_cut *cut) {
     sm_hash hash = smi_run_hash(cut->run, smi_trace_counters(trace));
     SMI_TRY(smi_hash_log_record(trace->hash_log, step, hash));
     SMI_TRY(smi_strict_check_graph(&trace->strict, &runtime->cache, hash, cut->run->synced));
+    if (!smi_cache_find(&runtime->cache, hash))
+        smi_trace_yield_memory(trace, cut->run->graph);
     smi_program *program;
     SMI_TRY(advise(smi_runtime_prepare(runtime, cut->run, &program), step));
     if (!program) {

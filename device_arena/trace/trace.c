@@ -149,14 +149,27 @@ void smi_trace_flatten_step(smi_trace *trace) {
 
 /* ---- Giving memory back ---- */
 
-/* Comes before each cut, which shows how large the program's steps are now. */
-static void trim_memory(smi_trace *trace) {
-    if (!smi_node_pool_trim(&trace->nodes))
-        return;
+/* Less is not worth the page faults that the next step would take to get it again. */
+enum { LEAST_YIELDED_BYTES = 4 << 20 };
+
+static void free_working_lists(smi_trace *trace) {
     smi_flattener_free(&trace->flattener);
     smi_summarizer_free(&trace->history.summarizer);
     smi_vector_free(&trace->speculation.let_go);
     smi_os_trim_heap();
+}
+
+/* Comes before each cut, which shows how large the program's steps are now. */
+static void trim_memory(smi_trace *trace) {
+    if (smi_node_pool_trim(&trace->nodes))
+        free_working_lists(trace);
+}
+
+void smi_trace_yield_memory(smi_trace *trace, const smi_graph *graph) {
+    if (graph->node_count * sizeof(smi_node) < LEAST_YIELDED_BYTES)
+        return;
+    smi_node_pool_free_empty_chunks(&trace->nodes);
+    free_working_lists(trace);
 }
 
 /* Comes after each cut within a step. It waits for growth that pays for the search. */

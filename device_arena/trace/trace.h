@@ -62,6 +62,9 @@ static inline smi_counters *smi_trace_counters(const smi_trace *trace) {
 /* The host memory that nodes and handles take. */
 size_t smi_trace_bytes(const smi_trace *trace);
 
+/* Before a very large graph is compiled, frees the memory in which it was traced and flattened. */
+void smi_trace_yield_memory(smi_trace *trace, const smi_graph *graph);
+
 /* Never under the NaN check, for which a kept value would hide the op that made it. */
 static inline bool smi_trace_speculates(const smi_trace *trace) {
     return trace->settings.speculates && trace->settings.run.nan_check == SM_NAN_CHECK_OFF;

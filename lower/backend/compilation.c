@@ -77,10 +77,14 @@ sm_status sm_compilation_add_kernel(sm_compilation *compilation, const sm_kernel
     return SM_OK;
 }
 
-void smi_compilation_free(sm_compilation *compilation) {
+static void free_kernels(sm_compilation *compilation) {
     for (size_t i = 0; i < compilation->kernels.count; i++)
         smi_free((void *)compilation->kernels.items[i].nodes);
     smi_vector_free(&compilation->kernels);
+}
+
+void smi_compilation_free(sm_compilation *compilation) {
+    free_kernels(compilation);
     smi_vector_free(&compilation->sharings);
 }
 
@@ -102,20 +106,45 @@ static void name_traced_nodes(sm_kernel_info *kernel, const smi_graph *graph) {
     kernel->node_count = kept;
 }
 
+/* Copies the kernels after the record, then their nodes, and then their names. */
+static void copy_kernels(smi_graph_record *record, const sm_compilation *compilation,
+                         size_t node_count) {
+    uint32_t *nodes = (uint32_t *)(record->kernels + record->kernel_count);
+    char *name = (char *)(nodes + node_count);
+    for (size_t i = 0; i < record->kernel_count; i++) {
+        sm_kernel_info *kernel = &record->kernels[i];
+        *kernel = compilation->kernels.items[i];
+        kernel->nodes = memcpy(nodes, kernel->nodes, kernel->node_count * sizeof *nodes);
+        nodes += kernel->node_count;
+        size_t name_bytes = strlen(kernel->name) + 1;
+        kernel->name = memcpy(name, kernel->name, name_bytes);
+        name += name_bytes;
+        name_traced_nodes(kernel, compilation->graph);
+        record->flops += kernel->flops;
+    }
+}
+
+/* A record is one block. Thousands of small ones, freed whenever a program is evicted, would leave
+ * the heap full of holes. */
 smi_graph_record *smi_graph_record_create(sm_compilation *compilation, smi_graph_record *first) {
-    smi_graph_record *record = smi_allocate(1, sizeof *record);
+    size_t bytes = sizeof(smi_graph_record), node_count = 0;
+    for (size_t i = 0; i < compilation->kernels.count; i++) {
+        const sm_kernel_info *kernel = &compilation->kernels.items[i];
+        node_count += kernel->node_count;
+        bytes +=
+            sizeof *kernel + kernel->node_count * sizeof *kernel->nodes + strlen(kernel->name) + 1;
+    }
+    smi_graph_record *record = smi_allocate(bytes, 1);
     if (!record)
         return NULL;
     *record = (smi_graph_record){
         .references = 1,
         .kernel_count = compilation->kernels.count,
-        .kernels = compilation->kernels.items,
+        .kernels = (sm_kernel_info *)(record + 1),
+        .bytes = bytes,
         .planned_bytes = compilation->workspace_bytes,
         .first = first ? smi_graph_record_retain(smi_graph_record_tally(first)) : NULL};
-    memset(&compilation->kernels, 0, sizeof compilation->kernels);
-    for (size_t i = 0; i < record->kernel_count; i++) {
-        name_traced_nodes(&record->kernels[i], compilation->graph);
-        record->flops += record->kernels[i].flops;
-    }
+    copy_kernels(record, compilation, node_count);
+    free_kernels(compilation);
     return record;
 }

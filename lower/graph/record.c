@@ -14,9 +14,6 @@ smi_graph_record *smi_graph_record_retain(smi_graph_record *record) {
 void smi_graph_record_release(smi_graph_record *record) {
     while (record && atomic_fetch_sub(&record->references, 1) == 1) {
         smi_graph_record *first = record->first;
-        for (size_t i = 0; i < record->kernel_count; i++)
-            smi_free((void *)record->kernels[i].nodes);
-        smi_free(record->kernels);
         if (record->timings)
             smi_vector_free(&record->timings->dispatches);
         smi_free(record->timings);

@@ -14,6 +14,7 @@
 /* A program and its graph handles share one. It holds no user pointer. */
 typedef struct smi_graph_record {
     atomic_size_t references;
+    size_t bytes; /* of the one block that holds this and its kernels */
     size_t kernel_count;
     sm_kernel_info *kernels; /* their nodes are those of the graph as traced */
     uint64_t flops, planned_bytes;

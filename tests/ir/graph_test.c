@@ -1,6 +1,7 @@
 /* The flat graph's encoding and its verifier. */
 #include "base/error.h"
 #include "ir/graph.h"
+#include "tests/support/runner.h"
 #include "tests/support/support.h"
 
 #include <string.h>
@@ -36,7 +37,7 @@ Test(graph, the_hash_is_xxh3_of_the_documented_encoding) {
     XXH128_hash_t expected = XXH3_128bits(encoding, sizeof encoding);
     sm_hash hash = smi_graph_hash(graph);
     cr_expect(hash.low == expected.low64 && hash.high == expected.high64);
-    cr_expect_eq(smi_graph_verify(graph), SM_OK);
+    cr_expect_eq(test_graph_verify(graph), SM_OK);
     smi_graph_release(graph);
 }
 
@@ -63,7 +64,7 @@ Test(graph, the_verifier_names_the_node_and_the_broken_rule) {
     };
     for (size_t i = 0; i < SMI_COUNT(cases); i++) {
         smi_graph *graph = with_second_node(cases[i].node);
-        cr_expect_neq(smi_graph_verify(graph), SM_OK, "case %zu", i);
+        cr_expect_neq(test_graph_verify(graph), SM_OK, "case %zu", i);
         cr_expect(strstr(smi_error_text(), "node 1") && strstr(smi_error_text(), cases[i].message),
                   "%s", smi_error_text());
         smi_graph_release(graph);

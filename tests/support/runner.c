@@ -57,6 +57,14 @@ const void *test_trace_data(const test_trace *trace, const smi_node *input) {
     return trace->data.items[input->serial];
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as bodies may nest. */
+sm_status test_graph_verify(const smi_graph *graph) {
+    for (uint32_t i = 0; i < graph->child_count; i++)
+        SMI_TRY(test_graph_verify(graph->children[i].graph));
+    uint32_t faulty;
+    return smi_graph_find_fault(graph, SMI_WITHOUT_ALIASES, &faulty);
+}
+
 static smi_graph *flatten(smi_flattener *flattener, test_trace *trace, size_t count,
                           smi_node *const *roots) {
     REQUIRE(trace->builder.status == SM_OK);
@@ -65,7 +73,7 @@ static smi_graph *flatten(smi_flattener *flattener, test_trace *trace, size_t co
         smi_graph_write_output(&flattener->writer, smi_flatten(flattener, roots[index]));
     smi_graph *graph;
     REQUIRE(smi_graph_finish(&flattener->writer, &graph) == SM_OK);
-    REQUIRE(smi_graph_verify(graph) == SM_OK);
+    REQUIRE(test_graph_verify(graph) == SM_OK);
     return graph;
 }
 
@@ -295,7 +303,7 @@ sm_status test_program_compile(test_backend backend, test_trace *trace, size_t c
     *work = (job){.on = backend, .trace = trace};
     self->traced = flatten(&work->flattener, trace, count, roots);
     SMI_TRY(smi_graph_decompose(backend.backend, backend.device, self->traced, &work->graph));
-    REQUIRE(smi_graph_verify(work->graph) == SM_OK);
+    REQUIRE(test_graph_verify(work->graph) == SM_OK);
     self->handle.flat = work->graph;
     work->compilation.graph = work->graph;
     SMI_TRY(backend.backend->compile(backend.device, &self->handle, &work->compilation,

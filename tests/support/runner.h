@@ -23,6 +23,9 @@ void test_trace_end(test_trace *trace);
 smi_node *test_trace_input(test_trace *trace, smi_type type, const void *data);
 const void *test_trace_data(const test_trace *trace, const smi_node *input);
 
+/* Checks a graph and its children, as the parser would. */
+sm_status test_graph_verify(const smi_graph *graph);
+
 /* The flat graph of some roots, for the caller to release, and its text, for smi_free. */
 smi_graph *test_trace_graph(test_trace *trace, size_t count, smi_node *const *roots);
 char *test_trace_text(test_trace *trace, size_t count, smi_node *const *roots);

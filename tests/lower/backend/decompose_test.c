@@ -40,7 +40,7 @@ Test(decompose, traces_each_new_node_to_its_composite) {
     smi_graph *result;
     cr_assert_eq(smi_graph_decompose(test_backend_decomposing().backend, NULL, graph, &result),
                  SM_OK);
-    cr_expect_eq(smi_graph_verify(result), SM_OK);
+    cr_expect_eq(test_graph_verify(result), SM_OK);
     cr_expect_eq(result->input_count, 1);
     for (uint32_t position = 0; position < result->node_count; position++) {
         cr_expect_neq(smi_ops[result->heads[position].op].op_class, SMI_CLASS_COMPOSITE);
@@ -95,7 +95,7 @@ Test(decompose, a_back_end_of_the_first_opset_meets_only_that_and_keeps_its_fuse
     cr_assert_eq(smi_graph_decompose(&(sm_backend){.name = "eager", .claims = claims_all}, asked,
                                      traced, &result),
                  SM_OK);
-    cr_expect_eq(smi_graph_verify(result), SM_OK);
+    cr_expect_eq(test_graph_verify(result), SM_OK);
     for (uint32_t position = 0; position < result->node_count; position++)
         given[result->heads[position].op] = true;
     for (int op = SMI_OP_CUSTOM + 1; op < SMI_OP_END; op++)

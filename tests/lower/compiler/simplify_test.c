@@ -12,7 +12,7 @@ static size_t left_of(smi_op op, size_t count, smi_node *const *roots) {
     smi_graph *graph = test_trace_graph(&lowered.trace, count, roots);
     smi_graph *simplified = NULL;
     cr_assert_eq(smi_simplify(graph, &simplified), SM_OK);
-    cr_expect_eq(smi_graph_verify(simplified), SM_OK, "%s", smi_error_text());
+    cr_expect_eq(test_graph_verify(simplified), SM_OK, "%s", smi_error_text());
     size_t left = 0;
     for (uint32_t position = 0; position < simplified->node_count; position++)
         left += simplified->heads[position].op == op;

@@ -102,3 +102,23 @@ Test(program_size, the_counters_account_for_the_heap_of_a_loop_on_ever_new_lengt
               (long long)counted, (long long)grown);
     test_close(device);
 }
+
+Test(program_size, a_long_chain_of_writes_compiles_in_the_memory_that_it_was_traced_in) {
+    enum { WRITES = 12000 };
+    sm_device *device = test_open("cpu");
+    sm_tensor v = sm_watch(sm_keep(sm_ones(device, SM_F32, SM_DIMS(1, 16)))), gradient;
+    sm_tensor x = sm_zeros(device, SM_F32, SM_DIMS(WRITES, 16));
+    for (int64_t i = 0; i < WRITES; i++)
+        x = sm_dynamic_update_slice(x, v, SM_DIMS(0),
+                                    (sm_tensor[]){sm_scalar(device, SM_I64, (double)i)});
+    REQUIRE_OK(sm_grad(sm_sum(sm_multiply(x, x), SM_ALL_AXES, false), 1, &v, &gradient));
+    sm_keep(gradient);
+    REQUIRE_OK(sm_mark_step(device));
+    int64_t traced = sm_counter(device, "bytes_in_nodes");
+    REQUIRE_OK(sm_sync(device));
+    int64_t compiling = sm_counter(device, "bytes_for_compiling");
+    cr_expect_lt(compiling, traced, "%lld and %lld bytes", (long long)compiling, (long long)traced);
+    cr_expect_lt(sm_counter(device, "bytes_in_nodes"), traced / 4);
+    cr_expect_eq(test_item(sm_max(gradient, SM_ALL_AXES, false)), 2 * WRITES);
+    test_close(device);
+}
