@@ -88,6 +88,7 @@ test_sources = files(
   'tensor/nn/structure_test.c',
   'tensor/ops/structure_test.c',
   'tensor/ops/window_test.c',
+  'tensor/optimizer/batch_test.c',
   'tensor/optimizer/optimizer_test.c',
   'tensor/options_test.c',
   'tensor/random/draw_test.c',

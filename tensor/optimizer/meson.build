@@ -1,5 +1,6 @@
 sources += files(
   'adamw.c',
+  'batch.c',
   'clip.c',
   'optimizer.c',
   'sgd.c',

@@ -33,7 +33,7 @@ typedef struct {
     bool counts_steps;
     /* Builds the numbers that the parameters of the dtype of `rate` need. `step` counts this step
      * too, and is NULL unless `counts_steps`. It may have an element for each parameter, and so may
-     * a factor; `update` gets every factor with rank 0. */
+     * a factor; `update` gets each factor with rank 0 or in the shape of the parameter. */
     void (*prepare)(smi_builder *builder, const smi_optimizer_options *options, smi_node *rate,
                     smi_node *step, smi_node **factors);
     void (*update)(smi_builder *builder, const smi_optimizer_options *options,

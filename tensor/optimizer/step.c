@@ -2,7 +2,7 @@
  * count of steps, as one does in PyTorch when its `grad` is None. */
 #include "base/float_mode.h"
 #include "tensor/ops/compose.h"
-#include "tensor/optimizer/optimizer.h"
+#include "tensor/optimizer/batch.h"
 
 #include <math.h>
 #include <stepmark/gradient.h>
@@ -12,7 +12,7 @@ typedef struct {
     smi_call call;
     const sm_optimizer *optimizer;
     smi_node **parameters, **state; /* one array, in the order of the optimizer's tensors */
-    smi_node **gradients;           /* NULL for a parameter that sits out */
+    smi_node **gradients;           /* NULL for a parameter that sits out, or is done */
     smi_node *rate, *steps;
     smi_node *factors[2][SMI_MAX_FACTORS]; /* in f32 and in f64 */
     /* By rank, the factors as they were last broadcast to a parameter's shape. */
@@ -63,7 +63,7 @@ static void count_step(stepping *step, bool all_take_it) {
     step->steps = all_take_it ? steps : smi_binary_constant(builder, SMI_OP_MAXIMUM, steps, 1);
 }
 
-static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_node **picked) {
+static smi_node **shared_factors(stepping *step, sm_dtype dtype) {
     smi_builder *builder = &step->call.builder;
     const sm_optimizer *optimizer = step->optimizer;
     smi_node **shared = step->factors[dtype == SM_F64];
@@ -73,6 +73,13 @@ static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_n
         optimizer->rule->prepare(builder, &optimizer->options, rate, step->steps, shared);
         smi_float_mode_restore(&callers);
     }
+    return shared;
+}
+
+static void pick_factors(stepping *step, size_t parameter, sm_dtype dtype, smi_node **picked) {
+    smi_builder *builder = &step->call.builder;
+    const sm_optimizer *optimizer = step->optimizer;
+    smi_node **shared = shared_factors(step, dtype);
     /* The place is an input and not a constant, so that like parameters share one kernel. */
     smi_node *place = NULL;
     if (step->steps && step->steps->rank > 0)
@@ -108,6 +115,23 @@ static bool check_type(smi_builder *builder, const char *what, size_t parameter,
                           smi_type_name(smi_node_type(node)).text, smi_type_name(expected).text);
 }
 
+static smi_node *checked_moment(stepping *step, size_t index, int moment) {
+    const sm_optimizer *optimizer = step->optimizer;
+    smi_type type = smi_node_type(step->parameters[index]);
+    type.dtype = smi_computed_dtype(type.dtype);
+    smi_node *node = step->state[smi_optimizer_moment(optimizer, index, moment)];
+    check_type(&step->call.builder, optimizer->rule->moment_names[moment], index, node, type);
+    return node;
+}
+
+static void change_parameter(stepping *step, size_t index, const smi_update *update) {
+    const sm_optimizer *optimizer = step->optimizer;
+    change(step, index, update->parameter);
+    for (int moment = 0; moment < optimizer->rule->moment_count; moment++)
+        change(step, optimizer->parameter_count + smi_optimizer_moment(optimizer, index, moment),
+               update->moments[moment]);
+}
+
 static void update_parameter(stepping *step, size_t index) {
     smi_builder *builder = &step->call.builder;
     const sm_optimizer *optimizer = step->optimizer;
@@ -118,15 +142,68 @@ static void update_parameter(stepping *step, size_t index) {
     pick_factors(step, index, type.dtype, factors);
     broadcast_factors(step, type, factors);
     smi_update update = {smi_widen(builder, parameter), smi_widen(builder, step->gradients[index])};
-    for (int moment = 0; moment < rule->moment_count; moment++) {
-        update.moments[moment] = step->state[smi_optimizer_moment(optimizer, index, moment)];
-        check_type(builder, rule->moment_names[moment], index, update.moments[moment], type);
-    }
-    rule->update(builder, &optimizer->options, factors, &update);
-    change(step, index, smi_convert_like(builder, update.parameter, parameter));
     for (int moment = 0; moment < rule->moment_count; moment++)
-        change(step, optimizer->parameter_count + smi_optimizer_moment(optimizer, index, moment),
-               update.moments[moment]);
+        update.moments[moment] = checked_moment(step, index, moment);
+    rule->update(builder, &optimizer->options, factors, &update);
+    update.parameter = smi_convert_like(builder, update.parameter, parameter);
+    change_parameter(step, index, &update);
+}
+
+static smi_update join_batch(stepping *step, size_t count, const smi_batch_member *members) {
+    smi_builder *builder = &step->call.builder;
+    smi_node *parts[SMI_MAX_BATCH];
+    smi_update joined = {0};
+    for (size_t i = 0; i < count; i++)
+        parts[i] = step->parameters[members[i].index];
+    joined.parameter = smi_widen(builder, smi_batch_join(builder, count, parts));
+    for (size_t i = 0; i < count; i++)
+        parts[i] = step->gradients[members[i].index];
+    joined.gradient = smi_widen(builder, smi_batch_join(builder, count, parts));
+    for (int moment = 0; moment < step->optimizer->rule->moment_count; moment++) {
+        for (size_t i = 0; i < count; i++)
+            parts[i] = checked_moment(step, members[i].index, moment);
+        joined.moments[moment] = smi_batch_join(builder, count, parts);
+    }
+    return joined;
+}
+
+static void update_batch(stepping *step, size_t count, const smi_batch_member *members) {
+    smi_builder *builder = &step->call.builder;
+    const sm_optimizer *optimizer = step->optimizer;
+    const smi_node *like = members[0].node;
+    smi_update update = join_batch(step, count, members);
+    if (builder->status != SM_OK)
+        return;
+    smi_node **shared = shared_factors(step, (sm_dtype)update.parameter->dtype);
+    smi_node *factors[SMI_MAX_FACTORS];
+    for (int index = 0; index < SMI_MAX_FACTORS; index++)
+        factors[index] =
+            shared[index] && shared[index]->rank > 0
+                ? smi_batch_spread(builder, shared[index], count, members, update.parameter)
+                : shared[index];
+    broadcast_factors(step, smi_node_type(update.parameter), factors);
+    optimizer->rule->update(builder, &optimizer->options, factors, &update);
+    update.parameter = smi_convert(builder, update.parameter, (sm_dtype)like->dtype);
+    for (size_t i = 0; i < count; i++) {
+        smi_update part = {smi_batch_part(builder, update.parameter, i, like)};
+        for (int moment = 0; moment < optimizer->rule->moment_count; moment++)
+            part.moments[moment] = smi_batch_part(builder, update.moments[moment], i, like);
+        change_parameter(step, members[i].index, &part);
+        step->gradients[members[i].index] = NULL;
+    }
+}
+
+static void update_batches(stepping *step) {
+    smi_builder *builder = &step->call.builder;
+    size_t count = 0, length = 0;
+    smi_batch_member *candidates =
+        smi_batch_candidates(builder, step->optimizer, step->parameters, step->gradients, &count);
+    for (size_t first = 0; first < count && builder->status == SM_OK; first += length) {
+        length = smi_batch_length(count - first, candidates + first);
+        if (length > 1)
+            update_batch(step, length, candidates + first);
+    }
+    smi_free(candidates);
 }
 
 /* Returns how many parameters have a gradient. */
@@ -156,6 +233,7 @@ static void take_step(stepping *step, const sm_tensor *gradients, sm_tensor lear
                        smi_type_name(smi_node_type(step->rate)).text);
     if (taken > 0 && optimizer->rule->counts_steps)
         count_step(step, taken == optimizer->parameter_count);
+    update_batches(step);
     for (size_t index = 0; index < optimizer->parameter_count && builder->status == SM_OK; index++)
         if (step->gradients[index])
             update_parameter(step, index);
