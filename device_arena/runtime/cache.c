@@ -83,6 +83,10 @@ static void evict(smi_cache *cache, smi_cache_entry *entry) {
     size_t before = cache->bytes;
     remove_entry(cache, entry);
     cache->untrimmed_bytes += before - cache->bytes;
+}
+
+/* Comes after a compile, which has by then reused what it could of the evicted memory. */
+static void trim_heap(smi_cache *cache) {
     if (cache->untrimmed_bytes >= TRIMMED_BYTES) {
         cache->untrimmed_bytes = 0;
         smi_os_trim_heap();
@@ -184,6 +188,7 @@ sm_status smi_cache_insert(smi_cache *cache, const sm_sync_event *event, sm_grap
     drop_programs(cache, surplus);
     while (is_over_limit(cache))
         evict(cache, cache->by_use);
+    trim_heap(cache);
     return SM_OK;
 }
 

@@ -233,7 +233,8 @@ smi_access smi_box_access(const smi_box *box, uint32_t index) {
     return access;
 }
 
-bool smi_box_compose(const smi_box *box, uint32_t index, const smi_map *map, smi_composition *composition) {
+bool smi_box_compose(const smi_box *box, uint32_t index, const smi_map *map,
+                     smi_composition *composition) {
     smi_domain domain = smi_box_domain(box);
     smi_access access = smi_box_access(box, index);
     return smi_compose(&domain, &access, map, composition);

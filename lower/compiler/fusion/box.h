@@ -66,7 +66,9 @@ typedef struct {
 bool smi_compose(const smi_domain *domain, const smi_access *access, const smi_map *map,
                  smi_composition *composition);
 
-/* A domain with no axis of length 1, and distinct accesses that follow it as its axes change. A long graph has many boxes at once, and few use more than three axes, so a box stores only those that it has. A zeroed box has no access. */
+/* A domain with no axis of length 1, and distinct accesses that follow it as its axes change. A
+ * long graph has many boxes at once, and few use more than three axes, so a box stores only those
+ * that it has. A zeroed box has no access. */
 typedef struct {
     int64_t *words; /* the extents, and then the offset and the strides of each access */
     uint32_t word_capacity, access_count;
@@ -85,7 +87,8 @@ smi_domain smi_box_domain(const smi_box *box);
 smi_access smi_box_access(const smi_box *box, uint32_t index);
 
 /* As smi_compose and smi_access_coverage, for one of a box's accesses. */
-bool smi_box_compose(const smi_box *box, uint32_t index, const smi_map *map, smi_composition *composition);
+bool smi_box_compose(const smi_box *box, uint32_t index, const smi_map *map,
+                     smi_composition *composition);
 smi_coverage smi_box_coverage(const smi_box *box, uint32_t index, int64_t size);
 
 /* Finds or adds an access. */
