@@ -30,7 +30,8 @@ static sm_status expect_type(const char *what, smi_type got, smi_type expected) 
 }
 
 static sm_status expect_results(const smi_signature *use, int64_t count, const smi_type *expected) {
-    SMI_TRY(expect_type("the result", use->result, smi_tuple_type(&count)));
+    const int64_t length = count;
+    SMI_TRY(expect_type("the result", use->result, smi_tuple_type(&length)));
     for (int64_t i = 0; i < count; i++)
         SMI_TRY(expect_type("a result", use->results[i], expected[i]));
     return SM_OK;
@@ -332,7 +333,7 @@ static sm_status check_attention(const smi_signature *use) {
 static sm_status check_top_k(const smi_signature *use) {
     SMI_TRY(expect_counts(use, 1, 3));
     smi_type x = use->operands[0];
-    int64_t axis = use->attributes[0], k = use->attributes[2], dims[SM_MAX_RANK] = {0};
+    int64_t axis = use->attributes[0], k = use->attributes[2], dims[SM_MAX_RANK];
     SMI_TRY(expect_axis(axis, x));
     SMI_TRY(expect_flag(use->attributes[1]));
     if (k < 0 || k > x.dims[axis])

@@ -121,9 +121,11 @@ static void fill_mapping(smi_call *call, sm_tensor tensor, bool is_writable, sm_
     smi_call_suspend(call); /* the table of devices is locked before any one of them */
     mapping->device = smi_device_retain(call->device);
     smi_call_resume(call);
-    if (!mapping->device)
+    if (!mapping->device) {
         smi_build_fail(builder, SM_ERROR_DEVICE, "the device is closing");
-    else if (!is_writable)
+        return;
+    }
+    if (!is_writable)
         smi_build_try(builder, check_addressable(&call->device->runtime.target));
     mapping->value = hold_value(call, tensor, is_writable);
     if (mapping->value && is_writable)

@@ -72,7 +72,7 @@ smi_value *smi_call_compute(smi_call *call, smi_node *node) {
 }
 
 static void download(smi_call *call, smi_node *node, smi_chunk_sink *sink, void *context) {
-    if (call->builder.status != SM_OK)
+    if (!node || call->builder.status != SM_OK)
         return;
     smi_runtime *runtime = &call->device->runtime;
     /* The references keep the value from being donated while the call is suspended. */

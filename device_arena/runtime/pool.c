@@ -172,11 +172,13 @@ static void return_to_owner(smi_buffer *buffer) {
 }
 
 void smi_pool_return_borrowed(smi_pool *pool) {
-    for (smi_buffer *buffer = pool->idle_borrowed, *next; buffer; buffer = next) {
-        next = buffer->next;
+    for (smi_buffer **link = &pool->idle_borrowed; *link;) {
+        smi_buffer *buffer = *link;
         if (is_at_rest(pool, buffer)) {
-            DL_DELETE(pool->idle_borrowed, buffer);
+            *link = buffer->next;
             return_to_owner(buffer);
+        } else {
+            link = &buffer->next;
         }
     }
 }
@@ -191,7 +193,7 @@ void smi_pool_give_back(smi_pool *pool, smi_buffer *buffer) {
     } else if (is_at_rest(pool, buffer)) {
         return_to_owner(buffer);
     } else {
-        DL_APPEND(pool->idle_borrowed, buffer);
+        LL_PREPEND(pool->idle_borrowed, buffer);
     }
 }
 

@@ -20,16 +20,18 @@ static size_t weight_of(const guess *known) {
     return sizeof *known + known->count;
 }
 
-static void forget_oldest_guess(smi_speculation *speculation) {
-    guess *oldest = speculation->guesses;
-    HASH_DEL(speculation->guesses, oldest);
-    speculation->guessed_nodes -= weight_of(oldest);
-    smi_free(oldest);
+static void forget_guesses(smi_speculation *speculation) {
+    guess *known = speculation->guesses;
+    HASH_CLEAR(hh, speculation->guesses);
+    for (guess *next; known; known = next) {
+        next = known->hh.next;
+        smi_free(known);
+    }
+    speculation->guessed_nodes = 0;
 }
 
 void smi_speculation_free(smi_speculation *speculation) {
-    while (speculation->guesses)
-        forget_oldest_guess(speculation);
+    forget_guesses(speculation);
     smi_vector_free(&speculation->reads);
     smi_vector_free(&speculation->let_go);
 }
@@ -41,8 +43,8 @@ static guess *find_guess(const smi_speculation *speculation, const smi_early_rea
 }
 
 static guess *add_guess(smi_speculation *speculation, const smi_early_read *read) {
-    while (speculation->guessed_nodes > MOST_GUESSED_NODES)
-        forget_oldest_guess(speculation);
+    if (speculation->guessed_nodes > MOST_GUESSED_NODES) /* those still of use are learnt again */
+        forget_guesses(speculation);
     guess *added = smi_allocate_zeroed(sizeof *added + read->count, 1);
     if (!added)
         return NULL;

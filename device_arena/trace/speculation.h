@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     SMI_VECTOR(smi_early_read) reads; /* the latest of this step, oldest first */
     uint32_t last_stamp;
-    struct smi_guess *guesses; /* by key, oldest first */
+    struct smi_guess *guesses; /* by key */
     size_t guessed_nodes;
     SMI_VECTOR(smi_node *) let_go; /* working state */
 } smi_speculation;

@@ -7,8 +7,8 @@
 #include <stepmark/core.h>
 
 /* The child finds its input as standard input, and its output as descriptor 3. */
-#define SMI_PROCESS_INPUT SMI_OS_DESCRIPTOR_PATH(0)
-#define SMI_PROCESS_OUTPUT SMI_OS_DESCRIPTOR_PATH(3)
+#define SMI_PROCESS_INPUT (SMI_OS_DESCRIPTOR_PATH(0))
+#define SMI_PROCESS_OUTPUT (SMI_OS_DESCRIPTOR_PATH(3))
 
 typedef struct {
     pid_t id;             /* 0 if it does not run */
