@@ -39,6 +39,42 @@ smi_handle *smi_handle_next_tensor(smi_handles *handles, const smi_handle *handl
     return next->kind == SMI_HANDLE_LIST_HEAD ? NULL : next;
 }
 
+smi_handle *smi_handle_next_unsettled(smi_handles *handles, const smi_handle *handle) {
+    smi_handle *next = smi_handle_next_live(handles, handle);
+    return next && next->run_end ? smi_handle_next_live(handles, at(handles, next->run_end)) : next;
+}
+
+static void make_run(smi_handles *handles, uint32_t first, uint32_t last) {
+    at(handles, first)->run_end = last;
+    at(handles, last)->run_end = first;
+}
+
+void smi_handle_settle(smi_handles *handles, smi_handle *handle) {
+    uint32_t place = handle->run_end = place_of(handles, handle);
+    uint32_t first = at(handles, handle->previous)->run_end;
+    uint32_t last = at(handles, handle->next)->run_end;
+    make_run(handles, first ? first : place, last ? last : place);
+}
+
+static void dissolve_run(smi_handles *handles, smi_handle *member) {
+    while (at(handles, member->previous)->run_end)
+        member = at(handles, member->previous);
+    for (; member->run_end; member = at(handles, member->next))
+        member->run_end = 0;
+}
+
+/* Keeps the runs true as a tensor leaves the live list. */
+static void close_gap(smi_handles *handles, const smi_handle *handle) {
+    uint32_t before = at(handles, handle->previous)->run_end;
+    uint32_t after = at(handles, handle->next)->run_end;
+    if (!handle->run_end && before && after)
+        make_run(handles, before, after);
+    else if (handle->run_end && !before && after)
+        make_run(handles, handle->next, handle->run_end);
+    else if (handle->run_end && before && !after)
+        make_run(handles, handle->run_end, handle->previous);
+}
+
 sm_status smi_handles_reserve(smi_handles *handles, size_t count) {
     if (count <= handles->free_count)
         return SM_OK;
@@ -120,7 +156,7 @@ void smi_handle_make_live(smi_handles *handles, smi_handle *handle) {
     detach(handles, handle);
     append(handles, SMI_LIVE_LIST, handle);
     handle->kind = SMI_HANDLE_LIVE;
-    handles->live_count++;
+    handle->run_end = 0;
     handle->node->temporaries--;
     link_holder(handles, handle);
 }
@@ -133,13 +169,14 @@ static void unlink_head(smi_handles *handles, const smi_handle *head) {
 }
 
 void smi_handle_free(smi_handles *handles, smi_handle *handle) {
-    handles->live_count -= handle->kind == SMI_HANDLE_LIVE;
-    if (handle->kind == SMI_HANDLE_LIVE)
+    if (handle->kind == SMI_HANDLE_LIVE) {
+        close_gap(handles, handle);
         unlink_holder(handles, handle);
-    else if (handle->kind == SMI_HANDLE_TEMPORARY)
+    } else if (handle->kind == SMI_HANDLE_TEMPORARY) {
         handle->node->temporaries--;
-    else if (handle->kind == SMI_HANDLE_LIST_HEAD)
+    } else if (handle->kind == SMI_HANDLE_LIST_HEAD) {
         unlink_head(handles, handle);
+    }
     if (smi_handle_is_tensor(handle))
         detach(handles, handle);
     if (handle->fallback)
@@ -209,6 +246,8 @@ void smi_handle_set_node(smi_handles *handles, smi_handle *handle, smi_node *nod
         smi_node_drop_history(handles->nodes, old_source);
 
     if (handle->kind == SMI_HANDLE_LIVE) {
+        if (handle->run_end)
+            dissolve_run(handles, handle);
         unlink_holder(handles, handle);
         handle->node = smi_node_retain(node);
         link_holder(handles, handle);

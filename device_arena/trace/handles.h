@@ -6,6 +6,9 @@
  * node that computes it. Place 0 heads the live list, so 0 can also mean "none" in a list of
  * holders. The heads of all lists are chained from it, as if they were holders.
  *
+ * A live tensor is *settled* once cuts have nothing more to do for it. Each run of settled tensors
+ * in the live list is passed over in one jump, so results that a loop keeps do not slow its cuts.
+ *
  * Everything here needs the device's lock.
  */
 #ifndef SMI_DEVICE_ARENA_TRACE_HANDLES_H
@@ -42,8 +45,11 @@ typedef struct {
     uint32_t generation;
     uint32_t previous, next;
     uint32_t previous_holder, next_holder;
-    uint32_t keeps;      /* of a live tensor */
-    uint32_t lifetime;   /* of a temporary: the depth of the lifetime scope that owns it */
+    uint32_t keeps; /* of a live tensor */
+    union {
+        uint32_t lifetime; /* of a temporary: the depth of the lifetime scope that owns it */
+        uint32_t run_end;  /* of a live tensor: 0 unless settled; at one end of a run, the other */
+    };
     uint32_t last_round; /* the last of the pacer's rounds that set it up or updated it */
     smi_handle_pace pace;
     uint8_t kind;
@@ -59,7 +65,6 @@ typedef struct {
     smi_pool *buffers;
     SMI_VECTOR(smi_handle) entries;
     uint32_t first_free, free_count;
-    size_t live_count;
     uint32_t first_generation; /* above any given out before the device was last closed */
 } smi_handles;
 
@@ -101,8 +106,14 @@ static inline smi_handle *smi_handle_next_holder(const smi_handles *handles, con
 /* The live tensor after `handle`, or the first if that is NULL; NULL after the last. */
 smi_handle *smi_handle_next_live(smi_handles *handles, const smi_handle *handle);
 
+/* The same among those that are not settled. */
+smi_handle *smi_handle_next_unsettled(smi_handles *handles, const smi_handle *handle);
+
 /* The same among all tensors, every thread's temporaries included. */
 smi_handle *smi_handle_next_tensor(smi_handles *handles, const smi_handle *handle);
+
+/* A live tensor stays settled until its node changes. */
+void smi_handle_settle(smi_handles *handles, smi_handle *handle);
 
 /* Makes sure that the next `count` entries can be made without growing the table. */
 sm_status smi_handles_reserve(smi_handles *handles, size_t count);

@@ -196,17 +196,24 @@ sm_status smi_history_summarize_copy(smi_history *history, smi_handles *handles,
     return status;
 }
 
+static bool has_history_to_sever(const smi_node *node) {
+    return has_tracked_history(node) && node->operand_count > 0 && !smi_node_has_marker(node);
+}
+
+static bool has_alias_to_sever(const smi_handle *live) {
+    return live->node->op == SMI_OP_ALIAS && !live->watched && has_tracked_history(live->node) &&
+           !smi_node_is_placeholder(live->node);
+}
+
 /* Lists each live tensor's node, and the tensor too if it stands on an alias of that. */
 static bool list_spent_candidates(smi_history *history, smi_handles *handles) {
-    for (smi_handle *live = NULL; (live = smi_handle_next_live(handles, live));) {
+    for (smi_handle *live = NULL; (live = smi_handle_next_unsettled(handles, live));) {
         smi_node *node = smi_node_resolve(live->node);
         if (live->watched && node->references == 1) /* no gradient passes the leaf that holds it */
             smi_node_drop_history(handles->nodes, node);
-        if (has_tracked_history(node) && node->operand_count > 0 && !smi_node_has_marker(node) &&
-            !add_root(history, node, 0))
+        if (has_history_to_sever(node) && !add_root(history, node, 0))
             return false;
-        if (live->node != node && !live->watched && has_tracked_history(live->node) &&
-            !smi_node_is_placeholder(live->node) &&
+        if (has_alias_to_sever(live) &&
             !add_root(history, live->node, smi_handle_id(handles, live)))
             return false;
     }
@@ -236,6 +243,21 @@ static void replace_alias(smi_handles *handles, smi_summary_root *root, uint64_t
     }
 }
 
+/* Severing changes a tensor's node once. One that has changed more often is likely to again. */
+static bool can_settle(const smi_handle *live) {
+    const smi_node *node = smi_node_resolve(live->node);
+    return node->value && !live->watched && live->version <= 1 && !has_history_to_sever(node) &&
+           !has_alias_to_sever(live);
+}
+
+static void settle_tensors(smi_handles *handles) {
+    for (smi_handle *live = smi_handle_next_unsettled(handles, NULL), *next; live; live = next) {
+        next = smi_handle_next_unsettled(handles, live);
+        if (can_settle(live))
+            smi_handle_settle(handles, live);
+    }
+}
+
 void smi_history_sever_spent(smi_history *history, smi_handles *handles,
                              smi_summary_moment moment) {
     smi_summarizer *summarizer = &history->summarizer;
@@ -249,4 +271,5 @@ void smi_history_sever_spent(smi_history *history, smi_handles *handles,
             replace_operands(handles, root);
     }
     smi_summarizer_clear(summarizer);
+    settle_tensors(handles);
 }

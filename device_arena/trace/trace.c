@@ -136,7 +136,7 @@ void smi_trace_flatten_nodes(smi_trace *trace, size_t count, smi_node *const *no
 /* `last` is one more output, or NULL. */
 static void flatten_step(smi_trace *trace, smi_node *last) {
     begin_with_effects(trace, trace->effects.count);
-    for (const smi_handle *live = NULL; (live = smi_handle_next_live(&trace->handles, live));)
+    for (const smi_handle *live = NULL; (live = smi_handle_next_unsettled(&trace->handles, live));)
         add_output(&trace->flattener, live->node);
     if (last)
         add_output(&trace->flattener, last);

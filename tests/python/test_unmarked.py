@@ -505,6 +505,29 @@ def test_a_gradient_reaches_back_over_the_cuts_of_another_loop(events):
     assert float(y) == pytest.approx(value)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_cuts_and_reads_at_any_point_change_no_gradient(events, seed):
+    """History is freed behind stops and rules, and must stay wherever a gradient can go."""
+
+    def run(interruption):
+        choose = np.random.default_rng(seed)
+        w = sm.watch(sm.asarray(choose.normal(size=(3, 3))))
+        values = [w @ w, sm.tanh(w)]
+        for _ in range(60):
+            a, b = (values[choose.integers(len(values))] for _ in range(2))
+            op = [sm.tanh, nn.softmax, nn.gelu, sm.stop_gradient][choose.integers(4)]
+            values = [*values[-3:], op(sm.sin(a @ w)) + 0.5 * b]
+            interruption(values[-1])
+        first = sm.gradients(sm.sum(values[-1] ** 2), w)
+        interruption(first)
+        return np.asarray(first), np.asarray(sm.gradients(sm.sum(first**2), w))
+
+    loop, expected = in_place(), run(id)
+    for interruption in (np.asarray, lambda _: next(loop)):
+        np.testing.assert_allclose(run(interruption), expected, rtol=1e-7, atol=1e-10)
+    assert "automatic" in causes(events)
+
+
 def test_a_gradient_through_replaced_parameters_stays_an_error(events):
     parameters = watched()
     optimizer, stale = sm.optim.SGD(parameters), loss_of(parameters)

@@ -1,5 +1,6 @@
 /* Loops that never mark, with each turn in a lifetime scope. */
 #include "base/limits.h"
+#include "device_arena/device.h"
 #include "tests/device_arena/stepping.h"
 
 #include <math.h>
@@ -99,6 +100,43 @@ Test(pacer, a_settled_loop_updates_in_place_and_runs_each_product_once) {
         matmuls = sm_counter(m.device, "matmuls_run");
         donated = sm_counter(m.device, "buffers_donated");
     }
+    close_model(&m);
+}
+
+static size_t count_unsettled(sm_device *device) {
+    size_t count = 0;
+    for (const smi_handle *live = NULL;
+         (live = smi_handle_next_unsettled(&device->trace.handles, live));)
+        count++;
+    return count;
+}
+
+Test(pacer, a_cut_passes_over_the_results_that_a_loop_keeps_until_one_is_assigned) {
+    enum { KEPT = 400 };
+    model m = open_model("ref", true);
+    sm_tensor kept[KEPT];
+    test_generator choices = {11};
+    for (int i = 0; i < KEPT; i++) {
+        sm_lifetime_begin();
+        kept[i] = sm_keep(loss_of(&m, sm_ones(m.device, SM_F32, SM_DIMS(1, 4))));
+        REQUIRE_OK(sm_optimizer_minimize(m.optimizer, kept[i], test_number(m.device, 0), INFINITY));
+        sm_tensor *other = &kept[test_below(&choices, 2) ? test_below(&choices, i + 1) : i];
+        bool assigns = other->id && i % 100 == 50;
+        if (assigns) {
+            sm_assign(*other, sm_negative(*other));
+        } else if (other->id && test_below(&choices, 2)) {
+            sm_release(*other);
+            *other = (sm_tensor){0};
+        }
+        sm_lifetime_end(0, NULL);
+        if (assigns) {
+            turn(&m, READS_NOTHING);
+            cr_expect(smi_node_resolve(smi_handle_find(&m.device->trace.handles, other->id)->node)
+                          ->value);
+        }
+        cr_assert_leq(count_unsettled(m.device), 16);
+    }
+    cr_expect_gt(sm_live_tensors(m.device, NULL, 0), KEPT / 2);
     close_model(&m);
 }
 
