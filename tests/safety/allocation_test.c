@@ -137,6 +137,12 @@ Test(allocation, training) {
                              sync_steps, read_result, read_weight));
 }
 
+Test(allocation, training_without_marks) {
+    test_sweep("ref", STAGES(make_weight, make_optimizer, trace_loss, optimize, trace_loss,
+                             optimize, trace_loss, optimize, trace_loss, optimize, read_result,
+                             trace_loss, optimize, read_weight));
+}
+
 /* ---- Whole gradients ---- */
 
 /* Memory may run out first, but a partial gradient is never given. */

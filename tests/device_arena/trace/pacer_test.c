@@ -180,20 +180,27 @@ static sm_tensor count_up(sm_device *device, int turns, bool has_scopes) {
     return x;
 }
 
-Test(pacer, a_long_chain_is_cut_into_equal_graphs_and_its_nodes_are_given_back) {
+Test(pacer, a_long_chain_is_cut_into_equal_graphs) {
     sm_device *device = test_open("ref");
-    sm_tensor x = count_up(device, SMI_AUTOMATIC_CUT_NODES / 2 - 100, true);
-    EXPECT_COUNTER(device, "automatic_cuts", 0);
-    int64_t large = sm_counter(device, "bytes_in_nodes");
-    sm_release(x);
-    x = count_up(device, 2 * SMI_AUTOMATIC_CUT_NODES, true);
+    sm_tensor x = count_up(device, 2 * SMI_AUTOMATIC_CUT_NODES, true);
     cr_expect_gt(sm_counter(device, "automatic_cuts"), 10);
     EXPECT_COUNTER(device, "compiles", 2);
     EXPECT_VALUES(x, 2 * SMI_AUTOMATIC_CUT_NODES);
+    test_close(device);
+}
+
+Test(pacer, the_nodes_of_one_long_step_are_given_back_after_short_ones) {
+    sm_device *device = test_open("ref");
+    sm_tensor first = count_up(device, 3, true);
+    sm_tensor long_chain = count_up(device, SMI_AUTOMATIC_CUT_NODES / 2 - 100, true);
+    sm_tensor last = count_up(device, 5, true);
+    EXPECT_COUNTER(device, "automatic_cuts", 0);
+    int64_t large = sm_counter(device, "bytes_in_nodes");
+    sm_release(long_chain);
     for (int step = 0; step < 10; step++)
         STEP(device);
     cr_expect_lt(sm_counter(device, "bytes_in_nodes"), large / 10);
-    EXPECT_VALUES(sm_negative(x), -2 * SMI_AUTOMATIC_CUT_NODES);
+    EXPECT_VALUES(sm_add(sm_add(first, last), count_up(device, 1000, true)), 1008);
     test_close(device);
 }
 
