@@ -54,8 +54,9 @@ def test_a_read_does_not_hide_a_late_watch():
     x = sm.asarray([2.0])
     square = x * x
     assert square.tolist() == [4]
+    sm.watch(x)
     with pytest.raises(RuntimeError, match="watched after"):
-        sm.gradients(sm.sum(square), sm.watch(x))
+        sm.gradients(sm.sum(square), x)
 
 
 def test_state_that_is_carried_past_an_update_is_a_constant():
