@@ -8,11 +8,17 @@
 
 static sm_status mark(const smi_call *call) {
     smi_trace *trace = &call->device->trace;
+    bool must_sync = trace->cuts.count >= SMI_MAX_WAITING_CUTS;
     SMI_TRY(smi_sync_oldest(trace, SMI_MAX_WAITING_CUTS - 1));
     uint32_t temporaries = smi_thread_list(call->thread, call->device);
     if (temporaries)
         smi_handle_free_list(&trace->handles, temporaries);
-    return smi_trace_mark(trace);
+    SMI_TRY(smi_trace_mark(trace));
+    if (!must_sync)
+        return SM_OK;
+    /* A loop that only marks has no other call that could tell it. */
+    smi_runtime_retire(trace->runtime);
+    return smi_runtime_take_report(trace->runtime);
 }
 
 sm_status sm_mark_step(sm_device *device) {

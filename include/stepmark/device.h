@@ -41,7 +41,8 @@ SM_API const char *sm_device_name(sm_device *device);
 
 /* Ends a step. The calling thread's temporaries on the device end, and the pending work of all live
  * tensors is cut into one graph. Nothing is hashed, compiled or run, unless 64 cuts are waiting
- * already: the oldest is then synced first, which may block.
+ * already: the oldest is then synced first, which may block. Such a mark ends by reporting on
+ * earlier runs, as sm_sync does.
  *
  * If the thread has a pending error, the step is still marked and that error is returned. */
 SM_API sm_status sm_mark_step(sm_device *device);

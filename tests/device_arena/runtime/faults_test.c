@@ -31,6 +31,20 @@ Test(index_fault, reaches_a_loop_that_only_marks_and_syncs_by_the_name_of_the_lo
     }
 }
 
+Test(index_fault, reaches_a_loop_that_only_marks) {
+    FOR_EACH_DEVICE(device) {
+        sm_tensor total = sm_keep(VECTOR(device, 1));
+        uint64_t first = sm_step_count(device), steps = 0;
+        sm_status status = SM_OK;
+        for (; status == SM_OK && steps < 200; steps++) {
+            sm_assign(total, look_up(total, steps == 0 ? 7 : 0));
+            status = sm_mark_step(device);
+        }
+        EXPECT_STATUS(status, SM_ERROR_INDEX, "(take)");
+        cr_expect_eq(sm_step_count(device), first + steps, "the mark that reports is made too");
+    }
+}
+
 Test(index_fault, keeps_every_save_from_replacing_the_checkpoint_until_it_is_loaded) {
     FOR_EACH_DEVICE(device) {
         sm_tensor logits = sm_keep(sm_watch(TENSOR(device, SM_F32, SM_DIMS(1, 3), 1, 2, 3)));
