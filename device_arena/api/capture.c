@@ -237,11 +237,13 @@ static sm_status guard_read(recorder *state, smi_node *node) {
     return add_guard(state, guard);
 }
 
-/* A run neither watches nor unwatches, so it must find each tensor as the step left it. */
+/* A run neither watches nor unwatches, so it must find each tensor as the step left it. Even with
+ * no gradient in the step, watching decides where the history of an assigned value ends. */
 static sm_status guard_watching(recorder *state, const smi_holding *holding,
                                 const smi_handle *handle, smi_source subject) {
     bool differentiates = state->capture->differentiates;
-    unsigned telling = SMI_USE_STATUS | (differentiates ? SMI_USE_VALUE | SMI_USE_ASSIGN : 0);
+    unsigned telling =
+        SMI_USE_STATUS | SMI_USE_NEW_VALUE | (differentiates ? SMI_USE_VALUE | SMI_USE_ASSIGN : 0);
     if (handle->uses & telling && handle->uses & SMI_USE_BEFORE_WATCH &&
         handle->watched != holding->was_watched)
         return smi_fail(SM_ERROR_STATE,
@@ -249,7 +251,7 @@ static sm_status guard_watching(recorder *state, const smi_holding *holding,
                         "capture a later step",
                         smi_type_name(smi_node_type(holding->node)).text,
                         handle->watched ? "watched" : "unwatched");
-    if (handle->uses & (telling | SMI_USE_WATCH)) {
+    if (handle->uses & (telling | SMI_USE_WATCH | (handle->watched ? SMI_USE_ASSIGN : 0))) {
         smi_guard_kind kind = handle->watched ? SMI_GUARD_WATCHED : SMI_GUARD_UNWATCHED;
         SMI_TRY(add_guard(state, (smi_guard){kind, subject}));
     }

@@ -289,7 +289,8 @@ static bool assign_targets(runner *state) {
                                                    ? output_node(state, &update->source)
                                                    : moved_node(state, &update->source);
     }
-    cover_values(state);
+    if (!builder->no_gradient)
+        cover_values(state);
     if (!smi_call_assign(&state->call, state->update_count, state->targets, state->values))
         return false;
     fill_in_serials(state);

@@ -99,7 +99,9 @@ static sm_status list_roots(const finder *state, smi_node_list *roots) {
 sm_status smi_replay_find_ends(sm_replay *replay, smi_trace *trace, const smi_holders *holders) {
     finder state = {replay, trace, holders};
     smi_node_list roots = {0}, carried = {0};
-    smi_flow flow = {0};
+    /* A no-gradient scope makes every op a barrier, and a run outside it would not. Those that the
+     * step asked for cannot be told from them. A step with gradients is not run outside it. */
+    smi_flow flow = {.passes_barriers = replay->in_no_gradient_scope && !replay->differentiates};
     sm_status status = list_roots(&state, &roots);
     if (status == SM_OK)
         status = smi_flow_find(&flow, &trace->nodes, trace->capture->start.serial, &roots);

@@ -53,6 +53,8 @@ void smi_capture_note_use(smi_capture *capture, const void *thread, smi_handle *
         uses |= use | SMI_USE_BEFORE_WATCH;
     else if (!(use & (SMI_USE_VALUE | SMI_USE_SHAPE) && uses & SMI_USE_ASSIGN))
         uses |= use;
+    else if (use & SMI_USE_VALUE)
+        uses |= SMI_USE_NEW_VALUE;
     handle->uses = (uint16_t)uses;
     capture->differentiates |= use == SMI_USE_GRADIENT && thread == capture->thread;
 }

@@ -22,6 +22,7 @@ typedef enum {
     SMI_USE_EARLIER = 1 << 7,      /* it was there before the capture */
     SMI_USE_BEFORE_WATCH = 1 << 8, /* it had a use before SMI_USE_WATCH */
     SMI_USE_OTHER_THREAD = 1 << 9, /* which kept it or assigned to it */
+    SMI_USE_NEW_VALUE = 1 << 10,   /* a value that the step assigned to it was an operand */
 } smi_use;
 
 /* A tensor that had a value when the capture began. */

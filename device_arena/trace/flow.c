@@ -18,9 +18,13 @@ static bool is_end(const smi_flow *flow, const smi_node *node) {
 }
 
 /* What came before the step has values, so the walk ends there or just behind an alias. */
-static uint32_t passed_operands(const smi_node *node) {
-    bool stops = !is_float(node) || node->value || node->flags & (SMI_NODE_BARRIER | SMI_NODE_LEAF);
+static uint32_t operands_in_step(const smi_node *node) {
+    bool stops = !is_float(node) || node->value || node->flags & SMI_NODE_LEAF;
     return stops ? 0 : node->operand_count;
+}
+
+static uint32_t operands_before_barrier(const smi_node *node) {
+    return node->flags & SMI_NODE_BARRIER ? 0 : operands_in_step(node);
 }
 
 static bool list_node(void *context, smi_node *node) {
@@ -28,6 +32,11 @@ static bool list_node(void *context, smi_node *node) {
     node->position = (uint32_t)flow->order.count;
     return smi_vector_push(&flow->order, node) &&
            (!is_end(flow, node) || smi_vector_push(&flow->ends, node));
+}
+
+static smi_node_walk_steps steps_of(const smi_flow *flow) {
+    return (smi_node_walk_steps){flow->passes_barriers ? operands_in_step : operands_before_barrier,
+                                 list_node};
 }
 
 static uint64_t *set_of(const smi_flow *flow, const smi_node *node) {
@@ -44,8 +53,10 @@ static void fill_sets(const smi_flow *flow) {
             bit = (bit + 1) % (64 * flow->words);
             continue;
         }
+        uint32_t passed =
+            flow->passes_barriers ? operands_in_step(node) : operands_before_barrier(node);
         /* A rule sends its gradient to its inputs, and none through its value. */
-        for (uint32_t j = smi_has_rule(node) ? SMI_RULE_INPUT : 0; j < passed_operands(node); j++)
+        for (uint32_t j = smi_has_rule(node) ? SMI_RULE_INPUT : 0; j < passed; j++)
             for (size_t word = 0; word < flow->words; word++)
                 set[word] |= set_of(flow, smi_node_operands(node)[j])[word];
     }
@@ -58,8 +69,7 @@ sm_status smi_flow_find(smi_flow *flow, smi_node_pool *nodes, uint64_t serial,
     uint64_t visit = ++nodes->last_visit;
     bool is_listed = true;
     for (size_t i = 0; is_listed && i < roots->count; i++)
-        is_listed = smi_node_walk(&stack, visit, roots->items[i],
-                                  (smi_node_walk_steps){passed_operands, list_node}, flow);
+        is_listed = smi_node_walk(&stack, visit, roots->items[i], steps_of(flow), flow);
     smi_vector_free(&stack);
     if (!is_listed || flow->ends.count == 0)
         return is_listed ? SM_OK : SM_ERROR_MEMORY;

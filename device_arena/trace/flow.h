@@ -14,7 +14,8 @@
 
 /* A zeroed one is ready for smi_flow_find. */
 typedef struct {
-    smi_node_list ends; /* floats from before the step, data given to it, and leaves made in it */
+    bool passes_barriers; /* for the caller to set */
+    smi_node_list ends;   /* floats from before the step, data given to it, and leaves made in it */
     smi_node_list order;
     uint64_t *sets; /* of bits, `words` for each node of `order` */
     size_t words;

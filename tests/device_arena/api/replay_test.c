@@ -551,6 +551,49 @@ Test(replay, a_gradient_through_a_result_fails_where_it_would_after_tracing) {
     test_close(device);
 }
 
+Test(replay, results_have_a_history_outside_the_no_gradient_scope_of_the_capture) {
+    sm_device *device = test_open("ref");
+    sm_tensor used = sm_watch(sm_keep(VECTOR(device, 2)));
+    sm_tensor unused = sm_watch(sm_keep(VECTOR(device, 3)));
+    sm_replay *replay;
+    sm_no_grad_begin();
+    REQUIRE_OK(sm_capture_begin(device));
+    sm_tensor result = sm_keep(sm_negative(sm_square(used)));
+    REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
+    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+    REQUIRE_OK(sm_no_grad_end());
+    cr_expect_eq(gradient_through(result, used), SM_OK);
+    REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+    cr_expect_eq(gradient_through(result, used), SM_ERROR_GRADIENT);
+    cr_expect_eq(gradient_through(result, unused), SM_OK);
+    EXPECT_VALUES(result, -4);
+    sm_replay_destroy(replay);
+    test_close(device);
+}
+
+Test(replay, a_run_is_rejected_if_watching_would_change_the_history_of_an_assigned_value) {
+    for (int is_watched = 0; is_watched < 2; is_watched++) {
+        sm_device *device = test_open("ref");
+        sm_tensor w = sm_keep(VECTOR(device, 2));
+        if (is_watched)
+            sm_watch(w);
+        sm_replay *replay;
+        REQUIRE_OK(sm_capture_begin(device));
+        sm_assign(w, sm_negative(w));
+        sm_tensor result = sm_keep(sm_square(w));
+        REQUIRE_OK(sm_capture_end(device, 0, NULL, &replay));
+        REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+        (is_watched ? sm_unwatch : sm_watch)(w);
+        expect_rejection(device, replay, 0, NULL, is_watched ? "no longer watched" : "watched now");
+        (is_watched ? sm_watch : sm_unwatch)(w);
+        REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+        sm_watch(result);
+        REQUIRE_OK(sm_replay_run(replay, 0, NULL));
+        sm_replay_destroy(replay);
+        test_close(device);
+    }
+}
+
 Test(replay, a_step_may_watch_what_it_has_not_used_yet) {
     for (int uses_first = 0; uses_first < 2; uses_first++) {
         sm_device *device = test_open("ref");
