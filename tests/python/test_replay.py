@@ -546,6 +546,44 @@ def test_python_that_only_keeps_a_log_runs_when_the_step_is_traced():
     assert sm.explain_replay(step).endswith("Replays add nothing to count, counts, shapes.")
 
 
+COUNTING_STEPS = {
+    "direct": "n += 1; return x * (0.5 / n)",
+    "used_first": "y = x * (n + 1); n += 1; return y",
+    "branch": "n += 1; return x * 2 if n % 3 == 0 else x + 1",
+    "helper": "n += 1; return x * rate()",
+    "helper_counts": "tick(); return x * (0.5 / n)",
+    "helpers": "tick(); return x * rate()",
+    "comprehension": "n += 1; return [x * n for _ in range(2)]",
+    "item": "box[0] += 1; return x * box[0]",
+    "item_in_helper": "box[0] += 1; return x * first()",
+    "alias": "box[0] += 1; return x * alias[0]",
+    "length": "box.append(0); return x * len(box)",
+    "length_in_helper": "box.append(0); return x * length()",
+}
+
+COUNTING_PROGRAM = """
+def program(wrap):
+    {outer} n, box, alias = 0, [0], None
+    alias = box
+    def tick():
+        {inner} n; n += 1
+    def step(x):
+        {inner} n; {body}
+    rate, first, length = lambda: 0.5 / n, lambda: box[0], lambda: len(box)
+    step = wrap(step)
+    return [step(vector(i + 1)) for i in range(8)], n, box
+"""
+
+
+@pytest.mark.parametrize("scope", ["global", "nonlocal"])
+@pytest.mark.parametrize("use", COUNTING_STEPS)
+def test_a_counter_that_the_step_also_uses_counts_every_call(scope, use):
+    outer = "global n, box, alias;" if scope == "global" else "pass;"
+    variables = {"vector": vector}
+    exec(COUNTING_PROGRAM.format(outer=outer, inner=scope, body=COUNTING_STEPS[use]), variables)
+    compare(variables["program"])
+
+
 @pytest.mark.parametrize("what", ["tensor", "argument", "number", "item", "attribute"])
 def test_results_that_a_step_collects_are_all_there(what):
     def program(wrap):
