@@ -29,6 +29,7 @@ typedef struct exchange {
     smi_mpi_request request;
     MPI_Request in_flight;
     size_t bytes, capacity; /* of the result, and of `data` */
+    int faulty_rank;        /* once the ranks have agreed */
     max_align_t data[];     /* MPI works on it in place */
 } exchange;
 
@@ -124,6 +125,7 @@ static sm_status enter_next_stage(smi_mpi_channel *channel, exchange *own) {
                                             channel->for_requests, &own->in_flight));
     case AGREEING:
         SMI_MPI_TRY(smi_mpi_compare(channel->requests, channel->size));
+        own->faulty_rank = smi_mpi_faulty_rank(channel->requests, channel->size);
         return smi_mpi_check(begin_transfer(channel, own));
     case TRANSFERRING:
     case DONE: break;
@@ -251,7 +253,7 @@ static sm_status await_first(smi_mpi_channel *channel) {
 }
 
 sm_status smi_mpi_channel_finish(smi_mpi_channel *channel, int64_t ticket, void *result,
-                                 size_t bytes) {
+                                 size_t bytes, int *faulty_rank) {
     while (channel->first && channel->first->ticket <= ticket) {
         SMI_MPI_TRY(remember(channel, await_first(channel)));
         exchange *own = channel->first;
@@ -261,6 +263,7 @@ sm_status smi_mpi_channel_finish(smi_mpi_channel *channel, int64_t ticket, void 
         if (own->ticket == ticket && own->bytes == bytes) {
             if (result)
                 memcpy(result, own->data, bytes);
+            *faulty_rank = own->faulty_rank;
             return SM_OK;
         }
     }
@@ -375,7 +378,7 @@ sm_status smi_mpi_channel_close(smi_mpi_channel *channel, bool *is_abandoned) {
     int64_t ticket = 0;
     sm_status status = start_closing(channel, &ticket);
     if (status == SM_OK)
-        status = smi_mpi_channel_finish(channel, ticket, NULL, 0);
+        status = smi_mpi_channel_finish(channel, ticket, NULL, 0, &(int){0});
     channel->is_closing = true;
     pthread_cond_signal(&channel->started);
     smi_mpi_unlock();

@@ -47,8 +47,9 @@ sm_status smi_mpi_channel_start(smi_mpi_channel *channel, smi_mpi_request reques
                                 int64_t *ticket);
 
 /* Waits for an exchange, and copies out its result of `bytes`. Earlier results that nobody has
- * taken, because their runs failed or were discarded, are dropped. */
+ * taken, because their runs failed or were discarded, are dropped. `*faulty_rank` is as
+ * smi_mpi_faulty_rank says. */
 sm_status smi_mpi_channel_finish(smi_mpi_channel *channel, int64_t ticket, void *result,
-                                 size_t bytes);
+                                 size_t bytes, int *faulty_rank);
 
 #endif

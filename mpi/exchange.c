@@ -78,6 +78,7 @@ static sm_status start_kernel(const sm_custom_call *call, const sm_array *result
                                          .dtype = call->inputs[0].dtype,
                                          .count = size_of(&call->inputs[0]),
                                          .layout = call->parameters[START_LAYOUT]},
+                               .is_faulty = sm_execution_has_faulty_input(execution),
                                .step = sm_execution_step(execution),
                                .discards = sm_execution_discards(execution),
                                .graph = sm_execution_hash(execution)};
@@ -93,14 +94,19 @@ static sm_status start_kernel(const sm_custom_call *call, const sm_array *result
 
 static sm_status finish_kernel(const sm_custom_call *call, const sm_array *result,
                                sm_execution *execution) {
-    (void)execution;
     int64_t ticket = number_in(&call->inputs[0]);
     smi_mpi_lock();
     const sm_mpi_group *group = smi_mpi_group_find(call->parameters[FINISH_GROUP]);
     if (!group)
         return end_kernel(SM_ERROR_STATE);
     size_t bytes = (size_t)size_of(result) * sm_dtype_size(result->dtype);
-    return end_kernel(smi_mpi_channel_finish(group->channel, ticket, result->data, bytes));
+    int faulty_rank = -1;
+    sm_status status = end_kernel(
+        smi_mpi_channel_finish(group->channel, ticket, result->data, bytes, &faulty_rank));
+    if (status != SM_OK || faulty_rank < 0)
+        return status;
+    smi_mpi_fail(SM_OK, "rank %d sent data that came from an index out of range", faulty_rank);
+    return sm_execution_report_faulty_result(execution, smi_mpi_message());
 }
 
 static sm_status tag_kernel(const sm_custom_call *call, const sm_array *result,

@@ -79,3 +79,11 @@ sm_status smi_mpi_compare(const smi_mpi_request *requests, int rank_count) {
         APPEND("; in all, %d ranks differ from rank 0", dissenters);
     return dissenters > 0 ? SM_ERROR_STATE : SM_OK;
 }
+
+int smi_mpi_faulty_rank(const smi_mpi_request *requests, int rank_count) {
+    bool is_broadcast = requests->terms.kind == SMI_MPI_BROADCAST;
+    for (int rank = 0; rank < rank_count; rank++)
+        if (requests[rank].is_faulty && (!is_broadcast || rank == requests->terms.root))
+            return rank;
+    return -1;
+}

@@ -28,6 +28,7 @@ typedef struct {
         int64_t tag;  /* the program's own */
         int64_t pace; /* stands in for the tag if the program sets none; see pace.h */
     } terms;
+    int64_t is_faulty; /* the data that it gives came from an index out of range */
     /* Only for messages: graphs differ with the batch size, and step counts with work done alone.
      */
     uint64_t step, discards;
@@ -38,6 +39,9 @@ enum { SMI_MPI_REQUEST_WORDS = sizeof(smi_mpi_request) / sizeof(int64_t) };
 
 /* Fails, naming the ranks and their graphs, unless all have the same terms. */
 sm_status smi_mpi_compare(const smi_mpi_request *requests, int rank_count);
+
+/* The first rank whose data is faulty and goes into the result, or -1. The requests agree. */
+int smi_mpi_faulty_rank(const smi_mpi_request *requests, int rank_count);
 
 /* Adds a description of a rank's request to the thread's message. */
 void smi_mpi_describe(const smi_mpi_request *request, int rank);

@@ -2,7 +2,8 @@
  *
  * A failure or an index fault goes to just those outputs that depend on it, and from them to
  * whatever later runs compute. So a value that came from a bad label can never be taken for a good
- * one, however many steps ago that was.
+ * one, however many steps ago that was. An effect that exchanges data carries a fault between
+ * processes, by asking about its inputs on one side and reporting its result on the other.
  */
 #include "device_arena/runtime/executor.h"
 
@@ -11,6 +12,7 @@
 #include "lower/backend/custom.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 void smi_executor_open(smi_executor *executor, smi_target *target) {
     *executor = (smi_executor){.target = target, .events = {.lock = PTHREAD_MUTEX_INITIALIZER}};
@@ -21,6 +23,16 @@ void smi_executor_close(smi_executor *executor) {
     smi_tracer_free(&executor->events);
     pthread_mutex_destroy(&executor->events.lock);
 }
+
+/* A run while it executes. */
+typedef struct {
+    sm_execution execution; /* first, so that a hook can find the rest */
+    smi_executor *executor;
+    smi_run *run;
+    smi_failure **causes;  /* for each node; allocated once there is trouble */
+    bool *is_received;     /* for each node, whether it is an effect that received a fault */
+    smi_failure *received; /* the first such fault, which stands for them all */
+} attempt;
 
 typedef enum { FAILURES, FAULTS } trouble;
 
@@ -34,21 +46,27 @@ static void blame(smi_value *value, trouble kind, smi_failure *cause) {
 }
 
 /* The first trouble of this kind that the run meets, or NULL. */
-static smi_failure *first_trouble(const smi_run *run, trouble kind) {
+static smi_failure *first_trouble(const attempt *own, trouble kind) {
+    const smi_run *run = own->run;
     smi_failure *found = NULL;
     for (uint32_t i = 0; i < run->graph->input_count && !found; i++)
         found = *slot_of(run->inputs[i], kind);
-    return found || kind == FAILURES ? found : run->fault;
+    if (found || kind == FAILURES)
+        return found;
+    return run->fault ? run->fault : own->received;
 }
 
 /* The trouble that reaches each node of the graph that the back end was given, in which calls are
  * inlined; NULL if memory runs out. A back end reports only its earliest index fault, at
  * `first_fault`, so every later node that takes indices is suspect too. */
-static smi_failure **trace_trouble(smi_executor *executor, const smi_run *run, trouble kind,
-                                   uint32_t first_fault) {
+static smi_failure **trace_trouble(attempt *own, trouble kind, uint32_t first_fault) {
+    const smi_run *run = own->run;
     const smi_graph *graph = run->program->claimed->flat;
-    smi_failure **causes = smi_scratch_allocate(
-        &executor->scratch, graph->node_count * sizeof(smi_failure *), _Alignof(smi_failure *));
+    if (!own->causes)
+        own->causes =
+            smi_scratch_allocate(&own->executor->scratch, graph->node_count * sizeof(smi_failure *),
+                                 _Alignof(smi_failure *));
+    smi_failure **causes = own->causes;
     for (uint32_t position = 0; causes && position < graph->node_count; position++) {
         smi_graph_node node = smi_graph_at(graph, position);
         smi_failure *cause = NULL;
@@ -56,6 +74,8 @@ static smi_failure **trace_trouble(smi_executor *executor, const smi_run *run, t
             cause = *slot_of(run->inputs[node.attributes[0]], kind);
         for (uint32_t i = 0; i < node.operand_count && !cause; i++)
             cause = causes[node.operands[i]];
+        if (!cause && kind == FAULTS && own->is_received && own->is_received[position])
+            cause = own->received;
         bool is_suspect = position > first_fault && smi_op_takes_indices(node.op);
         causes[position] = !cause && (position == first_fault || is_suspect) ? run->fault : cause;
     }
@@ -64,19 +84,20 @@ static smi_failure **trace_trouble(smi_executor *executor, const smi_run *run, t
 
 /* Passes trouble on to the outputs that depend on it. A failed input holds anything, which no
  * effect may be given, so one that reaches an effect spoils the whole run. */
-static void spread(smi_executor *executor, smi_run *run, trouble kind, uint32_t first_fault) {
-    smi_failure *first = first_trouble(run, kind);
+static void spread(attempt *own, trouble kind, uint32_t first_fault) {
+    const smi_run *run = own->run;
+    smi_failure *first = first_trouble(own, kind);
     if (!first)
         return;
     const smi_graph *graph = run->program->claimed->flat;
-    smi_failure **causes = trace_trouble(executor, run, kind, first_fault);
+    smi_failure **causes = trace_trouble(own, kind, first_fault);
     smi_failure *of_all = causes ? NULL : first;
     for (uint32_t i = 0; kind == FAILURES && i < graph->output_count && !of_all; i++)
         if (smi_graph_has_effect_at(graph, graph->outputs[i]))
             of_all = causes[graph->outputs[i]];
     for (uint32_t i = 0; i < graph->output_count; i++) {
-        smi_failure *own = causes ? causes[graph->outputs[i]] : NULL;
-        blame(run->outputs[i], kind, own ? own : of_all);
+        smi_failure *cause = causes ? causes[graph->outputs[i]] : NULL;
+        blame(run->outputs[i], kind, cause ? cause : of_all);
     }
 }
 
@@ -170,47 +191,101 @@ static bool has_only_failed_outputs(const smi_run *run) {
     return true;
 }
 
-/* The node of the run's index fault, or SMI_NO_NODE. A failed input holds anything, so a fault that
- * comes from one says nothing. */
-static uint32_t find_fault(smi_executor *executor, const smi_run *run, uint32_t reported) {
+/* Gives the run the earliest index fault reported so far, and returns its node, or SMI_NO_NODE. A
+ * failed input holds anything, so a fault that comes from one says nothing. */
+static uint32_t find_fault(attempt *own) {
+    smi_run *run = own->run;
+    uint32_t reported = own->execution.index_fault;
     if (reported >= run->program->claimed->flat->node_count)
         return SMI_NO_NODE;
     smi_failure **causes =
-        first_trouble(run, FAILURES) ? trace_trouble(executor, run, FAILURES, SMI_NO_NODE) : NULL;
-    return causes && causes[reported] ? SMI_NO_NODE : reported;
+        first_trouble(own, FAILURES) ? trace_trouble(own, FAILURES, SMI_NO_NODE) : NULL;
+    if (causes && causes[reported])
+        return SMI_NO_NODE;
+    smi_failure_release(run->fault);
+    run->fault = describe_fault(run, reported);
+    return reported;
 }
 
-static void execute(smi_executor *executor, smi_run *run) {
-    spread(executor, run, FAILURES, SMI_NO_NODE);
+/* Effects run in the order of their nodes. */
+static uint32_t running_effect(const attempt *own) {
+    const smi_graph *graph = own->run->program->claimed->flat;
+    uint32_t position = 0;
+    for (uint32_t seen = 0; position + 1 < graph->node_count; position++)
+        if (smi_graph_has_effect_at(graph, position) && ++seen == own->execution.effects_begun)
+            break;
+    return position;
+}
+
+/* All that the running effect needs has run, and so has reported its faults. */
+static bool is_reached_by_fault(attempt *own, bool if_unknown) {
+    uint32_t fault = find_fault(own);
+    if (!first_trouble(own, FAULTS))
+        return false;
+    smi_failure **causes = trace_trouble(own, FAULTS, fault);
+    return causes ? causes[running_effect(own)] != NULL : if_unknown;
+}
+
+/* An inspection numbers its nodes differently, so its fault may have reached anything. */
+static bool has_faulty_input(sm_execution *execution) {
+    return execution->inspection_met_fault || is_reached_by_fault((attempt *)execution, true);
+}
+
+static sm_status report_faulty_result(sm_execution *execution, const char *message) {
+    attempt *own = (attempt *)execution;
+    if (is_reached_by_fault(own, false))
+        return SM_OK; /* it is no news then */
+    if (!own->is_received) {
+        size_t bytes = own->run->program->claimed->flat->node_count * sizeof(bool);
+        own->is_received = smi_scratch_allocate(&own->executor->scratch, bytes, _Alignof(bool));
+        if (!own->is_received)
+            return smi_fail_memory();
+        memset(own->is_received, 0, bytes);
+        own->received = smi_failure_capture(
+            smi_fail(SM_ERROR_INDEX, "in step %" PRIu64 ", %s", own->run->step, message));
+    }
+    own->is_received[running_effect(own)] = true;
+    return SM_OK;
+}
+
+static void execute(attempt *own) {
+    static const smi_fault_hooks hooks = {has_faulty_input, report_faulty_result};
+    smi_executor *executor = own->executor;
+    smi_run *run = own->run;
+    spread(own, FAILURES, SMI_NO_NODE);
     if (has_only_failed_outputs(run))
         return;
     smi_scratch_reset(&executor->scratch);
-    sm_execution execution = {.scratch = &executor->scratch,
-                              .counters = &executor->target->counters,
-                              .step = run->step,
-                              .discards = run->discards,
-                              .step_name = run->options.name,
-                              .hash = run->hash,
-                              .index_fault = SMI_NO_NODE};
-    sm_status status = call_back_end(executor, run, &execution);
+    *own = (attempt){{.scratch = &executor->scratch,
+                      .counters = &executor->target->counters,
+                      .step = run->step,
+                      .discards = run->discards,
+                      .step_name = run->options.name,
+                      .hash = run->hash,
+                      .index_fault = SMI_NO_NODE,
+                      .fault_hooks = &hooks},
+                     executor,
+                     run};
+    sm_status status = call_back_end(executor, run, &own->execution);
     if (status != SM_OK) {
         smi_error_set("a run of step %" PRIu64 " failed on %s: %s", run->step,
                       executor->target->name, smi_error_text());
         fail_run(run, status);
         return;
     }
-    count_run(execution.counters, run->program);
+    count_run(own->execution.counters, run->program);
 
-    uint32_t fault = find_fault(executor, run, execution.index_fault);
-    if (fault != SMI_NO_NODE)
-        run->fault = describe_fault(run, fault);
-    spread(executor, run, FAULTS, fault);
+    spread(own, FAULTS, find_fault(own));
+    if (!run->fault && own->received)
+        run->fault = smi_failure_retain(own->received);
 }
 
 void smi_execute(smi_executor *executor, smi_run *run) {
     if (run->scratch)
         smi_scratch_adopt(&executor->scratch, run->scratch,
                           run->program->compilation.scratch_bytes);
-    execute(executor, run);
+    attempt own = {.executor = executor, .run = run};
+    execute(&own);
+    smi_failure_release(own.received);
     smi_scratch_reset(&executor->scratch);
 }

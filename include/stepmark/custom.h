@@ -81,6 +81,14 @@ SM_API sm_status sm_custom_register(const sm_custom_op *op);
 SM_API sm_tensor sm_custom(const char *name, size_t count, const sm_tensor *inputs,
                            sm_dims parameters);
 
+/* For the kernel of an effect that sends data elsewhere: whether one of its inputs was computed
+ * from an index out of range, in this run or an earlier one. False for any other caller. */
+SM_API bool sm_execution_has_faulty_input(sm_execution *execution);
+
+/* For the kernel of an effect that receives such data. The run goes on, and whatever is computed
+ * from the effect's result fails with SM_ERROR_INDEX and this message when it is read or saved. */
+SM_API sm_status sm_execution_report_faulty_result(sm_execution *execution, const char *message);
+
 SM_END_DECLARATIONS
 
 #endif

@@ -22,6 +22,12 @@ struct sm_compilation {
     SMI_VECTOR(sm_kernel_info) kernels; /* own their names and nodes */
 };
 
+/* What a run's executor knows of index faults. Both are about the effect that is running. */
+typedef struct {
+    bool (*has_faulty_input)(sm_execution *execution);
+    sm_status (*report_faulty_result)(sm_execution *execution, const char *message);
+} smi_fault_hooks;
+
 /* The library counts executions, kernels and matmuls itself, from what `compile` described. */
 struct sm_execution {
     smi_scratch *scratch;
@@ -35,6 +41,10 @@ struct sm_execution {
      * their results with that run, which takes them in order and calls no kernel for them. */
     sm_execution *inspected;
     struct smi_effect_result *first_result, *last_result;
+    bool inspection_met_fault;
+    const smi_fault_hooks *fault_hooks; /* or NULL */
+    uint32_t effects_begun;
+    bool is_in_effect;
     sm_status status; /* of the last custom kernel, whose failure ends the run */
 };
 

@@ -102,6 +102,29 @@ static sm_status run_checked(const sm_custom_op *op, const sm_custom_call *call,
     return op->kernel(call, result, execution);
 }
 
+static sm_status call_effect(const sm_custom_op *op, const sm_custom_call *call,
+                             const sm_array *result, sm_execution *execution) {
+    execution->effects_begun++;
+    execution->is_in_effect = true;
+    sm_status status = run_checked(op, call, result, execution);
+    execution->is_in_effect = false;
+    return status;
+}
+
+static bool follows_faults(const sm_execution *execution) {
+    return execution && execution->is_in_effect && execution->fault_hooks;
+}
+
+bool sm_execution_has_faulty_input(sm_execution *execution) {
+    return follows_faults(execution) && execution->fault_hooks->has_faulty_input(execution);
+}
+
+sm_status sm_execution_report_faulty_result(sm_execution *execution, const char *message) {
+    if (!follows_faults(execution) || !message)
+        return smi_fail(SM_ERROR_ARGUMENT, "expected the execution of an effect, and a message");
+    return execution->fault_hooks->report_faulty_result(execution, message);
+}
+
 struct smi_effect_result {
     struct smi_effect_result *next;
     char bytes[];
@@ -117,12 +140,13 @@ static sm_status run_effect(const sm_custom_op *op, const sm_custom_call *call,
     }
     sm_execution *run = execution->inspected;
     if (!run)
-        return run_checked(op, call, result, execution);
+        return call_effect(op, call, result, execution);
     struct smi_effect_result *kept = smi_scratch_allocate(run->scratch, sizeof *kept + bytes,
                                                           _Alignof(struct smi_effect_result));
     if (!kept)
         return SM_ERROR_MEMORY;
-    run->status = run_checked(op, call, result, run);
+    run->inspection_met_fault = execution->index_fault != SMI_NO_NODE;
+    run->status = call_effect(op, call, result, run);
     SMI_TRY(run->status);
     kept->next = NULL;
     memcpy(kept->bytes, result->data, bytes);

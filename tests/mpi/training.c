@@ -137,7 +137,56 @@ static void a_rank_of_no_weight_stays_out_of_the_mean(job *own) {
     REQUIRE(HOLDS(gradient, 3, 4));
 }
 
+static bool is_faulty(sm_tensor x, const char *text) {
+    float data[3];
+    return failed_with(sm_read(x, data, (size_t)sm_size(x) * sizeof *data), SM_ERROR_INDEX, text);
+}
+
+static sm_tensor label_gradient(const job *own, sm_tensor logits, int64_t label) {
+    sm_tensor labels = sm_from_host(own->device, SM_I64, SM_DIMS(1), &label), gradient;
+    REQUIRE_OK(sm_grad(sm_cross_entropy(logits, labels, NULL), 1, &logits, &gradient));
+    return gradient;
+}
+
+static void descend(const job *own, sm_tensor logits, sm_tensor gradient) {
+    REQUIRE_OK(sm_mpi_average_gradients(own->group, 1, &gradient, SM_NO_TENSOR));
+    REQUIRE_OK(sm_assign(logits, sm_subtract(logits, gradient)));
+}
+
+static void a_bad_label_reaches_what_every_rank_computes_from_it(job *own) {
+    enum { SAME_RUN, EARLIER_RUN, INSPECTED_RUN, WAYS };
+    bool is_culprit = own->rank == 1;
+    sm_tensor logits = sm_watch(sm_keep(sm_zeros(own->device, SM_F32, SM_DIMS(1, 3))));
+    for (int way = 0; way < WAYS; way++) {
+        REQUIRE_OK(sm_set_nan_check(own->device, way == INSPECTED_RUN ? SM_NAN_CHECK_RESULTS
+                                                                      : SM_NAN_CHECK_OFF));
+        sm_tensor before = sm_keep(sm_mpi_all_reduce(own->group, pair(own, SM_F32, 1, 0)));
+        sm_tensor gradient = label_gradient(own, logits, is_culprit ? 7 : 1);
+        if (way == EARLIER_RUN)
+            REQUIRE_OK(sm_sync_tensors(1, &gradient));
+        descend(own, logits, gradient);
+        sm_tensor from_good = sm_keep(sm_mpi_broadcast(own->group, gradient, 0));
+        sm_tensor after = sm_keep(sm_mpi_all_reduce(own->group, pair(own, SM_F32, 1, 0)));
+        const char *cause = is_culprit ? "cross_entropy" : "rank 1 sent";
+        REQUIRE(failed_with(finish_step(own), SM_ERROR_INDEX, cause));
+        /* It is reported once, and stays with the values. */
+        descend(own, logits, label_gradient(own, logits, 1));
+        REQUIRE_OK(finish_step(own));
+        REQUIRE(is_faulty(logits, "out of range"));
+        REQUIRE(way == INSPECTED_RUN ||
+                (HOLDS(before, own->size, 0) && HOLDS(after, own->size, 0)));
+        REQUIRE(is_culprit || !is_faulty(from_good, ""));
+
+        REQUIRE_OK(sm_assign(logits, sm_zeros(own->device, SM_F32, SM_DIMS(1, 3))));
+        descend(own, logits, label_gradient(own, logits, 1));
+        REQUIRE_OK(finish_step(own));
+        REQUIRE_OK(sm_read(logits, (float[3]){0}, 3 * sizeof(float)));
+    }
+}
+
 const scenario training_scenarios[] = {
+    {"a_bad_label_reaches_what_every_rank_computes_from_it",
+     a_bad_label_reaches_what_every_rank_computes_from_it},
     {"a_step_is_one_graph_and_matches_one_process", a_step_is_one_graph_and_matches_one_process},
     {"replay_and_early_reads_change_nothing", replay_and_early_reads_change_nothing},
     {"gradients_of_mixed_types_are_averaged", gradients_of_mixed_types_are_averaged},

@@ -40,7 +40,7 @@ def mpirun(ranks, *command, status=0, **environment):
 class Scenarios(TestWithFolder):
     def assert_all_pass(self, ranks, device):
         passed = re.findall(r"^passed: (\w+)", mpirun(ranks, SCENARIOS, device).stdout, re.M)
-        self.assertEqual(len(passed), 17, passed)
+        self.assertEqual(len(passed), 18, passed)
 
     def test_on_two_ranks(self):
         self.assert_all_pass(2, "cpu")

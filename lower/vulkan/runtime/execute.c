@@ -88,7 +88,8 @@ static void record_step(const smi_vulkan_program *program, VkCommandBuffer comma
     record_timestamp(program, commands, 2 * number + 1);
 }
 
-/* The first segment brings the table to the device, and the last brings the fault word back. */
+/* The first segment brings the table to the device. The last brings the fault word back, and so
+ * does one before a host call, which may ask about it. */
 static sm_status record_segment(const smi_vulkan_program *program, size_t number,
                                 const smi_binding *slots) {
     smi_gpu *gpu = &program->device->gpu;
@@ -108,13 +109,12 @@ static sm_status record_segment(const smi_vulkan_program *program, size_t number
     }
     for (size_t step = segment->first_step; step < end; step++)
         record_step(program, commands, step, slots);
-    if (is_last) {
+    if (is_last || segment->precedes_host) {
         smi_commands_barrier(gpu, commands, false);
         smi_commands_copy(gpu, commands, program->host_table, table_bytes, program->table,
                           SMI_FAULT_ENTRY, sizeof(uint64_t));
-    }
-    if (is_last || segment->precedes_host)
         smi_commands_barrier(gpu, commands, true);
+    }
     return smi_commands_end(gpu, commands);
 }
 
@@ -130,11 +130,8 @@ static sm_status record(smi_vulkan_program *program, const smi_binding *slots,
     return SM_OK;
 }
 
-static void report(const smi_vulkan_program *program, const smi_binding *slots,
-                   sm_execution *execution) {
-    const uint64_t *values = smi_range_mapping(program->host_table);
-    if (values[program->entries.count] != SMI_NO_NODE)
-        sm_execution_report_index(execution, values[program->entries.count]);
+static void count_copies(const smi_vulkan_program *program, const smi_binding *slots,
+                         sm_execution *execution) {
     for (size_t i = 0; i < program->steps.count; i++) {
         const smi_step *step = &program->steps.items[i];
         if (!step->pipeline && !smi_step_is_idle(program, step, slots))
@@ -161,6 +158,6 @@ sm_status smi_vulkan_execute(smi_vulkan_program *program, const sm_bindings *bin
 
     uint64_t start = sm_tracer_now();
     SMI_TRY(smi_vulkan_submit(program, moved.slots, execution));
-    report(program, moved.slots, execution);
+    count_copies(program, moved.slots, execution);
     return execution->tracer ? smi_timing_report(program, moved.slots, start, execution) : SM_OK;
 }

@@ -38,13 +38,19 @@ static sm_status stage_and_run(smi_vulkan_program *program, const smi_command *c
                             slot->bytes);
 }
 
-static sm_status run_segments(const smi_vulkan_program *program, uint32_t first, uint32_t end) {
+/* Also reports the earliest index fault so far. */
+static sm_status run_segments(const smi_vulkan_program *program, uint32_t first, uint32_t end,
+                              sm_execution *execution) {
     if (first == end)
         return SM_OK;
     smi_batch part = program->batch;
     part.submissions += first;
     part.count = end - first;
-    return smi_batch_run(&program->device->gpu, &part);
+    SMI_TRY(smi_batch_run(&program->device->gpu, &part));
+    const uint64_t *values = smi_range_mapping(program->host_table);
+    if (values[program->entries.count] != SMI_NO_NODE)
+        sm_execution_report_index(execution, values[program->entries.count]);
+    return SM_OK;
 }
 
 sm_status smi_vulkan_submit(smi_vulkan_program *program, const smi_binding *slots,
@@ -58,7 +64,7 @@ sm_status smi_vulkan_submit(smi_vulkan_program *program, const smi_binding *slot
     uint32_t done = 0;
     for (size_t i = 0; i < program->host_calls.count; i++) {
         smi_host_call call = program->host_calls.items[i];
-        SMI_TRY(run_segments(program, done, call.segments_before));
+        SMI_TRY(run_segments(program, done, call.segments_before, execution));
         done = call.segments_before;
         const smi_command *command = &program->plan->commands[call.command];
         sm_event event = smi_tracer_begin_kernel(execution->tracer, command->kernel_number,
@@ -67,5 +73,5 @@ sm_status smi_vulkan_submit(smi_vulkan_program *program, const smi_binding *slot
         sm_tracer_end(execution->tracer, event);
         SMI_TRY(status);
     }
-    return run_segments(program, done, (uint32_t)program->segments.count);
+    return run_segments(program, done, (uint32_t)program->segments.count, execution);
 }
