@@ -19,6 +19,9 @@ enum { TURN_STEPS = 4, NAP_NANOSECONDS = 2 * 1000 * 1000 };
 static sm_mpi_group *group;
 
 static void average(size_t count, sm_tensor *gradients) {
+    /* Rank 0 also marks steps alone, so its count of them says nothing to the others. */
+    static int64_t exchanges;
+    sm_mpi_set_tag(group, exchanges++);
     sm_mpi_average_gradients(group, count, gradients, SM_NO_TENSOR);
 }
 
