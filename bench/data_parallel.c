@@ -21,7 +21,7 @@ static sm_mpi_group *group;
 static void average(size_t count, sm_tensor *gradients) {
     /* Rank 0 also marks steps alone, so its count of them says nothing to the others. */
     static int64_t exchanges;
-    sm_mpi_set_tag(group, exchanges++);
+    check(sm_mpi_set_tag(group, sm_scalar_int(sm_device_of(gradients[0]), SM_I64, exchanges++)));
     sm_mpi_average_gradients(group, count, gradients, SM_NO_TENSOR);
 }
 
