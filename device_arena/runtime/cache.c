@@ -110,18 +110,21 @@ static size_t expected_bytes(const smi_cache *cache, const smi_graph *graph) {
     return SMI_MIN(largest->bytes / largest->graph->node_count * graph->node_count, largest->bytes);
 }
 
+/* The entry that should give way to a program of `graph`, or NULL. */
+static smi_cache_entry *find_displaced(const smi_cache *cache, const smi_graph *graph) {
+    size_t limit = smi_cache_max_bytes(cache);
+    for (smi_cache_entry *entry = cache->by_use; entry; entry = entry->next)
+        if (entry->programs->bytes > limit / LARGE_PROGRAM_RATIO && !entry->programs->next &&
+            !entry->was_evicted && is_first_step_of(entry->programs, graph))
+            return entry;
+    bool is_full = HASH_COUNT(cache->table) > LEAST_ENTRIES &&
+                   cache->bytes + expected_bytes(cache, graph) > limit;
+    return is_full ? cache->by_use : NULL;
+}
+
 void smi_cache_make_room(smi_cache *cache, const smi_graph *graph) {
-    size_t large = smi_cache_max_bytes(cache) / LARGE_PROGRAM_RATIO;
-    for (smi_cache_entry *entry = cache->by_use, *next; entry; entry = next) {
-        next = entry->next;
-        if (entry->programs->bytes > large && !entry->programs->next && !entry->was_evicted &&
-            is_first_step_of(entry->programs, graph))
-            evict(cache, entry);
-    }
-    size_t expected = expected_bytes(cache, graph);
-    while (HASH_COUNT(cache->table) > LEAST_ENTRIES &&
-           cache->bytes + expected > smi_cache_max_bytes(cache))
-        evict(cache, cache->by_use);
+    for (smi_cache_entry *entry; (entry = find_displaced(cache, graph));)
+        evict(cache, entry);
 }
 
 /* An entry with no program yet; NULL if memory runs out. */
