@@ -69,6 +69,7 @@ sm_status smi_bundle_parts(smi_grouping *grouping, uint32_t concatenation, uint3
     uint32_t group = 0;
     smi_type type = smi_graph_type(grouping->graph, node.operands[end - 1]);
     SMI_TRY(smi_group_add(grouping, smi_type_size(type), &group));
+    grouping->groups.items[group].is_bundle = true;
     grouping->groups.items[group].buffer_count++;
     int64_t axis = node.attributes[0];
     for (uint32_t i = end; i-- > end - *count; map.offset -= map.dims[axis] * map.strides[axis])
@@ -123,6 +124,7 @@ sm_status smi_bundle_for_slice(smi_grouping *grouping, uint32_t position, uint32
             return SM_OK;
     }
     SMI_TRY(smi_group_add(grouping, smi_type_size(slice.type), group));
+    grouping->groups.items[*group].is_bundle = true;
     grouping->groups.items[*group].bundled_slice = found;
     return SM_OK;
 }

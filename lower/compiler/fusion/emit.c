@@ -205,11 +205,34 @@ static smi_axes column_axes(const smi_domain *domain, smi_type product) {
     return axes;
 }
 
+/* Whether the loads from each buffer are evenly spaced. Bundles that are share a kernel as it is.
+ * Others do only if each load's offset is in the command. */
+static bool loads_evenly(const emitter *out) {
+    int64_t offset = 0, step = 0;
+    uint32_t argument = SMI_NONE, run = 0;
+    for (size_t i = 0; i < out->instructions.count; i++) {
+        const smi_instruction *load = &out->instructions.items[i];
+        if (load->kind != SMI_LOOP_LOAD)
+            continue;
+        int64_t next = smi_box_access(&out->group->box, load->access).offset;
+        run = load->argument == argument ? run + 1 : 0;
+        if (run > 1 && next - offset != step)
+            return false;
+        argument = load->argument;
+        step = next - offset;
+        offset = next;
+    }
+    return true;
+}
+
 /* Keeps the accesses that are named, and as few axes as those need. */
 static sm_status shrink_box(emitter *out) {
     const smi_group *group = out->group;
     smi_domain domain = smi_box_domain(&group->box);
     SMI_TRY(smi_box_reset(&out->box, &domain));
+    if (group->is_bundle && !loads_evenly(out))
+        SMI_TRY(
+            smi_plan_writer_allow_displacements(&out->writer, (uint32_t)out->instructions.count));
     bool reduces = false;
     for (size_t i = 0; i < out->instructions.count; i++) {
         smi_instruction *instruction = &out->instructions.items[i];

@@ -38,6 +38,7 @@ typedef struct {
     uint32_t use_count;
     uint32_t buffer_count;  /* at most, however the open uses are settled */
     uint32_t window_count;  /* at most */
+    bool is_bundle;         /* see bundles.h */
     uint32_t bundled_slice; /* if it stores many slices, one of them; or else SMI_NO_NODE */
     /* A group that fills part of a concatenation or an update stores `use` there. If it has no
      * box, it copies the update's base. */

@@ -90,6 +90,12 @@ uint32_t smi_name_node(smi_plan_writer *writer, uint32_t source) {
     return (uint32_t)(plan->nodes.count - 1 - writer->first_node);
 }
 
+sm_status smi_plan_writer_allow_displacements(smi_plan_writer *writer, uint32_t count) {
+    writer->extra_displacements = writer->max_displacements > 0 ? count : 0;
+    size_t most = (size_t)writer->max_displacements + writer->extra_displacements;
+    return smi_vector_reserve(&writer->plan->displacements, most + 1) ? SM_OK : SM_ERROR_MEMORY;
+}
+
 uint32_t smi_name_displacement(smi_plan_writer *writer, uint32_t argument, sm_dtype dtype,
                                int64_t *offset) {
     if (*offset == 0)
@@ -100,7 +106,7 @@ uint32_t smi_name_displacement(smi_plan_writer *writer, uint32_t argument, sm_dt
              at = 0;
     while (at < count && (own[at].argument != argument || own[at].bytes != wanted.bytes))
         at++;
-    if (at == writer->max_displacements) {
+    if (at == writer->max_displacements + writer->extra_displacements) {
         while (at > 0 && own[at - 1].argument != argument)
             at--;
         if (at > 0)
@@ -150,6 +156,7 @@ sm_status smi_plan_writer_add_command(smi_plan_writer *writer, smi_kernel *kerne
     kernel->node_count = (uint32_t)(plan->nodes.count - writer->first_node);
     kernel->displacement_count = (uint32_t)(plan->displacements.count - writer->first_displacement);
     writer->windows.count = 0;
+    writer->extra_displacements = 0;
     writer->first_argument = plan->arguments.count;
     writer->first_scalar = plan->scalars.count;
     writer->first_node = plan->nodes.count;

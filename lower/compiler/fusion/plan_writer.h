@@ -15,6 +15,7 @@ typedef struct {
     SMI_VECTOR(smi_slot) slots;
     /* Of the command being written: its windows, and where its parts of the plan's lists begin. */
     SMI_VECTOR(smi_window) windows;
+    uint32_t extra_displacements;
     size_t first_argument, first_scalar, first_node, first_displacement;
 } smi_plan_writer;
 
@@ -31,6 +32,9 @@ uint32_t smi_name_buffer(smi_plan_writer *writer, uint32_t position, bool writes
 uint32_t smi_name_scalar(smi_plan_writer *writer, uint32_t number);
 uint32_t smi_name_node(smi_plan_writer *writer, uint32_t source);
 uint32_t smi_name_window(smi_plan_writer *writer, const smi_location *location, uint32_t argument);
+
+/* Lets the command have this many more displacements, if the back end takes any. */
+sm_status smi_plan_writer_allow_displacements(smi_plan_writer *writer, uint32_t count);
 
 /* Moves an offset into the command and leaves 0 in its place. If the command has no room, it leaves
  * the distance from another offset into that argument, or else the offset itself. */

@@ -35,6 +35,16 @@ Test(bundles, so_do_the_small_slices_of_a_value) {
     cr_expect_leq(lowered.plan->kernels.count, 2);
 }
 
+Test(bundles, rows_that_are_joined_in_no_order_share_a_kernel_too) {
+    lowered.options.max_displacements = 8;
+    smi_node *x = INPUT(1301, 16);
+    for (int64_t i = 0; i < COUNT; i++)
+        parts[i] = smi_slice_axis(build, x, 0, (i + 1) * (i + 1) % 1301, 1);
+    test_lower(NODES(smi_concatenate(build, COUNT, parts, 0)));
+    cr_expect_eq(lowered.plan->command_count, BUNDLES);
+    cr_expect_leq(lowered.plan->kernels.count, 2);
+}
+
 Test(bundles, each_slice_may_take_the_buffer_of_an_input_that_was_stacked) {
     lower_rows_of(test_softmax(stack_of_inputs(), 1));
     cr_assert_eq(lowered.compilation.sharings.count, COUNT);
