@@ -3,7 +3,11 @@
 
 #include "base/memory.h"
 
-enum { FIRST_CAPACITY = 256 };
+enum {
+    FIRST_CAPACITY = 256,
+    /* A smaller table grows fourfold, to be rehashed less often. A larger one only doubles. */
+    LARGE_CAPACITY = 1 << 16,
+};
 
 bool smi_index_table_next(const smi_index_table *table, uint32_t hash, size_t *probes,
                           uint32_t *index) {
@@ -28,7 +32,8 @@ static void place(smi_index_entry *entries, size_t capacity, smi_index_entry ent
 
 sm_status smi_index_table_add(smi_index_table *table, uint32_t hash, uint32_t index) {
     if (2 * table->count >= table->capacity) {
-        size_t capacity = table->capacity ? 4 * table->capacity : FIRST_CAPACITY;
+        size_t growth = table->capacity < LARGE_CAPACITY ? 4 : 2;
+        size_t capacity = table->capacity ? growth * table->capacity : FIRST_CAPACITY;
         smi_index_entry *entries = smi_allocate_zeroed(capacity, sizeof *entries);
         if (!entries)
             return SM_ERROR_MEMORY;

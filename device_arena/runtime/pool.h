@@ -20,12 +20,14 @@ typedef struct {
 typedef struct smi_buffer {
     sm_buffer allocation;
     size_t bytes_in_use;
-    smi_buffer_use use;  /* the last that smi_pool_take_again gave it to */
-    uint64_t last_run;   /* the last one queued that uses it */
-    uint64_t idle_since; /* the pool's clock when it came back */
+    smi_buffer_use use; /* the last that smi_pool_take_again gave it to */
+    uint64_t last_run;  /* the last one queued that uses it */
     /* Borrowed memory is a caller's. It is never written, and goes back to its owner when idle. */
     bool is_borrowed;
-    smi_metadata *give_back;        /* whose destructor tells the owner; or NULL */
+    union {
+        smi_metadata *give_back; /* if it is: that whose destructor tells the owner, or NULL */
+        uint64_t idle_since;     /* if not: the pool's clock when it came back */
+    };
     struct smi_buffer *prev, *next; /* among the idle ones of its size; utlist's names */
 } smi_buffer;
 

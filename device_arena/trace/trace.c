@@ -161,6 +161,9 @@ static void free_working_lists(smi_trace *trace) {
 
 /* Comes before each cut, which shows how large the program's steps are now. */
 static void trim_memory(smi_trace *trace) {
+    /* A finished run holds its graph and its values, and a large cut is about to make as many. */
+    if (trace->nodes.node_count * sizeof(smi_node) >= LEAST_YIELDED_BYTES)
+        smi_runtime_retire(trace->runtime);
     if (smi_node_pool_trim(&trace->nodes))
         free_working_lists(trace);
 }

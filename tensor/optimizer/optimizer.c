@@ -70,7 +70,8 @@ static void take_parameters(smi_builder *builder, sm_optimizer *optimizer,
  * checkpoint would not show whether it means the name or the position. */
 static char *moment_name(smi_builder *builder, const char *name, size_t position,
                          const char *moment) {
-    size_t size = (name ? strlen(name) : 0) + sizeof "18446744073709551615." + strlen(moment);
+    size_t size = (name ? strlen(name) : (size_t)snprintf(NULL, 0, "%zu", position)) + sizeof "#." +
+                  strlen(moment);
     char *text = smi_build_allocate(builder, size, 1);
     if (text && name)
         snprintf(text, size, "%s%s.%s", name[strspn(name, "#0123456789")] ? "" : "#", name, moment);
