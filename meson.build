@@ -71,13 +71,17 @@ elif host_machine.cpu_family() == 'aarch64'
   instruction_sets += {'neon': cc.get_supported_arguments('-fno-schedule-insns')}
 endif
 
+# A short loop that straddles two cache lines can take half as long again, and which ones do would
+# change with every edit elsewhere.
+aligned_loops = cc.get_supported_arguments('-falign-loops=32')
+
 simd_objects = []
 if simd_sources.length() > 0
   foreach isa, flags : instruction_sets
     simd_objects += static_library(
       'simd_' + isa,
       simd_sources,
-      c_args: flags + ['-DSMI_ISA=' + isa, '-DSMI_ISA_IS_' + isa.to_upper()],
+      c_args: flags + aligned_loops + ['-DSMI_ISA=' + isa, '-DSMI_ISA_IS_' + isa.to_upper()],
       include_directories: private_include,
       gnu_symbol_visibility: 'hidden',
       pic: true,

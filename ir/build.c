@@ -45,8 +45,9 @@ static inline smi_node *adopt(smi_builder *builder, smi_node *node) {
 }
 
 /* Makes a node that is known to keep its rule. */
-static smi_node *make(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
-                      smi_node *const *operands, int attribute_count, const int64_t *attributes) {
+SMI_INLINE smi_node *make(smi_builder *builder, smi_op op, smi_type type, size_t operand_count,
+                          smi_node *const *operands, int attribute_count,
+                          const int64_t *attributes) {
     if (SMI_UNLIKELY(builder->status != SM_OK))
         return NULL;
     return adopt(builder, smi_node_create(builder->pool, op, type, operand_count, operands,

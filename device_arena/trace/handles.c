@@ -15,18 +15,6 @@ static uint32_t place_of(const smi_handles *handles, const smi_handle *handle) {
     return (uint32_t)(handle - handles->entries.items);
 }
 
-uint64_t smi_handle_id(const smi_handles *handles, const smi_handle *handle) {
-    return (uint64_t)handles->device_number << SMI_DEVICE_SHIFT |
-           (uint64_t)handle->generation << SMI_PLACE_BITS | place_of(handles, handle);
-}
-
-smi_handle *smi_handle_find(smi_handles *handles, uint64_t id) {
-    if (smi_id_place(id) >= handles->entries.count)
-        return NULL;
-    smi_handle *handle = at(handles, smi_id_place(id));
-    return handle->node && smi_handle_id(handles, handle) == id ? handle : NULL;
-}
-
 smi_handle *smi_handle_next_live(smi_handles *handles, const smi_handle *handle) {
     uint32_t place = (handle ? handle : at(handles, SMI_LIVE_LIST))->next;
     return place == SMI_LIVE_LIST ? NULL : at(handles, place);
@@ -75,9 +63,7 @@ static void close_gap(smi_handles *handles, const smi_handle *handle) {
         make_run(handles, handle->run_end, handle->previous);
 }
 
-sm_status smi_handles_reserve(smi_handles *handles, size_t count) {
-    if (count <= handles->free_count)
-        return SM_OK;
+sm_status smi_handles_grow(smi_handles *handles, size_t count) {
     count -= handles->free_count;
     if (count > SMI_MAX_HANDLES - handles->entries.count)
         return smi_fail(SM_ERROR_LIMIT,

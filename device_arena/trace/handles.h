@@ -89,11 +89,21 @@ sm_status smi_handles_open(smi_handles *handles, unsigned device_number, smi_nod
                            smi_pool *buffers);
 void smi_handles_close(smi_handles *handles);
 
-uint64_t smi_handle_id(const smi_handles *handles, const smi_handle *handle);
+static inline uint64_t smi_handle_id(const smi_handles *handles, const smi_handle *handle) {
+    return (uint64_t)handles->device_number << SMI_DEVICE_SHIFT |
+           (uint64_t)handle->generation << SMI_PLACE_BITS |
+           (uint64_t)(handle - handles->entries.items);
+}
 
 /* The entry of a tensor or a node of this device, or NULL if the id is stale. An entry moves when
  * the table grows. */
-smi_handle *smi_handle_find(smi_handles *handles, uint64_t id);
+static inline smi_handle *smi_handle_find(smi_handles *handles, uint64_t id) {
+    if (smi_id_place(id) >= handles->entries.count)
+        return NULL;
+    smi_handle *handle = &handles->entries.items[smi_id_place(id)];
+    uint64_t rest = (uint64_t)handles->device_number << SMI_GENERATION_BITS | handle->generation;
+    return handle->node && id >> SMI_PLACE_BITS == rest ? handle : NULL;
+}
 
 /* The live tensor after `handle` among those whose value a node computes, or the first if that is
  * NULL; NULL after the last. */
@@ -115,8 +125,13 @@ smi_handle *smi_handle_next_tensor(smi_handles *handles, const smi_handle *handl
 /* A live tensor stays settled until its node changes. */
 void smi_handle_settle(smi_handles *handles, smi_handle *handle);
 
-/* Makes sure that the next `count` entries can be made without growing the table. */
-sm_status smi_handles_reserve(smi_handles *handles, size_t count);
+/* Makes sure that the next `count` entries can be made without growing the table. The first is the
+ * slow path of the second. */
+sm_status smi_handles_grow(smi_handles *handles, size_t count);
+
+static inline sm_status smi_handles_reserve(smi_handles *handles, size_t count) {
+    return count <= handles->free_count ? SM_OK : smi_handles_grow(handles, count);
+}
 
 /* Each of these takes one reserved entry. */
 uint32_t smi_handle_new_list(smi_handles *handles);
