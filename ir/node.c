@@ -45,9 +45,25 @@ static SMI_COLD bool add_chunk(smi_node_pool *pool) {
     return true;
 }
 
+/* A node can lose its operands, so the size of an unpooled one is kept in a word before it. */
+static smi_node *allocate_unpooled(smi_node_pool *pool, size_t bytes) {
+    uint64_t *size = smi_allocate(sizeof *size + bytes, 1);
+    if (!size)
+        return NULL;
+    *size = sizeof *size + bytes;
+    pool->unpooled_bytes += *size;
+    return (smi_node *)(size + 1);
+}
+
+static void free_unpooled(smi_node_pool *pool, smi_node *node) {
+    uint64_t *size = (uint64_t *)node - 1;
+    pool->unpooled_bytes -= *size;
+    smi_free(size);
+}
+
 static smi_node *allocate_node(smi_node_pool *pool, size_t size_class, size_t bytes) {
     if (size_class == UNPOOLED)
-        return smi_allocate(bytes, 1);
+        return allocate_unpooled(pool, bytes);
     smi_node *node = pool->free_nodes[size_class];
     if (node) {
         pool->free_nodes[size_class] = node->next;
@@ -143,7 +159,7 @@ void smi_node_destroy(smi_node_pool *pool, smi_node *node) {
         if (node->origin)
             smi_origin_release(node->origin);
         if (node->size_class == UNPOOLED) {
-            smi_free(node);
+            free_unpooled(pool, node);
         } else {
             node->next = pool->free_nodes[node->size_class];
             pool->free_nodes[node->size_class] = node;

@@ -72,7 +72,8 @@ typedef struct smi_node_pool {
     char *unused; /* the rest of the newest chunk */
     size_t unused_bytes;
     size_t node_count;
-    size_t bytes; /* of the chunks */
+    size_t bytes;          /* of the chunks */
+    size_t unpooled_bytes; /* of the nodes that are too large for a chunk */
     /* For trimming: the bytes after the last trim, the last node made before the last offer to, and
      * how many offers in a row have found the pool far too large. */
     size_t trimmed_bytes;

@@ -60,7 +60,8 @@ void smi_trace_close(smi_trace *trace) {
 }
 
 size_t smi_trace_bytes(const smi_trace *trace) {
-    return trace->nodes.bytes + trace->handles.entries.capacity * sizeof(smi_handle) +
+    return trace->nodes.bytes + trace->nodes.unpooled_bytes +
+           trace->handles.entries.capacity * sizeof(smi_handle) +
            smi_flattener_bytes(&trace->flattener);
 }
 

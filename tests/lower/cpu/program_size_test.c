@@ -1,6 +1,7 @@
 /* The host memory that a program holds, and what its back end says of that. */
 #include "lower/registry.h"
 #include "tests/lower/lowered.h"
+#include "tests/safety/size.h"
 #include "tests/support/heap.h"
 #include "tests/support/support.h"
 
@@ -104,6 +105,8 @@ Test(program_size, the_counters_account_for_the_heap_of_a_loop_on_ever_new_lengt
 }
 
 Test(program_size, a_long_chain_of_writes_compiles_in_the_memory_that_it_was_traced_in) {
+    if (TEST_IS_SANITIZED)
+        cr_skip_test("this build has no pool of nodes, whose memory the test compares with");
     enum { WRITES = 12000 };
     sm_device *device = test_open("cpu");
     sm_tensor v = sm_watch(sm_keep(sm_ones(device, SM_F32, SM_DIMS(1, 16)))), gradient;
