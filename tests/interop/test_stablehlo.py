@@ -46,12 +46,16 @@ class Tensor(ctypes.Structure):
     _fields_ = (("id", ctypes.c_uint64),)
 
 
+class Setting(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("value", c_double))
+
+
 class AttentionOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
         ("causal", ctypes.c_bool),
         ("mask", Tensor),
-        ("scale", c_double),
+        ("scale", Setting),
     )
 
 
